@@ -1,0 +1,5 @@
+subdir('rdmacm')
+subdir('rsocket')
+subdir('preload')
+subdir('ibcm')
+subdir('cli')

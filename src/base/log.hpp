@@ -1,0 +1,22 @@
+// Lines on stderr, only when HAWSER_LOG asks for them.
+#pragma once
+
+namespace hawser::base {
+
+enum class LogLevel { off, error, info, debug };
+
+bool log_enabled(LogLevel level);
+
+// Writes one line, with unprintable bytes escaped. Keeps errno, never allocates, and is no
+// cancellation point.
+[[gnu::format(printf, 2, 3)]] void log_line(LogLevel level, const char* pattern, ...);
+
+}  // namespace hawser::base
+
+// HAWSER_LOG(info, "pattern", ...) evaluates its arguments only when the line will be shown.
+#define HAWSER_LOG(level, ...)                                                      \
+    do {                                                                            \
+        if (::hawser::base::log_enabled(::hawser::base::LogLevel::level)) {         \
+            ::hawser::base::log_line(::hawser::base::LogLevel::level, __VA_ARGS__); \
+        }                                                                           \
+    } while (false)

@@ -1,0 +1,8 @@
+kernel_dep = declare_dependency(
+  dependencies: [base_dep, ibverbs_dep, netlink_dep],
+  link_with: static_library(
+    'kernel',
+    'command.cpp',
+    kwargs: internal_library,
+  ),
+)

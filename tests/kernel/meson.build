@@ -1,0 +1,8 @@
+subdir('rdmacm')
+subdir('rsocket')
+subdir('preload')
+subdir('diagnose')
+subdir('ibcm')
+subdir('cxx')
+subdir('transport')
+subdir('cli')

@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# For suites written in shell. Source it, call `check` for each test, and end with `finish`.
+
+failures=0
+
+# check NAME COMMAND...: runs it in a subshell that stops at its first error. Its output is shown
+# only if it fails.
+check() {
+  local name=$1 log status start=$SECONDS
+  shift
+  # shellcheck disable=SC2053  # it is a wildcard pattern
+  [[ $name == ${TEST_FILTER:-*} ]] || return 0
+  log=$(mktemp)
+  (set -eo pipefail; "$@") >"$log" 2>&1
+  status=$?
+  case $status in
+    0) echo "ok $name ($((SECONDS - start)) s)" ;;
+    77) echo "skip $name: $(tail -n 1 "$log")" ;;
+    *) echo "FAIL $name (status $status)"; tail -n 30 "$log" | sed 's/^/    /'; failures=$((failures + 1)) ;;
+  esac
+  rm -f "$log"
+}
+
+skip() { echo "$*"; exit 77; }
+
+# fails COMMAND...: unlike `! COMMAND`, this stops a check when the command succeeds.
+fails() { if "$@"; then echo "should have failed: $*"; return 1; fi; }
+
+# eventually SECONDS COMMAND...: repeats it until it succeeds.
+eventually() {
+  local end=$((SECONDS + $1))
+  shift
+  until "$@"; do
+    [ $SECONDS -le $end ] || { echo "never came true: $*"; return 1; }
+    sleep 0.1
+  done
+}
+
+rdma_listening() { [[ $(rdma resource show cm_id) =~ LISTEN[^$'\n']*:$1[[:space:]] ]]; }
+
+finish() { [ "$failures" = 0 ]; }

@@ -1,0 +1,173 @@
+#include "support/guest.hpp"
+
+#include <dirent.h>
+#include <netdb.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "support/test.hpp"
+
+namespace hawser::test {
+namespace {
+
+const char* setting_or(const char* name, const char* fallback) {
+    const char* value = getenv(name);
+    return value != nullptr ? value : fallback;
+}
+
+std::string read_all(FILE* file) {
+    std::string text;
+    char block[4096];
+    for (size_t got = 0; (got = fread(block, 1, sizeof block, file)) > 0;) {
+        text.append(block, got);
+    }
+    return text;
+}
+
+// Mapped before the first fork, so that all tests of a program count together.
+auto* const ports_taken = static_cast<std::atomic<unsigned>*>(
+    mmap(nullptr, sizeof(unsigned), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+
+}  // namespace
+
+bool on_iwarp() {
+    return strcmp(setting_or("HAWSER_FABRIC", ""), "iwarp") == 0;
+}
+
+const char* address_a() {
+    return setting_or("TEST_ADDRESS_A", "192.0.2.1");
+}
+
+const char* address_b() {
+    return on_iwarp() ? address_a() : setting_or("TEST_ADDRESS_B", "192.0.2.2");
+}
+
+SocketAddress::SocketAddress(const char* numeric_host, uint16_t port) {
+    addrinfo hints{};
+    hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
+    addrinfo* found = nullptr;
+    assert_int_equal(getaddrinfo(numeric_host, std::to_string(port).c_str(), &hints, &found), 0);
+    length = found->ai_addrlen;
+    memcpy(&storage, found->ai_addr, length);
+    freeaddrinfo(found);
+}
+
+uint16_t fresh_port() {
+    return static_cast<uint16_t>(20000 + ((*ports_taken)++ % 10000));
+}
+
+std::string shell(const std::string& command) {
+    FILE* pipe = popen(command.c_str(), "re");
+    assert_non_null(pipe);
+    std::string output = read_all(pipe);
+    if (pclose(pipe) != 0) {
+        fail_test("`%s` failed: %s", command.c_str(), output.c_str());
+    }
+    return output;
+}
+
+int open_descriptors() {
+    DIR* folder = opendir("/proc/self/fd");
+    assert_non_null(folder);
+    int count = 0;
+    while (const dirent* entry = readdir(folder)) {
+        count += entry->d_name[0] != '.' ? 1 : 0;
+    }
+    closedir(folder);
+    return count - 1;
+}
+
+int kernel_resources(const char* kind) {
+    const std::string listing = shell(std::string{"rdma resource show "} + kind);
+    const std::string mine = " pid " + std::to_string(getpid()) + " ";
+    int count = 0;
+    for (size_t at = listing.find(mine); at != std::string::npos; at = listing.find(mine, at + 1)) {
+        ++count;
+    }
+    return count;
+}
+
+std::string stderr_of(const std::function<void()>& body) {
+    const int saved = dup(STDERR_FILENO);
+    FILE* capture = fdopen(memfd_create("stderr", MFD_CLOEXEC), "r");
+    dup2(fileno(capture), STDERR_FILENO);
+    body();
+    dup2(saved, STDERR_FILENO);
+    close(saved);
+    rewind(capture);
+    std::string text = read_all(capture);
+    fclose(capture);
+    return text;
+}
+
+bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds limit) {
+    for (const Stopwatch watch; !condition(); usleep(5000)) {
+        if (watch.milliseconds() > limit.count()) {
+            return false;
+        }
+    }
+    return true;
+}
+
+long Stopwatch::milliseconds() const {
+    return static_cast<long>((std::chrono::steady_clock::now() - start_) / std::chrono::milliseconds{1});
+}
+
+Child::Child(const std::function<void()>& body) : pid_(fork()) {
+    assert_ok(pid_);
+    if (pid_ == 0) {
+        body();
+        exit(0);
+    }
+}
+
+Child::~Child() {
+    kill();
+}
+
+void Child::signal(int number) const {
+    assert_true(pid_ > 0);
+    assert_ok(::kill(pid_, number));
+}
+
+void Child::kill() {
+    if (pid_ > 0) {
+        ::kill(pid_, SIGKILL);
+        waitpid(pid_, nullptr, 0);
+        pid_ = 0;
+    }
+}
+
+void Child::join() {
+    int status = 0;
+    assert_int_equal(TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0)), pid_);
+    pid_ = 0;
+    assert_int_equal(status, 0);
+}
+
+Baton::Baton() : fd_(eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC)) {
+    assert_ok(fd_);
+}
+
+Baton::~Baton() {
+    close(fd_);
+}
+
+void Baton::post() const {
+    assert_ok(eventfd_write(fd_, 1));
+}
+
+void Baton::wait() const {
+    eventfd_t value = 0;
+    assert_ok(TEMP_FAILURE_RETRY(eventfd_read(fd_, &value)));
+}
+
+}  // namespace hawser::test

@@ -1,0 +1,85 @@
+// The test guest's addresses, and ways to look at a process and at the kernel.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace hawser::test {
+
+// On real devices, set TEST_ADDRESS_A and TEST_ADDRESS_B.
+const char* address_a();  // on the first device
+const char* address_b();  // on the second; with iWARP there is one device, and this is address_a()
+bool on_iwarp();
+
+struct SocketAddress {
+    SocketAddress(const char* numeric_host, uint16_t port);
+    operator sockaddr*() { return reinterpret_cast<sockaddr*>(&storage); }
+
+    sockaddr_storage storage{};
+    socklen_t length = 0;
+};
+
+// A port that no recent test has used.
+uint16_t fresh_port();
+
+// Runs a shell command, which must succeed, and returns what it printed.
+std::string shell(const std::string& command);
+
+int open_descriptors();
+
+// What `rdma resource show KIND` lists for this process: "cm_id", "qp", "cq", "mr", "pd" or "ctx".
+int kernel_resources(const char* kind);
+
+// What the body writes to stderr.
+std::string stderr_of(const std::function<void()>& body);
+
+// Whether the condition comes true in time.
+bool eventually(const std::function<bool()>& condition,
+                std::chrono::milliseconds limit = std::chrono::seconds{10});
+
+class Stopwatch {
+public:
+    [[nodiscard]] long milliseconds() const;
+
+private:
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+// Runs a function in a forked process, which is killed if it outlives this object.
+class Child {
+public:
+    explicit Child(const std::function<void()>& body);
+    ~Child();
+    Child(const Child&) = delete;
+    Child& operator=(const Child&) = delete;
+
+    void signal(int number) const;
+    void kill();  // SIGKILL, and waits for the end
+    void join();  // it must end with status 0
+    [[nodiscard]] pid_t pid() const { return pid_; }
+
+private:
+    pid_t pid_;
+};
+
+// One side posts and the other waits, across threads or a fork.
+class Baton {
+public:
+    Baton();
+    ~Baton();
+    Baton(const Baton&) = delete;
+    Baton& operator=(const Baton&) = delete;
+
+    void post() const;
+    void wait() const;
+
+private:
+    int fd_;
+};
+
+}  // namespace hawser::test

@@ -1,0 +1,98 @@
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+#include <thread>
+
+#include "base/byte_order.hpp"
+#include "base/c_edge.hpp"
+#include "base/deadline.hpp"
+#include "base/event_count.hpp"
+#include "base/fd.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "support/guest.hpp"
+#include "support/test.hpp"
+
+using namespace hawser::base;
+using namespace hawser::test;
+using namespace std::chrono_literals;
+
+TEST(try_passes_the_value_or_returns_the_error) {
+    const auto doubled = [](Result<std::unique_ptr<int>> input) -> Result<int> {
+        return *HAWSER_TRY(std::move(input)) * 2;
+    };
+    assert_int_equal(*doubled(std::make_unique<int>(4)), 8);
+    assert_int_equal(doubled(Errno{EMFILE}).error(), EMFILE);
+}
+
+TEST(the_c_edge_turns_exceptions_into_errno) {
+    assert_errno(to_c(guarded([]() -> Status { throw std::bad_alloc{}; })), ENOMEM);
+}
+
+TEST(closing_a_descriptor_keeps_errno) {
+    Fd fd{open("/dev/null", O_RDONLY)};
+    close(fd.get());
+    errno = EMFILE;
+    fd.reset();
+    assert_int_equal(errno, EMFILE);
+}
+
+TEST(cancellation_waits_for_a_window) {
+    static std::atomic<bool> passed_shielded_point{false};
+    pthread_t thread{};
+    const auto body = [](void*) -> void* {
+        const CancelShield shield;
+        pthread_cancel(pthread_self());
+        pthread_testcancel();
+        passed_shielded_point = true;
+        const CancelWindow window;
+        pthread_testcancel();
+        return nullptr;
+    };
+    assert_int_equal(pthread_create(&thread, nullptr, body, nullptr), 0);
+    void* outcome = nullptr;
+    pthread_join(thread, &outcome);
+    assert_true(passed_shielded_point);
+    assert_ptr_equal(outcome, PTHREAD_CANCELED);
+}
+
+TEST(deadlines_saturate_and_round_up) {
+    assert_true(Deadline::after(Clock::duration::max()).is_never());
+    assert_int_equal(Deadline::from_poll_timeout(-1).poll_timeout(), -1);
+    assert_int_equal(Deadline::after(-1s).poll_timeout(), 0);
+    assert_int_equal(Deadline::after(24h * 365).poll_timeout(), INT_MAX);
+}
+
+TEST(big_endian_values_put_the_high_byte_first) {
+    uint8_t bytes[5] = {};
+    store_big_endian<uint32_t>(bytes + 1, 0x01020304);
+    assert_memory_equal(bytes, "\0\1\2\3\4", 5);
+    assert_int_equal(load_big_endian<uint16_t>(bytes + 3), 0x0304);
+}
+
+TEST(foreign_text_stays_on_one_line) {
+    setenv("HAWSER_LOG", "info", 1);
+    assert_true(printable("a\n\x1b[2J") == "a\\x0a\\x1b[2J");
+    const std::string shown = stderr_of([] {
+        HAWSER_LOG(info, "peer said %s", "x\ny");
+        HAWSER_LOG(debug, "hidden");
+    });
+    assert_true(shown.ends_with("info: peer said x\\x0ay\n"));
+}
+
+TEST(a_slow_wait_for_acknowledgements_names_the_event) {
+    setenv("HAWSER_LOG", "error", 1);
+    EventCount count;
+    count.handed_out(3);
+    std::thread late{[&] {
+        std::this_thread::sleep_for(2s);
+        count.acknowledge(3);
+    }};
+    const std::string shown = stderr_of(
+        [&] { count.wait_for(1, "destroy", [](unsigned kind) { return kind == 3 ? "THREE" : "?"; }); });
+    late.join();
+    assert_contains(shown, "destroy has waited a second for the program to acknowledge 1 THREE");
+}
