@@ -21,3 +21,4 @@ test_dep = declare_dependency(
 
 subdir('unit')
 subdir('kernel')
+subdir('fuzz')

@@ -1,0 +1,21 @@
+# Each target NAME is NAME_fuzz.cpp, with what it needs. Inputs worth keeping go in corpus/NAME/.
+fuzz_targets = {
+}
+
+# ./dev fuzz links them with libFuzzer; otherwise a plain driver replays the corpus.
+fuzzing = get_option('fuzzing')
+fuzz_driver = []
+if not fuzzing
+  fuzz_driver = static_library('fuzz-replay', 'replay.cpp')
+endif
+foreach name, needs : fuzz_targets
+  executable(
+    'fuzz-' + name,
+    name + '_fuzz.cpp',
+    include_directories: test_includes,
+    dependencies: needs,
+    link_with: fuzz_driver,
+    link_args: fuzzing ? ['-fsanitize=fuzzer'] : [],
+    override_options: fuzzing ? [] : ['optimization=0'],
+  )
+endforeach
