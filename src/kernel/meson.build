@@ -3,6 +3,8 @@ kernel_dep = declare_dependency(
   link_with: static_library(
     'kernel',
     'command.cpp',
+    'inventory.cpp',
+    'network.cpp',
     kwargs: internal_library,
   ),
 )

@@ -1,0 +1,99 @@
+// From a failure to its cause and its fix.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+namespace hawser::diagnose {
+
+enum class Step {
+    other,
+    open,     // an event channel, an id, the device list or a device
+    look_up,  // a host name
+    bind,
+    listen,
+    resolve_address,
+    resolve_route,
+    create_qp,  // or a CQ or an SRQ
+    register_memory,
+    connect,
+    accept,
+    reject,
+    join_multicast,
+    transfer,
+    disconnect,
+};
+
+enum class Cause {
+    unknown,
+    // This machine.
+    no_sysfs,
+    modules_not_loaded,
+    no_device,
+    device_file_missing,
+    device_file_forbidden,
+    no_provider,
+    port_down,
+    no_address,
+    locked_memory,
+    out_of_descriptors,
+    device_removed,
+    // The addresses.
+    unknown_host,
+    loopback,
+    address_not_local,
+    no_device_on_interface,
+    no_route,
+    port_in_use,
+    privileged_port,
+    // The peer.
+    host_silent,  // it does not answer address resolution
+    peer_silent,  // it does not answer a connection message
+    nobody_listening,
+    rejected_by_program,
+    rejected,  // for any other reason, which the text names
+    peer_gone,
+    // The program.
+    private_data_too_long,
+    inherited_channel,
+    misuse,
+    cancelled,
+};
+
+// Fill in what is known. A deadline that passed is `error` ETIMEDOUT; a stop request is ECANCELED.
+struct Failure {
+    Step step = Step::other;
+    int error = 0;             // the errno of a failed call, or
+    std::optional<int> event;  // the rdma_cm_event_type of an error event,
+    int status = 0;            // and its status. For Step::look_up, the EAI_ code
+    const sockaddr* local = nullptr;
+    const sockaddr* peer = nullptr;
+    size_t private_data_length = 0;
+    size_t private_data_limit = 0;  // 0 if not known
+    size_t memory_length = 0;       // for Step::register_memory
+};
+
+// Each text is one line of printable ASCII, with no capital and no full stop.
+struct Diagnosis {
+    Cause cause = Cause::unknown;
+    std::string what;  // "nobody is listening on 192.0.2.1:7471 (reject reason 8, invalid service ID)"
+    std::string fix;   // commands are in `backquotes`; empty if there is no advice
+};
+
+// Reads sysfs and asks the kernel for a route when the failure alone doesn't tell, which takes
+// some milliseconds. It changes nothing, keeps errno, and is no cancellation point.
+Diagnosis explain(const Failure& failure);
+
+const char* step_name(Step step);     // "resolve address"
+const char* cause_name(Cause cause);  // "nobody_listening"
+
+// The name of an InfiniBand CM reject reason: "invalid service ID".
+const char* reject_reason_name(int reason);
+
+// "192.0.2.1:7471" or "[2001:db8::1]:7471", without a port of 0. Empty for null and AF_UNSPEC.
+std::string address_text(const sockaddr* address);
+
+}  // namespace hawser::diagnose
