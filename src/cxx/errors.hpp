@@ -1,0 +1,57 @@
+// Making Errors. None of this throws: short of memory, an error keeps its code and step and loses its words.
+#pragma once
+
+#include <new>
+
+#include <hawser/result.hpp>
+
+struct ibv_wc;
+
+namespace hawser::cxx {
+
+// Where it happened.
+struct Site {
+    Step step;
+    Address local;
+    Address peer;
+};
+
+// With your own words. Pass text from a peer or a user through base::printable.
+Error make_error(std::errc code, const Site& site, std::string_view cause,
+                 std::string_view fix = {}) noexcept;
+[[gnu::format(printf, 4, 5)]] Error format_error(std::errc code, const Site& site, std::string_view fix,
+                                                 const char* cause_pattern, ...) noexcept;
+
+// With words from the diagnosis: for a call that set errno, an rdma_cm event, and a failed completion.
+Error call_error(int code, const Site& site) noexcept;
+Error event_error(int event_type, int status, const Site& site, Bytes peer_data) noexcept;
+Error completion_error(const ibv_wc& completion, const Site& site) noexcept;
+Error registration_error(int code, size_t bytes) noexcept;
+
+// For the `why` of an interrupted operation.
+Error interruption_error(std::errc why, const Site& site) noexcept;
+
+Error with_step(const Error& error, Step step) noexcept;
+Error with_transferred(Error error, size_t bytes) noexcept;
+
+// Runs a body that returns a Result, and turns bad_alloc into an error.
+template <class Body>
+std::invoke_result_t<Body> or_out_of_memory(Step step, Body&& body) {
+    try {
+        return std::forward<Body>(body)();
+    } catch (const std::bad_alloc&) {
+        return Error{std::errc::not_enough_memory, step};
+    }
+}
+
+}  // namespace hawser::cxx
+
+// Yields the value of a hawser::Result, or returns its Error from the enclosing function.
+#define HAWSER_CHECK(...)                    \
+    __extension__({                          \
+        auto hawser_checked = (__VA_ARGS__); \
+        if (!hawser_checked) {               \
+            return hawser_checked.error();   \
+        }                                    \
+        *std::move(hawser_checked);          \
+    })

@@ -1,0 +1,20 @@
+// Reading "host:port" text.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include <hawser/result.hpp>
+
+namespace hawser::cxx {
+
+struct HostPort {
+    std::string_view host;  // without brackets; empty for ":port" and "*:port"
+    std::optional<uint16_t> port;
+    Address numeric;  // with the port; empty if the host is a name or is empty
+};
+
+// Takes "name:1", "192.0.2.1:1", "[2001:db8::1%eth0]:1", ":1", and a host alone. Looks up no names.
+Result<HostPort> parse_host_port(std::string_view text) noexcept;
+
+}  // namespace hawser::cxx
