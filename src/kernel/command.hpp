@@ -4,8 +4,12 @@
 // type and a `response` member, which marshal() points at the reply.
 #pragma once
 
+#include <sys/uio.h>
+
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/result.hpp"
 
@@ -46,6 +50,7 @@ Frame<Command> marshal(const Command& command, void* reply, size_t reply_size) {
 }
 
 base::Status write_frame(int fd, const void* frame, size_t size, CommandName name);
+base::Status write_frames(int fd, std::span<const iovec> frames, CommandName name);
 
 // For replies of varying size, and those with fields that old kernels leave as the caller set them.
 template <class Command>
@@ -66,6 +71,21 @@ template <class Command>
 base::Status execute(int fd, const Command& command) {
     const Frame<Command> frame = marshal(command);
     return write_frame(fd, &frame, sizeof frame, Command::name);
+}
+
+// Sends several commands that change nothing, in one system call where that works.
+template <Answered Command, size_t Count>
+base::Result<std::array<typename Command::Reply, Count>> execute_together(
+    int fd, const std::array<Command, Count>& commands) {
+    std::array<typename Command::Reply, Count> replies{};
+    std::array<Frame<Command>, Count> frames{};
+    std::array<iovec, Count> pieces{};
+    for (size_t index = 0; index < Count; ++index) {
+        frames[index] = marshal(commands[index], &replies[index], sizeof replies[index]);
+        pieces[index] = {&frames[index], sizeof frames[index]};
+    }
+    HAWSER_TRY(write_frames(fd, pieces, Command::name));
+    return replies;
 }
 
 }  // namespace hawser::kernel

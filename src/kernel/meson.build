@@ -3,6 +3,8 @@ kernel_dep = declare_dependency(
   link_with: static_library(
     'kernel',
     'command.cpp',
+    'rdma_cm_node.cpp',
+    'uverbs_objects.cpp',
     'inventory.cpp',
     'network.cpp',
     kwargs: internal_library,

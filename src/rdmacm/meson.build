@@ -1,0 +1,41 @@
+rdmacm_sources = files(
+  'addresses.cpp',
+  'connections.cpp',
+  'devices.cpp',
+  'events.cpp',
+  'ids.cpp',
+  'multicast.cpp',
+  'queues.cpp',
+  'report.cpp',
+)
+
+# Unit tests link these over a scripted kernel.
+rdmacm_entries = static_library('rdmacm-entries', rdmacm_sources, kwargs: internal_library)
+
+rdmacm_version_script = meson.project_source_root() / 'abi' / 'librdmacm.map'
+rdmacm = shared_library(
+  'rdmacm',
+  'polling.cpp',
+  link_whole: rdmacm_entries,
+  include_directories: internal_includes,
+  dependencies: [cm_dep, diagnose_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: c_library_link_args + ['-Wl,-z,nodelete', '-Wl,--version-script=' + rdmacm_version_script],
+  link_depends: rdmacm_version_script,
+  version: '1.5.0',
+  install: true,
+  install_dir: rdmacm_libdir,
+)
+
+rdmacm_dep = declare_dependency(link_with: rdmacm, include_directories: public_includes, dependencies: ibverbs_dep)
+
+# In the private layout it has a name of its own, so that it never shadows the system's.
+pkgconfig.generate(
+  name: 'librdmacm',
+  filebase: private_layout ? 'hawser-rdmacm' : 'librdmacm',
+  description: 'The RDMA connection manager, from Hawser',
+  version: '1.5.65.0',
+  libraries: private_layout ? ['-L${libdir}/hawser', '-Wl,-rpath,${libdir}/hawser', '-lrdmacm'] : ['-L${libdir}', '-lrdmacm'],
+  requires_private: 'libibverbs',
+  subdirs: private_layout ? 'hawser/rdmacm' : '.',
+)

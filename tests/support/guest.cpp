@@ -102,7 +102,7 @@ std::string stderr_of(const std::function<void()>& body) {
     body();
     dup2(saved, STDERR_FILENO);
     close(saved);
-    rewind(capture);
+    fseek(capture, 0, SEEK_SET);
     std::string text = read_all(capture);
     fclose(capture);
     return text;

@@ -58,7 +58,7 @@ int wait_for_end(pid_t child, unsigned seconds) {
 std::vector<std::string> lines_of(int output) {
     std::vector<std::string> lines;
     FILE* file = fdopen(output, "r");
-    rewind(file);
+    fseek(file, 0, SEEK_SET);
     for (char line[2048]; fgets(line, sizeof line, file) != nullptr;) {
         lines.emplace_back(line, strcspn(line, "\n"));
     }

@@ -1,0 +1,58 @@
+// One RDMA device, opened at first need, with the objects that its ids share.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "base/result.hpp"
+
+namespace hawser::cm {
+
+enum class Fabric : uint8_t { unknown, infiniband, roce, iwarp };
+
+// Process's lock guards all that changes here. The getters hold still while the device has a user.
+class Device {
+public:
+    explicit Device(ibv_device* listed);
+    Device(const Device&) = delete;
+    Device& operator=(const Device&) = delete;
+
+    [[nodiscard]] ibv_context* context() const { return context_; }
+    [[nodiscard]] ibv_pd* default_pd() const { return default_pd_; }
+    [[nodiscard]] uint8_t port_count() const { return static_cast<uint8_t>(fabrics_.size()); }
+    [[nodiscard]] uint8_t max_responder_resources() const { return max_responder_resources_; }
+    [[nodiscard]] uint8_t max_initiator_depth() const { return max_initiator_depth_; }
+
+    void mark_unplugged() { unplugged_ = true; }  // needs no lock
+
+private:
+    friend class Process;
+
+    [[nodiscard]] bool is(uint64_t guid, uint32_t index) const;
+    base::Status open();
+    base::Status ensure_default_pd();
+    base::Result<ibv_xrcd*> ensure_default_xrcd();
+    base::Result<Fabric> fabric_of(uint8_t port);
+    void drop_defaults();
+    // True if nothing of it is left. `even_if_unsure` is for when the kernel can't list its objects.
+    bool close_if_abandoned(bool even_if_unsure);
+    bool close_if_empty(bool even_if_unsure);
+
+    ibv_device* listed_;
+    uint64_t guid_;
+    uint32_t index_;
+    ibv_context* context_ = nullptr;
+    ibv_pd* default_pd_ = nullptr;
+    ibv_xrcd* default_xrcd_ = nullptr;
+    std::vector<Fabric> fabrics_;  // by port, from 1; filled in at first need
+    uint8_t max_responder_resources_ = 0;
+    uint8_t max_initiator_depth_ = 0;
+    unsigned users_ = 0;
+    std::atomic<bool> unplugged_{false};
+    bool inherited_ = false;  // the context is the parent process's, and not ours to change
+};
+
+}  // namespace hawser::cm

@@ -1,0 +1,166 @@
+// An id's life: creation, destruction, its channel, and the wait of a synchronous call.
+#include "cm/id.hpp"
+
+#include <algorithm>
+
+#include "base/cancellation.hpp"
+#include "base/scope_exit.hpp"
+#include "kernel/rdma_cm_commands.hpp"
+
+namespace hawser::cm {
+
+namespace commands = kernel::rdma_cm;
+
+void DestroyId::operator()(Id* id) const {
+    const base::CancelShield shield;
+    // If the kernel keeps the id, its events still point here, and the memory has to stay too.
+    static_cast<void>(id->destroy());
+}
+
+Id::Id(std::shared_ptr<Channel> events, void* user_context, rdma_port_space space, ibv_qp_type type)
+    : rdma_cm_id{.channel = events.get(), .context = user_context, .ps = space, .qp_type = type},
+      generation_(Process::generation()),
+      channel_(std::move(events)) {}
+
+base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_space space) {
+    const bool datagram = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB;
+    return create(events, user_context, space, datagram ? IBV_QPT_UD : IBV_QPT_RC);
+}
+
+base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_space space, ibv_qp_type type) {
+    if (static_cast<unsigned>(space) > UINT16_MAX) {
+        return base::Errno{EINVAL};
+    }
+    auto home = events != nullptr ? events->shared_from_this() : HAWSER_TRY(Channel::open());
+    auto* id = new Id{std::move(home), user_context, space, type};
+    base::ScopeExit undo{[id] { delete id; }};
+    const std::lock_guard held{id->mutex_};
+    id->synchronous_ = events == nullptr;
+    const commands::CreateId command{.uid = reinterpret_cast<uintptr_t>(id),
+                                     .port_space = static_cast<uint16_t>(space),
+                                     .qp_type = static_cast<uint8_t>(type)};
+    id->handle_ = HAWSER_TRY(kernel::execute(id->fd(), command)).id;
+    undo.dismiss();
+    return IdPtr{id};
+}
+
+base::Result<Id::Lock> Id::lock() {
+    // A thread that no longer exists may have held the lock at the fork.
+    if (generation_ != Process::generation()) {
+        return base::Errno{EACCES};
+    }
+    return Lock{mutex_};
+}
+
+base::Status Id::destroy() {
+    if (base::Result<Lock> held = lock()) {
+        const auto reply = kernel::execute(fd(), commands::DestroyId{.id = handle_});
+        // A closed channel, or one opened under other credentials, will never yield another event.
+        if (!reply && reply.error() != EBADF && reply.error() != EACCES) {
+            return base::Errno{reply.error()};
+        }
+        const uint32_t reported = reply ? reply->events_reported : events_read_;
+        stage_ = Stage::destroyed;
+        if (passive_) {
+            channel_->track_request(handle_, nullptr);
+        }
+        held->unlock();
+        const base::CancelShield uninterrupted;
+        events_.wait_for(reported, "rdma_destroy_id", Event::name_of);
+    }
+    hold(nullptr);
+    delete this;
+    return {};
+}
+
+base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchronous) {
+    former_channels_.reserve(stage_ == Stage::listening ? former_channels_.size() + 1 : 0);
+    const bool elsewhere = target != channel_;
+    if (passive_) {
+        target->track_request(handle_, this);
+    }
+    const auto reply = kernel::execute(
+        target->fd, commands::MigrateId{.id = handle_, .old_fd = static_cast<uint32_t>(fd())});
+    if (passive_ && elsewhere) {
+        (reply ? channel_ : target)->track_request(handle_, nullptr);
+    }
+    const uint32_t reported = HAWSER_TRY(reply).events_reported;
+    if (stage_ == Stage::listening && elsewhere &&
+        std::find(former_channels_.begin(), former_channels_.end(), channel_) == former_channels_.end()) {
+        former_channels_.push_back(channel_);
+    }
+    channel_ = std::move(target);
+    channel = channel_.get();
+    synchronous_ = synchronous;
+    return reported;
+}
+
+base::Status Id::migrate(Channel* target) {
+    Lock held = HAWSER_TRY(lock());
+    if (synchronous_ && (target == nullptr || target == channel_.get())) {
+        return base::Errno{EINVAL};
+    }
+    auto home = target != nullptr ? target->shared_from_this() : HAWSER_TRY(Channel::open());
+    const uint32_t reported = HAWSER_TRY(move_to(std::move(home), target == nullptr));
+    hold(nullptr);
+    held.unlock();
+    events_.wait_for(reported, "rdma_migrate_id", Event::name_of);
+    return {};
+}
+
+base::Status Id::set_option(int level, int option, const void* value, size_t size) {
+    const Lock held = HAWSER_TRY(lock());
+    return set_option_locked(level, option, value, size);
+}
+
+base::Status Id::set_option_locked(int level, int option, const void* value, size_t size) {
+    if (size > INT32_MAX) {
+        return base::Errno{EINVAL};
+    }
+    return kernel::execute(fd(), commands::SetOption{.value = reinterpret_cast<uintptr_t>(value),
+                                                     .id = handle_,
+                                                     .level = static_cast<uint32_t>(level),
+                                                     .option = static_cast<uint32_t>(option),
+                                                     .size = static_cast<uint32_t>(size)});
+}
+
+base::Status Id::write_event(rdma_cm_event_type type, int status, uint64_t argument) {
+    if (type != RDMA_CM_EVENT_USER) {
+        return base::Errno{EINVAL};
+    }
+    const Lock held = HAWSER_TRY(lock());
+    return write_event_locked(type, status, argument);
+}
+
+base::Status Id::write_event_locked(rdma_cm_event_type type, int status, uint64_t argument) {
+    return commands::execute_if_supported(
+        fd(),
+        commands::WriteEvent{
+            .id = handle_, .event = type, .status = static_cast<uint32_t>(status), .argument = argument});
+}
+
+base::Status Id::complete(Lock held) {
+    if (!synchronous_) {
+        return {};
+    }
+    hold(nullptr);
+    const std::shared_ptr<Channel> own = channel_;
+    held.unlock();
+    EventPtr latest = HAWSER_TRY(own->next_event());
+    const base::Status outcome = latest->outcome();
+    held.lock();
+    hold(std::move(latest));
+    return outcome;
+}
+
+// The program never acknowledges this event, so nobody should wait for that.
+void Id::hold(EventPtr latest) {
+    delete static_cast<Event*>(std::exchange(event, nullptr));
+    if (latest) {
+        latest->settle();
+        latest->holder_ = this;
+        event = latest.release();
+    }
+}
+
+}  // namespace hawser::cm

@@ -1,0 +1,161 @@
+// What happens to an id between the kernel's event and the program's.
+#include <cstring>
+
+#include "base/c_edge.hpp"
+#include "base/log.hpp"
+#include "base/scope_exit.hpp"
+#include "cm/id.hpp"
+#include "kernel/rdma_cm_commands.hpp"
+
+namespace hawser::cm {
+
+namespace commands = kernel::rdma_cm;
+
+bool Id::receive(Event& incoming, Group* group, bool wanted) {
+    const std::lock_guard held{mutex_};
+    ++events_read_;
+    incoming.charge(events_, group != nullptr ? &group->events : nullptr);
+    incoming.id = this;
+    incoming.event = static_cast<rdma_cm_event_type>(incoming.raw_.event);
+    incoming.status = static_cast<int>(incoming.raw_.status);
+    incoming.show_parameters(is_datagram());
+
+    // The handle of a destroyed id may already name another one.
+    wanted = wanted && stage_ != Stage::destroyed;
+    if (incoming.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        return on_request(incoming, wanted);
+    }
+    if (!wanted || (group != nullptr && group->left)) {
+        return false;
+    }
+    if (group != nullptr) {
+        on_multicast(incoming, *group);
+        return true;
+    }
+    return translate(incoming);
+}
+
+bool Id::translate(Event& incoming) {
+    const auto try_refresh = [&] { return base::guarded([&] { return refresh(); }); };
+    switch (incoming.event) {
+        case RDMA_CM_EVENT_ADDR_RESOLVED:
+            incoming.fail_as(RDMA_CM_EVENT_ADDR_ERROR, try_refresh());
+            break;
+        case RDMA_CM_EVENT_ROUTE_RESOLVED:
+            if (port_.fabric != Fabric::iwarp) {
+                incoming.fail_as(RDMA_CM_EVENT_ROUTE_ERROR, try_refresh());
+            }
+            break;
+        case RDMA_CM_EVENT_CONNECT_RESPONSE:
+            on_reply(incoming);
+            break;
+        case RDMA_CM_EVENT_ESTABLISHED:
+            if (is_datagram()) {
+                stage_ = Stage::ended;
+            }
+            break;
+        case RDMA_CM_EVENT_REJECTED:
+        case RDMA_CM_EVENT_DISCONNECTED:
+        case RDMA_CM_EVENT_UNREACHABLE:
+        case RDMA_CM_EVENT_CONNECT_ERROR:
+            if (stage_ == Stage::failed) {
+                return false;
+            }
+            if (incoming.event == RDMA_CM_EVENT_REJECTED) {
+                static_cast<void>(stop_qp());
+            }
+            stage_ = Stage::ended;
+            break;
+        case RDMA_CM_EVENT_DEVICE_REMOVAL:
+            if (port_.device) {
+                port_.device->mark_unplugged();
+            }
+            break;
+        case RDMA_CM_EVENT_USER:
+            incoming.param = {};
+            incoming.param.arg = incoming.argument();
+            break;
+        case RDMA_CM_EVENT_ADDRINFO_RESOLVED:
+        case RDMA_CM_EVENT_ADDRINFO_ERROR:
+        case RDMA_CM_EVENT_INTERNAL:
+            on_lookup(incoming);
+            break;
+        default:
+            break;
+    }
+    return true;
+}
+
+void Id::on_reply(Event& incoming) {
+    ece_.remote = incoming.raw_.ece;
+    peer_responder_resources_ = incoming.param.conn.responder_resources;
+    reply_pending_ = true;
+    if (qp == nullptr) {
+        return;  // the program moves its own QP, and calls rdma_establish
+    }
+    const base::Status finished = [&]() -> base::Status {
+        HAWSER_TRY(ece_.apply_reply(*qp));
+        HAWSER_TRY(make_qp_ready(nullptr));
+        return send_ready_to_use();
+    }();
+    incoming.event = RDMA_CM_EVENT_ESTABLISHED;
+    incoming.fail_as(RDMA_CM_EVENT_CONNECT_ERROR, finished);
+    if (!finished) {
+        static_cast<void>(stop_qp());
+        stage_ = Stage::failed;
+    }
+}
+
+bool Id::on_request(Event& incoming, bool wanted) {
+    const uint32_t request = incoming.raw_.id;
+    std::shared_ptr<Channel> home = channel_;
+    for (const std::shared_ptr<Channel>& former : former_channels_) {
+        if (kernel::execute(former->fd, commands::QueryRoute{.id = request})) {
+            home = former;
+        }
+    }
+    if (wanted) {
+        const base::Status adopted = base::guarded([&] { return adopt_request(incoming, home); });
+        if (!adopted) {
+            char text[128];
+            HAWSER_LOG(error, "refused a connection request that could not be set up: %s",
+                       ::strerror_r(adopted.error(), text, sizeof text));
+        }
+        return static_cast<bool>(adopted);
+    }
+    static_cast<void>(kernel::execute(home->fd, commands::DestroyId{.id = request}));
+    return false;
+}
+
+// On any failure the kernel's id is destroyed, which rejects the peer.
+base::Status Id::adopt_request(Event& incoming, const std::shared_ptr<Channel>& home) {
+    const uint32_t request = incoming.raw_.id;
+    base::ScopeExit refuse{
+        [&] { static_cast<void>(kernel::execute(home->fd, commands::DestroyId{.id = request})); }};
+    IdPtr adopted{new Id{home, context, ps, qp_type}};
+    refuse.dismiss();
+    {
+        const std::lock_guard held{adopted->mutex_};
+        adopted->handle_ = request;
+        adopted->passive_ = true;
+        adopted->stage_ = Stage::requested;
+        adopted->ece_.remote = incoming.raw_.ece;
+        if (!is_datagram()) {
+            adopted->peer_responder_resources_ = incoming.param.conn.responder_resources;
+            adopted->peer_initiator_depth_ = incoming.param.conn.initiator_depth;
+        }
+        home->track_request(request, adopted.get());
+        if (synchronous_) {
+            std::shared_ptr<Channel> own = HAWSER_TRY(Channel::open());
+            HAWSER_TRY(adopted->move_to(std::move(own), true));
+        } else if (home != channel_) {
+            HAWSER_TRY(adopted->move_to(channel_, false));
+        }
+        HAWSER_TRY(adopted->refresh());
+    }
+    incoming.listen_id = this;
+    incoming.id = adopted.release();
+    return {};
+}
+
+}  // namespace hawser::cm

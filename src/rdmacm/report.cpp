@@ -1,0 +1,92 @@
+#include "rdmacm/report.hpp"
+
+#include "base/c_edge.hpp"
+#include "base/log.hpp"
+#include "cm/id.hpp"
+
+namespace hawser::rdmacm {
+namespace {
+
+using diagnose::Step;
+
+size_t private_data_limit(Step step, cm::Id& id) {
+    if (id.fabric() == cm::Fabric::iwarp) {
+        return 0;
+    }
+    const bool datagram = id.qp_type == IBV_QPT_UD;
+    const size_t ip_header = id.route.addr.src_addr.sa_family == AF_IB ? 0 : 36;
+    switch (step) {
+        case Step::connect:
+            return (datagram ? 216 : 92) - ip_header;
+        case Step::accept:
+            return datagram ? 136 : 196;
+        case Step::reject:
+            return datagram ? 136 : 148;
+        default:
+            return 0;
+    }
+}
+
+std::optional<Step> step_that_failed(const rdma_cm_event& event) {
+    switch (event.event) {
+        case RDMA_CM_EVENT_ADDR_ERROR:
+            return Step::resolve_address;
+        case RDMA_CM_EVENT_ROUTE_ERROR:
+            return Step::resolve_route;
+        case RDMA_CM_EVENT_CONNECT_ERROR:
+        case RDMA_CM_EVENT_UNREACHABLE:
+        case RDMA_CM_EVENT_REJECTED:
+            return Step::connect;
+        case RDMA_CM_EVENT_MULTICAST_ERROR:
+            return Step::join_multicast;
+        case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        case RDMA_CM_EVENT_ADDRINFO_ERROR:
+            return Step::other;
+        default:
+            return std::nullopt;
+    }
+}
+
+void report(const char* subject, diagnose::Failure failure, rdma_cm_id* id) {
+    if (id != nullptr) {
+        failure.local = failure.local != nullptr ? failure.local : rdma_get_local_addr(id);
+        failure.peer = failure.peer != nullptr ? failure.peer : rdma_get_peer_addr(id);
+        failure.private_data_limit = private_data_limit(failure.step, cm::Id::from(*id));
+    }
+    static_cast<void>(base::guarded([&]() -> base::Status {
+        const diagnose::Diagnosis found = diagnose::explain(failure);
+        HAWSER_LOG(error, "%s: %s%s%s", subject, found.what.c_str(), found.fix.empty() ? "" : "; ",
+                   found.fix.c_str());
+        return {};
+    }));
+}
+
+}  // namespace
+
+void report_failure(const Call& call, int error) {
+    if (!base::log_enabled(base::LogLevel::error) || error == EAGAIN || error == EINTR) {
+        return;
+    }
+    diagnose::Failure failure{.step = call.step,
+                              .error = std::max(error, 0),
+                              .status = std::min(error, 0),
+                              .local = call.local,
+                              .peer = call.peer,
+                              .private_data_length = call.private_data_length};
+    const auto* awaited = call.id != nullptr ? static_cast<const cm::Event*>(call.id->event) : nullptr;
+    if (awaited != nullptr && awaited->outcome().error() == error) {
+        failure.event = awaited->event;
+        failure.status = awaited->status;
+    }
+    report(call.name, failure, call.id);
+}
+
+void report_event(const rdma_cm_event& event) {
+    const std::optional<Step> step = step_that_failed(event);
+    if (step && base::log_enabled(base::LogLevel::error)) {
+        report(cm::Event::name_of(event.event), {.step = *step, .event = event.event, .status = event.status},
+               event.id);
+    }
+}
+
+}  // namespace hawser::rdmacm
