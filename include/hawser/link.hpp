@@ -1,0 +1,108 @@
+// What streams, messages and blocks have in common: one flow-controlled link to a peer.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <memory>
+
+#include <hawser/loop.hpp>
+#include <hawser/options.hpp>
+#include <hawser/region.hpp>
+
+namespace hawser {
+
+namespace transport {
+class Channel;
+struct LinkSettings;
+}  // namespace transport
+
+inline constexpr std::chrono::seconds default_connect_time{3};
+
+// Sixteen bytes of the program's own that travel in the handshake.
+using LinkTag = std::array<std::byte, 16>;
+
+// A value out of range fails the operation that uses it.
+class HAWSER_API LinkOptions {
+public:
+    LinkOptions() noexcept;
+    LinkOptions(const LinkOptions& other);
+    LinkOptions(LinkOptions&& other) noexcept;
+    LinkOptions& operator=(LinkOptions other) noexcept;
+    ~LinkOptions();
+
+    // Each direction grows to at most this many buffers of this size; the smaller of the two ends'
+    // values holds. All of one link's buffers together may not pass 128 MiB.
+    LinkOptions& buffer_size(std::size_t bytes);  // 128 bytes to 8 MiB; default 4096
+    LinkOptions& buffer_count(unsigned buffers);  // 2 to 4096; default 128
+
+    LinkOptions& max_message(std::size_t bytes);       // up to 1 GiB; default 1 MiB
+    LinkOptions& max_waiting(unsigned operations);     // sends that may wait for buffers; default 1024
+    LinkOptions& direct_threshold(std::size_t bytes);  // from this size data is not copied; default 256 KiB
+
+    // A dead or cut-off peer is noticed within this time: 100 ms to a day; default 7.5 s.
+    LinkOptions& peer_timeout(std::chrono::milliseconds time);
+
+    LinkOptions& source(std::string_view address);  // to connect from; numeric, the port is optional
+    LinkOptions& backlog(unsigned links);           // that a listener holds for accept(); default 128
+    LinkOptions& tag(const LinkTag& tag);
+
+    // Takes the source, TOS, time-outs, retry count and address reuse; the link sets the rest.
+    LinkOptions& connection(const Options& options);
+
+private:
+    friend struct transport::Handles;
+    transport::LinkSettings& settings();
+
+    std::unique_ptr<transport::LinkSettings> settings_;
+};
+
+struct LinkStats {
+    std::uint64_t frames_sent = 0;  // RDMA sends, whatever they carried
+    std::uint64_t frames_received = 0;
+    std::uint64_t direct_bytes = 0;  // moved by this end's RDMA writes and reads
+    std::uint64_t pinned_bytes = 0;  // the link's own buffers
+    std::uint64_t window = 0;        // receive buffers for data
+    std::uint64_t reserved[7] = {};
+};
+
+// The part of a Stream or a Messages that doesn't depend on which it is. Destroying one without
+// close() drops the link at once: what was queued is lost, and the peer gets an error.
+class HAWSER_API LinkEnd {
+public:
+    [[nodiscard]] bool is_open() const noexcept;
+    [[nodiscard]] Address local_address() const noexcept;
+    [[nodiscard]] Address peer_address() const noexcept;
+    [[nodiscard]] LinkTag peer_tag() const noexcept;
+    [[nodiscard]] LinkStats stats() const noexcept;
+
+    // Memory that this link moves without registering it each time. The peer of this link, and no
+    // other, gets the access named here.
+    [[nodiscard]] Result<Region> allocate(std::size_t size,
+                                          RemoteAccess access = RemoteAccess::none) noexcept;
+
+    // Waits until all that was sent before has been handed to the device.
+    Operation<> flush(const Until& until);
+
+    // Asks the peer's device, now, whether the link is alive.
+    Operation<> check(const Until& until);
+
+    // Succeeds once all that was accepted is in the peer's memory. The link is closed whatever the result.
+    Operation<> close(const Until& until);
+
+    // Succeeds when either end closes the link; fails if it ends in another way.
+    Operation<> closed(const Until& until);
+
+protected:
+    LinkEnd() noexcept;
+    explicit LinkEnd(std::shared_ptr<transport::Channel> channel) noexcept;
+    LinkEnd(LinkEnd&& other) noexcept;
+    LinkEnd& operator=(LinkEnd&& other) noexcept;
+    ~LinkEnd();
+
+    [[nodiscard]] transport::Channel* channel() const noexcept { return channel_.get(); }
+
+private:
+    std::shared_ptr<transport::Channel> channel_;
+};
+
+}  // namespace hawser
