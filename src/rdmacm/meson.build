@@ -16,7 +16,7 @@ rdmacm_version_script = meson.project_source_root() / 'abi' / 'librdmacm.map'
 rdmacm = shared_library(
   'rdmacm',
   'polling.cpp',
-  link_whole: rdmacm_entries,
+  objects: rdmacm_entries.extract_all_objects(recursive: false),
   include_directories: internal_includes,
   dependencies: [cm_dep, diagnose_dep],
   gnu_symbol_visibility: 'inlineshidden',
