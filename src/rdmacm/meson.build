@@ -1,3 +1,4 @@
+# Unit tests build these too, over a scripted kernel.
 rdmacm_sources = files(
   'addresses.cpp',
   'connections.cpp',
@@ -9,14 +10,11 @@ rdmacm_sources = files(
   'report.cpp',
 )
 
-# Unit tests link these over a scripted kernel.
-rdmacm_entries = static_library('rdmacm-entries', rdmacm_sources, kwargs: internal_library)
-
 rdmacm_version_script = meson.project_source_root() / 'abi' / 'librdmacm.map'
 rdmacm = shared_library(
   'rdmacm',
   'polling.cpp',
-  objects: rdmacm_entries.extract_all_objects(recursive: false),
+  rdmacm_sources,
   include_directories: internal_includes,
   dependencies: [cm_dep, diagnose_dep],
   gnu_symbol_visibility: 'inlineshidden',
