@@ -1,0 +1,88 @@
+// Devices that come and go. Needs root, and removes rxe1.
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "kernel/rdmacm/fixtures.hpp"
+
+using namespace hawser::test;
+
+namespace {
+
+IdOwner bind_to_second_device(rdma_event_channel* channel) {
+    IdOwner id = make_id(channel);
+    assert_ok(rdma_bind_addr(id, SocketAddress{address_b(), 0}));
+    assert_string_equal(id->verbs->device->name, "rxe1");
+    return id;
+}
+
+void plug_in() {
+    shell("rdma link add rxe1 type rxe netdev veth1");
+    assert_true(
+        eventually([] { return rdma_bind_addr(make_id(nullptr), SocketAddress{address_b(), 0}) == 0; }));
+}
+
+int count_devices() {
+    int count = 0;
+    rdma_free_devices(rdma_get_devices(&count));
+    return count;
+}
+
+// The command blocks for as long as anyone has the device open.
+struct Unplugging {
+    void finish() {
+        assert_true(eventually([&] { return done.load(); }));
+        thread.join();
+    }
+
+    std::atomic<bool> done{false};
+    std::thread thread{[this] {
+        shell("rdma link delete rxe1");
+        done = true;
+    }};
+};
+
+}  // namespace
+
+TEST(an_unplugged_device_goes_with_its_last_id_and_can_come_back) {
+    const ChannelOwner channel = make_channel();
+    const int descriptors = open_descriptors();
+    IdOwner first = bind_to_second_device(channel);
+    IdOwner second = bind_to_second_device(channel);
+    add_qp(second);
+    Unplugging unplugging;
+    expect(channel, RDMA_CM_EVENT_DEVICE_REMOVAL);
+    expect(channel, RDMA_CM_EVENT_DEVICE_REMOVAL);
+    first.reset();
+    second.reset();
+    unplugging.finish();
+    assert_int_equal(open_descriptors(), descriptors);
+    assert_int_equal(count_devices(), 1);
+    plug_in();
+    assert_int_equal(count_devices(), 2);
+    add_qp(bind_to_second_device(channel));
+}
+
+TEST(an_unplugged_device_goes_with_the_last_list) {
+    Held<ibv_context*> list{rdma_get_devices(nullptr)};
+    const std::string node = list.get()[1]->device->dev_path;
+    Unplugging unplugging;
+    assert_true(eventually([&] { return access(node.c_str(), F_OK) != 0; }));
+    list.reset();
+    unplugging.finish();
+    plug_in();
+}
+
+TEST(the_context_outlives_the_id_while_the_program_has_objects_on_it) {
+    ChannelOwner channel = make_channel();
+    IdOwner id = bind_to_second_device(channel);
+    ibv_pd* own = ibv_alloc_pd(id->verbs);
+    Unplugging unplugging;
+    expect(channel, RDMA_CM_EVENT_DEVICE_REMOVAL);
+    id.reset();
+    assert_int_equal(ibv_dealloc_pd(own), 0);
+    channel.reset();
+    unplugging.finish();
+    plug_in();
+}

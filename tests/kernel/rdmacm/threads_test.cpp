@@ -1,0 +1,219 @@
+// Other threads, cancellation, signals and fork.
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <thread>
+#include <vector>
+
+#include "kernel/rdmacm/fixtures.hpp"
+
+using namespace hawser::test;
+
+namespace {
+
+void assert_waits_for(EventOwner event, const std::function<void()>& call) {
+    std::atomic<bool> returned{false};
+    std::thread caller{[&] {
+        call();
+        returned = true;
+    }};
+    usleep(300000);
+    assert_false(returned);
+    event.reset();
+    caller.join();
+}
+
+EventOwner first_event_of(rdma_cm_id* id) {
+    assert_ok(rdma_resolve_addr(id, nullptr, SocketAddress{address_a(), 1}, 5000));
+    return expect(id->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+}
+
+// Reads and acknowledges a channel's events until it is cancelled, at the end of its scope.
+class EventReader {
+public:
+    explicit EventReader(rdma_event_channel* channel) {
+        const auto read = [](void* from) -> void* {
+            for (rdma_cm_event* event = nullptr;;) {
+                assert_ok(rdma_get_cm_event(static_cast<rdma_event_channel*>(from), &event));
+                rdma_ack_cm_event(event);
+            }
+        };
+        assert_int_equal(pthread_create(&thread_, nullptr, read, channel), 0);
+    }
+    ~EventReader() {
+        void* outcome = nullptr;
+        pthread_cancel(thread_);
+        pthread_join(thread_, &outcome);
+        assert_ptr_equal(outcome, PTHREAD_CANCELED);
+    }
+
+private:
+    pthread_t thread_{};
+};
+
+}  // namespace
+
+TEST(destroy_and_migrate_wait_for_acknowledgements) {
+    const ChannelOwner channel = make_channel();
+    const ChannelOwner other = make_channel();
+    rdma_cm_id* doomed = make_id(channel).release();
+    assert_waits_for(first_event_of(doomed), [&] { assert_ok(rdma_destroy_id(doomed)); });
+    const IdOwner moving = make_id(channel);
+    assert_waits_for(first_event_of(moving), [&] { assert_ok(rdma_migrate_id(moving, other)); });
+}
+
+TEST(leave_waits_for_acknowledgements) {
+    const ChannelOwner channel = make_channel();
+    const IdOwner id = make_id(channel, RDMA_PS_UDP);
+    SocketAddress group{"239.1.2.5", 0};
+    assert_ok(rdma_bind_addr(id, SocketAddress{address_a(), 0}));
+    assert_ok(rdma_join_multicast(id, group, nullptr));
+    assert_waits_for(expect(channel, RDMA_CM_EVENT_MULTICAST_JOIN),
+                     [&] { assert_ok(rdma_leave_multicast(id, group)); });
+}
+
+TEST(a_slow_destroy_names_the_event_that_it_waits_for) {
+    setenv("HAWSER_LOG", "error", 1);
+    const ChannelOwner channel = make_channel();
+    rdma_cm_id* id = make_id(channel).release();
+    std::thread late{[event = first_event_of(id)]() mutable {
+        sleep(3);
+        event.reset();
+    }};
+    assert_contains(stderr_of([&] { rdma_destroy_id(id); }), "acknowledge 1 RDMA_CM_EVENT_ADDR_RESOLVED");
+    late.join();
+}
+
+TEST(first_use_is_safe_from_many_threads) {
+    std::vector<std::thread> threads;
+    ibv_context* seen[12] = {};
+    const Baton start;
+    for (ibv_context*& context : seen) {
+        threads.emplace_back([&] {
+            start.wait();
+            context = route_to(nullptr, 1)->verbs;
+        });
+    }
+    for (size_t count = 0; count < threads.size(); ++count) {
+        start.post();
+    }
+    for (std::thread& thread : threads) {
+        thread.join();
+    }
+    for (ibv_context* context : seen) {
+        assert_ptr_equal(context, Held<ibv_context*>{rdma_get_devices(nullptr)}.get()[0]);
+    }
+}
+
+TEST(the_qp_and_the_id_can_go_while_another_thread_reads_the_reply) {
+    for (unsigned round = 0; round < 60; ++round) {
+        Ends ends;
+        add_qp(ends.client);
+        ends.request();
+        add_qp(ends.server);
+        const EventReader reader{ends.active};
+        assert_ok(rdma_accept(ends.server, nullptr));
+        usleep(round * 40);
+        rdma_destroy_qp(ends.client);
+        assert_ok(rdma_destroy_id(ends.client.release()));
+    }
+}
+
+TEST(ids_can_migrate_and_go_while_their_events_are_read) {
+    const ChannelOwner first = make_channel();
+    const ChannelOwner second = make_channel();
+    const EventReader readers[] = {EventReader{first}, EventReader{first}, EventReader{second}};
+    for (int round = 0; round < 300; ++round) {
+        IdOwner id = make_id(first);
+        assert_ok(rdma_resolve_addr(id, nullptr, SocketAddress{address_a(), 1}, 5000));
+        if (round % 2 == 0) {
+            assert_ok(rdma_migrate_id(id, second));
+        }
+        assert_ok(rdma_destroy_id(id.release()));
+    }
+}
+
+TEST(a_cancelled_reader_leaves_no_lock_and_no_unacknowledged_event) {
+    const ChannelOwner channel = make_channel();
+    for (unsigned round = 0; round < 100; ++round) {
+        IdOwner id = make_id(channel);
+        {
+            const EventReader reader{channel};
+            usleep(1000);
+            assert_ok(rdma_resolve_addr(id, nullptr, SocketAddress{address_a(), 1}, 5000));
+            usleep(round * 5);
+        }
+        assert_ok(rdma_destroy_id(id.release()));
+    }
+}
+
+TEST(a_synchronous_call_can_be_cancelled) {
+    IdOwner listener = listen_on(nullptr, fresh_port());
+    pthread_t thread{};
+    const auto wait = [](void* id) -> void* {
+        rdma_cm_id* request = nullptr;
+        rdma_get_request(static_cast<rdma_cm_id*>(id), &request);
+        return nullptr;
+    };
+    assert_int_equal(pthread_create(&thread, nullptr, wait, listener.get()), 0);
+    usleep(100000);
+    pthread_cancel(thread);
+    void* outcome = nullptr;
+    pthread_join(thread, &outcome);
+    assert_ptr_equal(outcome, PTHREAD_CANCELED);
+    assert_ok(rdma_destroy_id(listener.release()));
+}
+
+TEST(a_signal_interrupts_the_wait_for_an_event) {
+    struct sigaction interrupt{};
+    interrupt.sa_handler = [](int) {};
+    sigaction(SIGALRM, &interrupt, nullptr);
+    const ChannelOwner channel = make_channel();
+    rdma_cm_event* event = nullptr;
+    ualarm(100000, 100000);
+    assert_errno(rdma_get_cm_event(channel, &event), EINTR);
+    ualarm(0, 0);
+}
+
+TEST(a_child_gets_a_context_of_its_own_and_spares_the_parent) {
+    Ends ends;
+    ends.establish();
+    Child{[&] {
+        assert_errno(rdma_disconnect(ends.client), EACCES);
+        Ends own;
+        own.establish();
+        assert_ptr_not_equal(own.client->verbs, ends.client->verbs);
+        send_greeting(own.client, own.server);
+        ends.client.reset();
+        ends.server.reset();
+    }}.join();
+    send_greeting(ends.client, ends.server);
+}
+
+TEST(fork_is_safe_while_another_thread_is_in_the_library) {
+    std::atomic<bool> done{false};
+    std::thread busy{[&] {
+        while (!done) {
+            route_to(nullptr, 1);
+        }
+    }};
+    for (int round = 0; round < 15; ++round) {
+        Child{[] {
+            route_to(nullptr, 1);
+            _exit(0);
+        }}.join();
+    }
+    done = true;
+    busy.join();
+}
+
+TEST(the_library_starts_no_thread_and_its_descriptors_close_on_exec) {
+    const std::string before = shell("ls /proc/self/fd");
+    Ends ends;
+    ends.establish();
+    assert_true(shell("ls /proc/self/fd") == before);
+    assert_int_equal(std::stoi(shell("ls /proc/" + std::to_string(getpid()) + "/task | wc -l")), 1);
+}
