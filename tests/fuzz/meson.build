@@ -1,5 +1,6 @@
 # Each target NAME is NAME_fuzz.cpp, with what it needs. Inputs worth keeping go in corpus/NAME/.
 fuzz_targets = {
+  'acm_reply': [cm_dep],
 }
 
 # ./dev fuzz links them with libFuzzer; otherwise a plain driver replays the corpus.

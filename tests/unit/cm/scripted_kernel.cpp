@@ -200,13 +200,13 @@ void ScriptedKernel::queue_request(uint32_t listener) {
 }
 
 int ScriptedKernel::count(uint32_t command) const {
-    return static_cast<int>(
-        std::count_if(frames.begin(), frames.end(), [&](const auto& frame) { return number_of(frame) == command; }));
+    return static_cast<int>(std::count_if(frames.begin(), frames.end(),
+                                          [&](const auto& frame) { return number_of(frame) == command; }));
 }
 
 const std::string& ScriptedKernel::latest_frame(uint32_t command) const {
-    const auto found =
-        std::find_if(frames.rbegin(), frames.rend(), [&](const auto& frame) { return number_of(frame) == command; });
+    const auto found = std::find_if(frames.rbegin(), frames.rend(),
+                                    [&](const auto& frame) { return number_of(frame) == command; });
     assert_true(found != frames.rend());
     return *found;
 }
@@ -257,7 +257,8 @@ ssize_t __wrap_write(int fd, const void* bytes, size_t size) {
 
 ssize_t __wrap_writev(int fd, const iovec* pieces, int count) {
     ssize_t done = 0;
-    for (int index = 0; index < count && __wrap_write(fd, pieces[index].iov_base, pieces[index].iov_len) > 0; ++index) {
+    for (int index = 0; index < count && __wrap_write(fd, pieces[index].iov_base, pieces[index].iov_len) > 0;
+         ++index) {
         done += static_cast<ssize_t>(pieces[index].iov_len);
     }
     return done > 0 ? done : -1;

@@ -184,8 +184,8 @@ TEST(another_vendor_gets_no_ece_options_and_may_not_dictate_them) {
 TEST(xrc_gets_the_default_domain_and_gives_it_back) {
     ibv_qp_init_attr attributes{};
     rdma_cm_id* made = nullptr;
-    assert_ok(rdma_create_ep(&made, address_info(address_a(), "7", {0, 0, IBV_QPT_XRC_RECV, RDMA_PS_IB}), nullptr,
-                             &attributes));
+    assert_ok(rdma_create_ep(&made, address_info(address_a(), "7", {0, 0, IBV_QPT_XRC_RECV, RDMA_PS_IB}),
+                             nullptr, &attributes));
     IdOwner id{made};
     assert_int_equal(script.latest<ucma_abi_create_id>(UCMA_CMD_CREATE_ID).qp_type, IBV_QPT_XRC_RECV);
     assert_int_equal(id->qp->qp_num, 43);
@@ -215,7 +215,8 @@ TEST(a_name_look_up_ends_in_an_event_and_is_collected_once) {
     expect(channel, RDMA_CM_EVENT_ADDRINFO_RESOLVED);
     assert_errno(rdma_resolve_addrinfo(id, "192.0.2.9", "7", nullptr), EBUSY);
     assert_ok(rdma_query_addrinfo(id, &list));
-    assert_memory_equal(Held<rdma_addrinfo>{list}->ai_dst_addr, (SocketAddress{"192.0.2.9", 7}), sizeof(sockaddr_in));
+    assert_memory_equal(
+        Held<rdma_addrinfo> { list } -> ai_dst_addr, (SocketAddress{"192.0.2.9", 7}), sizeof(sockaddr_in));
     assert_errno(rdma_query_addrinfo(id, &list), ENOENT);
 
     const rdma_addrinfo numeric{.ai_flags = RAI_NUMERICHOST};

@@ -32,7 +32,9 @@ void fill_operations(verbs_context& extended) {
         *port = {.state = IBV_PORT_ACTIVE, .link_layer = IBV_LINK_LAYER_INFINIBAND};
         return 0;
     };
-    extended.open_xrcd = [](ibv_context* context, ibv_xrcd_init_attr*) { return create_object(ibv_xrcd{context}); };
+    extended.open_xrcd = [](ibv_context* context, ibv_xrcd_init_attr*) {
+        return create_object(ibv_xrcd{context});
+    };
     extended.close_xrcd = destroy_object<ibv_xrcd>;
     extended.create_qp_ex = [](ibv_context* context, ibv_qp_init_attr_ex* wanted) {
         return wanted->xrcd != nullptr ? create_object(ibv_qp{.context = context, .qp_num = 43}) : nullptr;
@@ -48,7 +50,7 @@ extern "C" {
 
 ibv_device** ibv_get_device_list(int* count) {
     auto& adapters = ScriptedVerbs::get().adapters;
-    auto** list = new ibv_device*[adapters.size() + 1]{};
+    auto** list = new ibv_device* [adapters.size() + 1] {};
     *count = 0;
     for (ScriptedAdapter& adapter : adapters) {
         strcpy(adapter.dev_path, "/");
@@ -117,7 +119,8 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
     return destroy_object(channel);
 }
 
-ibv_cq* ibv_create_cq(ibv_context* context, int /*size*/, void* user, ibv_comp_channel* channel, int /*vector*/) {
+ibv_cq* ibv_create_cq(ibv_context* context, int /*size*/, void* user, ibv_comp_channel* channel,
+                      int /*vector*/) {
     return create_object(ibv_cq{context, channel, user});
 }
 
