@@ -22,3 +22,4 @@ test_dep = declare_dependency(
 subdir('unit')
 subdir('kernel')
 subdir('fuzz')
+subdir('clients')
