@@ -35,14 +35,17 @@ Diagnosis explain_look_up(const Failure& failure) {
             "check its spelling, and `getent ahosts NAME`"};
 }
 
+Diagnosis port_in_use(unsigned port) {
+    return {Cause::port_in_use,
+            (port != 0 ? base::format("port %u", port) : "the port") + " is already in use",
+            "choose another, or stop its owner, which `rdma resource show cm_id` names (on iWARP, also `ss "
+            "-tlnp`)"};
+}
+
 std::optional<Diagnosis> explain_port(const Failure& failure) {
     const unsigned port = port_number(failure.local);
     if (errno_of(failure) == EADDRINUSE) {
-        return Diagnosis{
-            Cause::port_in_use,
-            port != 0 ? base::format("port %u is already in use", port) : "the port is already in use",
-            "choose another, or stop its owner, which `rdma resource show cm_id` names (on iWARP, also `ss "
-            "-tlnp`)"};
+        return port_in_use(port);
     }
     if (failure.error == EACCES && is_binding(failure) && port != 0 && port < IPPORT_RESERVED) {
         return Diagnosis{Cause::privileged_port, base::format("port %u is privileged", port),
@@ -125,7 +128,11 @@ std::optional<Diagnosis> explain_memory(const Failure& failure, const kernel::Lo
         memory.pinned + failure.memory_length + rounding <= *memory.limit) {
         return std::nullopt;
     }
-    return locked_memory_fault(memory, failure.memory_length);
+    Diagnosis diagnosis = locked_memory_fault(memory, failure.memory_length);
+    if (failure.memory_length == 0) {
+        diagnosis.what += ", or else memory itself has run out";
+    }
+    return diagnosis;
 }
 
 std::optional<Diagnosis> explain_locally(const Failure& failure, const Machine& machine) {
@@ -170,6 +177,10 @@ Diagnosis explain_by_errno(const Failure& failure) {
     }
     if (error == ETIMEDOUT || error == EHOSTUNREACH || (error == ENODATA && is_resolving(failure.step))) {
         return explain_silence(failure);
+    }
+    // The kernel's answer when either the holder of the port or this id has the wildcard address.
+    if (error == EADDRNOTAVAIL && is_binding(failure) && port_number(failure.local) != 0) {
+        return port_in_use(port_number(failure.local));
     }
     if (error == ECONNRESET || error == EPIPE || failure.event == RDMA_CM_EVENT_DISCONNECTED) {
         return {Cause::peer_gone, peer_text(failure) + " closed the connection, or its program ended", ""};

@@ -27,6 +27,7 @@ enum class Step {
     disconnect,
 };
 
+// Listed from this machine outwards.
 enum class Cause {
     unknown,
     // This machine.

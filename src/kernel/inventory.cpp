@@ -101,18 +101,25 @@ PortRecord read_port_record(const std::string& device_path, const std::string& n
     return port;
 }
 
+std::optional<std::string> class_entry_for(const std::string& folder, const std::string& device) {
+    for (const std::string& entry : folder_entries(folder)) {
+        if (small_file_text(folder + entry + "/ibdev") == device) {
+            return entry;
+        }
+    }
+    return std::nullopt;
+}
+
 DeviceRecord read_device_record(const std::string& root, const std::string& name) {
     const std::string path = root + "/sys/class/infiniband/" + name;
     DeviceRecord device{.name = name, .iwarp = small_file_text(path + "/node_type").ends_with("RNIC")};
     for (const std::string& number : folder_entries(path + "/ports")) {
         device.ports.push_back(read_port_record(path, number));
     }
-    const std::string verbs = root + "/sys/class/infiniband_verbs/";
-    for (const std::string& file : folder_entries(verbs)) {
-        if (small_file_text(verbs + file + "/ibdev") == name) {
-            device.verbs_file = probe_device_file(root, file);
-        }
+    if (const auto file = class_entry_for(root + "/sys/class/infiniband_verbs/", name)) {
+        device.verbs_file = probe_device_file(root, *file);
     }
+    device.has_ucm = class_entry_for(root + "/sys/class/infiniband_cm/", name).has_value();
     return device;
 }
 
@@ -135,6 +142,7 @@ Inventory read_inventory(const std::string& root) {
         .sysfs_mounted = path_exists(classes),
         .verbs_module = path_exists(classes + "/infiniband_verbs"),
         .cm_module = path_exists(classes + "/misc/rdma_cm") || path_exists(classes + "/infiniband_ucma"),
+        .ib_cm_module = path_exists(root + "/sys/module/ib_cm"),
         .cm_file = probe_device_file(root, "rdma_cm"),
     };
     for (const std::string& name : folder_entries(classes + "/infiniband")) {

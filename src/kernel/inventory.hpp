@@ -25,6 +25,7 @@ struct PortRecord {
 struct DeviceRecord {
     std::string name;
     bool iwarp = false;
+    bool has_ucm = false;                  // the device through which libibcm reached old kernels
     std::optional<DeviceFile> verbs_file;  // absent until ib_uverbs is loaded
     std::vector<PortRecord> ports;
 };
@@ -33,6 +34,7 @@ struct Inventory {
     bool sysfs_mounted = false;
     bool verbs_module = false;
     bool cm_module = false;
+    bool ib_cm_module = false;
     DeviceFile cm_file;
     std::vector<DeviceRecord> devices;
 };

@@ -2,6 +2,7 @@
 
 #include "base/c_edge.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "cm/id.hpp"
 
 namespace hawser::rdmacm {
@@ -37,6 +38,8 @@ std::optional<Step> step_that_failed(const rdma_cm_event& event) {
         case RDMA_CM_EVENT_UNREACHABLE:
         case RDMA_CM_EVENT_REJECTED:
             return Step::connect;
+        case RDMA_CM_EVENT_DISCONNECTED:
+            return event.status != 0 ? std::optional{Step::disconnect} : std::nullopt;
         case RDMA_CM_EVENT_MULTICAST_ERROR:
             return Step::join_multicast;
         case RDMA_CM_EVENT_DEVICE_REMOVAL:
@@ -47,6 +50,11 @@ std::optional<Step> step_that_failed(const rdma_cm_event& event) {
     }
 }
 
+// What the program itself saw, so that a search for it finds the line.
+std::string symptom_text(const diagnose::Failure& failure) {
+    return failure.error != 0 ? base::errno_text(failure.error) : base::format("status %d", failure.status);
+}
+
 void report(const char* subject, diagnose::Failure failure, rdma_cm_id* id) {
     if (id != nullptr) {
         failure.local = failure.local != nullptr ? failure.local : rdma_get_local_addr(id);
@@ -55,8 +63,10 @@ void report(const char* subject, diagnose::Failure failure, rdma_cm_id* id) {
     }
     static_cast<void>(base::guarded([&]() -> base::Status {
         const diagnose::Diagnosis found = diagnose::explain(failure);
-        HAWSER_LOG(error, "%s: %s%s%s", subject, found.what.c_str(), found.fix.empty() ? "" : "; ",
-                   found.fix.c_str());
+        const std::string symptom = symptom_text(failure);
+        const std::string cause = found.what != symptom ? ": " + found.what : "";
+        HAWSER_LOG(error, "%s (%s)%s%s%s", subject, symptom.c_str(), cause.c_str(),
+                   found.fix.empty() ? "" : ". Fix: ", found.fix.c_str());
         return {};
     }));
 }
