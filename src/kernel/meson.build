@@ -5,6 +5,7 @@ kernel_dep = declare_dependency(
     'command.cpp',
     'rdma_cm_node.cpp',
     'uverbs_objects.cpp',
+    'ucm_device.cpp',
     'inventory.cpp',
     'network.cpp',
     kwargs: internal_library,
