@@ -7,12 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-// Public symbols of libibverbs, whose header distributions don't install.
-extern "C" {
-void ibv_copy_path_rec_from_kern(ibv_sa_path_rec* to, ib_user_path_rec* from);
-void ibv_copy_path_rec_to_kern(ib_user_path_rec* to, ibv_sa_path_rec* from);
-void ibv_copy_qp_attr_from_kern(ibv_qp_attr* to, ib_uverbs_qp_attr* from);
-}
+#include "verbs/kernel_formats.hpp"
 
 namespace hawser::ibcm {
 
@@ -31,7 +26,7 @@ void set_number(Enum& value, uint32_t number) {
     std::memcpy(&value, &number, sizeof number);
 }
 
-inline ib_user_path_rec to_kernel(ibv_sa_path_rec* path) {
+inline ib_user_path_rec to_kernel(const ibv_sa_path_rec* path) {
     ib_user_path_rec converted{};
     if (path != nullptr) {
         ibv_copy_path_rec_to_kern(&converted, path);

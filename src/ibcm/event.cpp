@@ -26,7 +26,7 @@ kernel::ucm::GetEvent Event::command() {
              .info_len = sizeof info_}};
 }
 
-void Event::deliver(ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted) {
+void Event::deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted) {
     counted_ = std::move(counted);
     type_ = reply.event;
     ++counted_->events_delivered;
@@ -41,8 +41,8 @@ void Event::deliver(ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr
     read_parameters(reply);
 }
 
-void Event::read_parameters(ib_ucm_event_resp& reply) {
-    auto& from = reply.u;
+void Event::read_parameters(const ib_ucm_event_resp& reply) {
+    const auto& from = reply.u;
     switch (reply.event) {
         case IB_CM_REQ_RECEIVED:
             read_req(from.req_resp, reply.present);
@@ -78,7 +78,7 @@ void Event::read_parameters(ib_ucm_event_resp& reply) {
     }
 }
 
-void Event::read_req(ib_ucm_req_event_resp& from, uint32_t present) {
+void Event::read_req(const ib_ucm_req_event_resp& from, uint32_t present) {
     ib_cm_req_event_param& to = param.req_rcvd;
     to.listen_id = counted_.get();
     to.port = from.port;

@@ -23,15 +23,15 @@ public:
     kernel::ucm::GetEvent command();
 
     // A request is about its new id but counts against the listener; otherwise the two are one.
-    void deliver(ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted);
+    void deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted);
     void acknowledge() { counted_->events.acknowledge(type_); }
 
     // Only hawser-ibcmd gives these.
     [[nodiscard]] const std::optional<kernel::ucm::EventDetails>& details() const { return details_; }
 
 private:
-    void read_parameters(ib_ucm_event_resp& reply);
-    void read_req(ib_ucm_req_event_resp& from, uint32_t present);
+    void read_parameters(const ib_ucm_event_resp& reply);
+    void read_req(const ib_ucm_req_event_resp& from, uint32_t present);
     void read_rep(const ib_ucm_rep_event_resp& from);
     void point_at_info(uint32_t present, void*& info, uint8_t& length);
 
