@@ -12,12 +12,12 @@ namespace {
 
 constexpr uint32_t highest_driver_id = 63;
 
-base::Result<uint64_t> count_handles(int command_fd, uint32_t driver, uint64_t kind) {
-    uint64_t count = 0;
+base::Result<uint32_t> count_handles(int command_fd, uint32_t driver, uint64_t kind) {
+    uint32_t count = 0;
     uint32_t first_handle = 0;
     const ib_uverbs_attr attributes[] = {
         {.attr_id = UVERBS_ATTR_INFO_OBJECT_ID, .len = sizeof kind, .data = kind},
-        {.attr_id = UVERBS_ATTR_INFO_TOTAL_HANDLES, .len = 8, .data = reinterpret_cast<uintptr_t>(&count)},
+        {.attr_id = UVERBS_ATTR_INFO_TOTAL_HANDLES, .len = 4, .data = reinterpret_cast<uintptr_t>(&count)},
         {.attr_id = UVERBS_ATTR_INFO_HANDLES_LIST,
          .len = 4,
          .data = reinterpret_cast<uintptr_t>(&first_handle)},

@@ -134,8 +134,7 @@ TEST(the_ib_port_space_connects) {
 }
 
 TEST(datagrams_reach_a_resolved_service) {
-    for (const rdma_port_space space : {RDMA_PS_UDP, RDMA_PS_IPOIB}) {
-        Ends ends{space};
+    Ends ends{RDMA_PS_UDP};
         add_qp(ends.client);
         ends.request();
         const EventOwner reply = ends.answer();
@@ -154,7 +153,6 @@ TEST(datagrams_reach_a_resolved_service) {
         expect_success(rdma_get_recv_comp(ends.server, &completion), completion);
         assert_string_equal(received + 40, "hi");
         ibv_destroy_ah(way);
-    }
 }
 
 TEST(multicast_joins_report_their_context_and_leave) {

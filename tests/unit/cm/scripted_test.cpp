@@ -251,3 +251,11 @@ TEST(a_service_with_no_records_is_an_error_event) {
     assert_errno(rdma_resolve_addrinfo(id, "node", "storage", &hints), ENOTSUP);
     assert_errno(rdma_resolve_addrinfo(id, nullptr, std::string(64, 'n').c_str(), &hints), EINVAL);
 }
+
+TEST(the_ipoib_port_space_makes_a_datagram_qp_ready_at_once) {
+    const IdOwner id = route_to(nullptr, 7, RDMA_PS_IPOIB);
+    add_qp(id);
+    assert_int_equal(script.latest<ucma_abi_create_id>(UCMA_CMD_CREATE_ID).ps, RDMA_PS_IPOIB);
+    assert_int_equal(id->qp_type, IBV_QPT_UD);
+    assert_int_equal(id->qp->state, IBV_QPS_RTS);
+}

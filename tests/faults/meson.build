@@ -1,0 +1,7 @@
+injector_dep = declare_dependency(
+  sources: files('injector.cpp'),
+  dependencies: [test_dep, dependency('dl')],
+  link_args: '-rdynamic',
+)
+
+executable('faults-rdmacm', 'rdmacm_faults_test.cpp', dependencies: [injector_dep, rdmacm_dep], kwargs: test_program)
