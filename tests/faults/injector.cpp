@@ -36,7 +36,8 @@ void find_our_code() {
             static size_t found = 0;
             // libhawser's operator new is in libstdc++.
             for (const char* name : {"librdmacm", "libhawser", "libibcm", "libstdc++"}) {
-                for (int index = 0; index < library->dlpi_phnum && strstr(library->dlpi_name, name) != nullptr; ++index) {
+                for (int index = 0;
+                     index < library->dlpi_phnum && strstr(library->dlpi_name, name) != nullptr; ++index) {
                     const auto& segment = library->dlpi_phdr[index];
                     if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0) {
                         const uintptr_t start = library->dlpi_addr + segment.p_vaddr;
@@ -61,12 +62,13 @@ bool should_fail(const char* call, int error = injected_call_error) {
 [[maybe_unused]] bool allocation_should_fail(const void* caller) {
     const auto at = reinterpret_cast<uintptr_t>(caller);
     return calls_before_failure >= 0 &&
-           std::any_of(our_code.begin(), our_code.end(), [&](CodeRange code) { return at >= code.start && at < code.end; }) &&
+           std::any_of(our_code.begin(), our_code.end(),
+                       [&](CodeRange code) { return at >= code.start && at < code.end; }) &&
            should_fail("an allocation", ENOMEM);
 }
 
 bool command_should_fail(int fd, const void* frame) {
-    struct stat facts {};
+    struct stat facts{};
     if (calls_before_failure < 0 || fstat(fd, &facts) != 0 || facts.st_rdev != rdma_cm_number) {
         return false;
     }
@@ -97,7 +99,7 @@ Spared::~Spared() {
 }
 
 void fail_each_call(const std::function<int()>& flow, std::initializer_list<int> consequences) {
-    struct stat node {};
+    struct stat node{};
     assert_ok(stat("/dev/infiniband/rdma_cm", &node));
     rdma_cm_number = node.st_rdev;
     find_our_code();
@@ -125,7 +127,9 @@ void fail_each_call(const std::function<int()>& flow, std::initializer_list<int>
             fail_test("failing call %ld, %s, ended with: %s", nth, call, strerror(error));
         }
         // A library thread may still be closing something.
-        if (!eventually([&] { return Holdings::now().descriptors <= before.descriptors && live_blocks <= before.blocks; })) {
+        if (!eventually([&] {
+                return Holdings::now().descriptors <= before.descriptors && live_blocks <= before.blocks;
+            })) {
             fail_test("failing call %ld, %s, leaked %d descriptors and %ld blocks", nth, call,
                       open_descriptors() - before.descriptors, live_blocks - before.blocks);
         }
@@ -139,13 +143,16 @@ void fail_each_call(const std::function<int()>& flow, std::initializer_list<int>
 using hawser::test::should_fail;
 
 #define NEXT(name) reinterpret_cast<decltype(&::name)>(dlsym(RTLD_NEXT, #name))
-#define FAILING(name, failure, parameters, arguments)                     \
-    extern "C" decltype(failure) name parameters {                        \
-        static const auto next = NEXT(name);                              \
-        return should_fail(#name) ? failure : next arguments;             \
+#define FAILING(name, failure, parameters, arguments)         \
+    extern "C" decltype(failure) name parameters {            \
+        static const auto next = NEXT(name);                  \
+        return should_fail(#name) ? failure : next arguments; \
     }
 #define NO(type) static_cast<type*>(nullptr)
-#define ERROR int{hawser::test::injected_call_error}
+#define ERROR                             \
+    int {                                 \
+        hawser::test::injected_call_error \
+    }
 
 // clang-format off
 FAILING(ibv_alloc_pd, NO(ibv_pd), (ibv_context* c), (c))
@@ -181,7 +188,8 @@ static void* counted(void* block) {
 }
 
 void* malloc(size_t size) {
-    return hawser::test::allocation_should_fail(__builtin_return_address(0)) ? nullptr : counted(__libc_malloc(size));
+    return hawser::test::allocation_should_fail(__builtin_return_address(0)) ? nullptr
+                                                                             : counted(__libc_malloc(size));
 }
 
 void* calloc(size_t count, size_t size) {

@@ -135,24 +135,24 @@ TEST(the_ib_port_space_connects) {
 
 TEST(datagrams_reach_a_resolved_service) {
     Ends ends{RDMA_PS_UDP};
-        add_qp(ends.client);
-        ends.request();
-        const EventOwner reply = ends.answer();
-        assert_int_equal(reply->param.ud.qp_num, ends.server->qp->qp_num);
-        assert_int_equal(query_qp(ends.server->qp).qkey, reply->param.ud.qkey);
+    add_qp(ends.client);
+    ends.request();
+    const EventOwner reply = ends.answer();
+    assert_int_equal(reply->param.ud.qp_num, ends.server->qp->qp_num);
+    assert_int_equal(query_qp(ends.server->qp).qkey, reply->param.ud.qkey);
 
-        char received[40 + 3] = {};
-        char sent[] = "hi";
-        const Held<ibv_mr> region{rdma_reg_msgs(ends.server, received, sizeof received)};
-        ibv_ah* way = ibv_create_ah(ends.client->pd, &reply->param.ud.ah_attr);
-        assert_non_null(way);
-        ibv_wc completion{};
-        assert_ok(rdma_post_recv(ends.server, nullptr, received, sizeof received, region));
-        assert_ok(rdma_post_ud_send(ends.client, nullptr, sent, 3, nullptr, IBV_SEND_INLINE, way,
-                                    reply->param.ud.qp_num));
-        expect_success(rdma_get_recv_comp(ends.server, &completion), completion);
-        assert_string_equal(received + 40, "hi");
-        ibv_destroy_ah(way);
+    char received[40 + 3] = {};
+    char sent[] = "hi";
+    const Held<ibv_mr> region{rdma_reg_msgs(ends.server, received, sizeof received)};
+    ibv_ah* way = ibv_create_ah(ends.client->pd, &reply->param.ud.ah_attr);
+    assert_non_null(way);
+    ibv_wc completion{};
+    assert_ok(rdma_post_recv(ends.server, nullptr, received, sizeof received, region));
+    assert_ok(rdma_post_ud_send(ends.client, nullptr, sent, 3, nullptr, IBV_SEND_INLINE, way,
+                                reply->param.ud.qp_num));
+    expect_success(rdma_get_recv_comp(ends.server, &completion), completion);
+    assert_string_equal(received + 40, "hi");
+    ibv_destroy_ah(way);
 }
 
 TEST(multicast_joins_report_their_context_and_leave) {
