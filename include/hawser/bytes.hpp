@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
+
+#include <hawser/export.hpp>
 
 namespace hawser {
 
@@ -33,6 +36,9 @@ public:
 
     // The characters before the first NUL. InfiniBand and RoCE pad private data with zeros.
     [[nodiscard]] std::string_view text() const { return chars().substr(0, chars().find('\0')); }
+
+    // text(), with every byte that could drive a terminal written as \xNN.
+    [[nodiscard]] HAWSER_API std::string printable() const;
 };
 
 }  // namespace hawser

@@ -12,14 +12,13 @@ namespace hawser {
 
 namespace detail {
 
-// A null state stands for an operation that could not start for want of memory.
 class OperationState;
 HAWSER_API bool is_ready(const OperationState* state) noexcept;
 HAWSER_API void* result_of(OperationState* state) noexcept;  // null the second time
 HAWSER_API Error missing_result(const OperationState* state) noexcept;
 HAWSER_API bool drive(OperationState* state, const Until& until);
-HAWSER_API void notify(OperationState* state, Callback<void()> callback) noexcept;
-HAWSER_API void detach(OperationState* state, Callback<void()> callback) noexcept;
+HAWSER_API void notify(OperationState* state, Callback<void()> callback);
+HAWSER_API void detach(OperationState* state, Callback<void()> callback);
 HAWSER_API void cancel(OperationState* state) noexcept;
 HAWSER_API void release(OperationState* state) noexcept;
 

@@ -35,6 +35,7 @@ public:
 private:
     class Binding;
 
+    void on_addresses(const Result<std::vector<Address>>& found);
     Result<> bind_all(const std::vector<Address>& addresses);
     void on_request(const CmEvent& event);
     void on_removal(const Binding& binding, const CmEvent& event);

@@ -14,6 +14,7 @@
 namespace hawser::cxx {
 
 class CmId;
+class Domain;
 
 struct CmEvent {
     [[nodiscard]] Bytes data() const { return {private_data.data(), private_data_size}; }
@@ -57,7 +58,18 @@ public:
 
     void set_handler(CmHandler* handler) const;
 
-    // Sets whichever of TOS, the ACK time-out and address reuse were chosen.
+    // After DEVICE_REMOVAL: the id keeps the device's context valid until nothing else uses it.
+    void leave_with(const Domain& domain) && noexcept;
+
+    template <class Value>
+    [[nodiscard]] Result<> set_option(int name, Value value, const Site& site) const noexcept {
+        if (rdma_set_option(id_, RDMA_OPTION_ID, name, &value, sizeof value) != 0) {
+            return call_error(errno, site);
+        }
+        return {};
+    }
+
+    // Sets whichever of TOS, the ACK time-out and (before binding) address reuse were chosen.
     [[nodiscard]] Result<> apply(const Settings& settings, const Site& site) const noexcept;
 
 private:

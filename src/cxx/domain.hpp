@@ -29,6 +29,13 @@ public:
     [[nodiscard]] ibv_context* context() const { return pd_->context; }
     [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
     [[nodiscard]] const ibv_device_attr& limits() const;
+    [[nodiscard]] bool inherited() const { return fork_guard_.inherited(); }
+    [[nodiscard]] const std::shared_ptr<DeviceHold>& device() const { return device_; }
+
+    // librdmacm may close an unplugged device that no id or device list refers to. What can outlive
+    // its connection calls one of these first: with such an id or list, or with an address of the device.
+    void keep_open(std::shared_ptr<void> anchor) const;
+    Result<> keep_open(const Address& local) const noexcept;
 
 private:
     ForkGuard fork_guard_;
@@ -36,7 +43,7 @@ private:
     ibv_pd* pd_ = nullptr;
 };
 
-// It keeps its domain and its device open, so it may outlive any connection.
+// It keeps its domain. If it may outlive every connection, see Domain::keep_open.
 class Registration {
 public:
     // `access` is a set of IBV_ACCESS flags. allocate() maps zeroed pages, which a forked child lacks.

@@ -42,7 +42,7 @@ protected:
 };
 
 // Destroying one never waits for the peer: it disconnects, or rejects an unanswered request.
-class Endpoint : private CmHandler, private ResolverObserver {
+class Endpoint final : private CmHandler, private ResolverObserver {
 public:
     // Starts connecting. The deadline only shares the time among the addresses of a name: to give
     // up, take interruption() and destroy the Endpoint.
@@ -76,6 +76,10 @@ public:
     [[nodiscard]] Error interruption(std::errc why) const noexcept;
 
     [[nodiscard]] bool established() const { return state_ == State::established; }
+    [[nodiscard]] bool can_send() const { return established() || state_ == State::accepting; }
+    [[nodiscard]] const std::optional<Error>& ending() const {
+        return ending_;
+    }  // known a little before on_ended
     [[nodiscard]] const std::shared_ptr<Reactor>& reactor() const { return reactor_; }
     [[nodiscard]] rdma_cm_id* id() const { return id_.get(); }
     [[nodiscard]] ibv_qp* qp() const {
@@ -97,6 +101,7 @@ private:
     void on_no_route(const Error& why) override;
     void on_cm_event(const CmEvent& event) override;
 
+    [[nodiscard]] Result<> check_unanswered() const noexcept;
     Result<> make_queues();
     Result<> send_request();
     [[nodiscard]] Result<rdma_conn_param> parameters(Step step) const;
@@ -105,6 +110,8 @@ private:
     void on_failure(const Error& why);
     void end(const Error& why);
     void release_id() noexcept;
+    bool release_in_background() noexcept;
+    void deliver_ending();
 
     std::shared_ptr<Reactor> reactor_;
     EndpointObserver* observer_ = nullptr;
@@ -115,12 +122,14 @@ private:
     std::vector<std::byte> peer_data_;
     uint8_t peer_initiator_depth_ = 0;
     uint8_t peer_responder_resources_ = 0;
+    bool awaiting_reply_ = false;
     StepTimes times_;
     std::unique_ptr<Resolver> resolver_;
     CmId id_;
     std::shared_ptr<Domain> domain_;
     QueuePair queue_pair_;
     std::optional<Error> ending_;
+    Timer next_address_;
     Job end_job_;
 };
 

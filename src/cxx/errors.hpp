@@ -26,7 +26,11 @@ Error make_error(std::errc code, const Site& site, std::string_view cause,
 Error call_error(int code, const Site& site) noexcept;
 Error event_error(int event_type, int status, const Site& site, Bytes peer_data) noexcept;
 Error completion_error(const ibv_wc& completion, const Site& site) noexcept;
+Error look_up_error(int status, std::string_view host) noexcept;  // an EAI_ code, or 0 for no answer
+Error private_data_error(size_t size, size_t limit, const Site& site) noexcept;
 Error registration_error(int code, size_t bytes) noexcept;
+
+Error inherited_error(Step step) noexcept;  // for use of a parent process's objects
 
 // For the `why` of an interrupted operation.
 Error interruption_error(std::errc why, const Site& site) noexcept;
@@ -41,6 +45,20 @@ std::invoke_result_t<Body> or_out_of_memory(Step step, Body&& body) {
         return std::forward<Body>(body)();
     } catch (const std::bad_alloc&) {
         return Error{std::errc::not_enough_memory, step};
+    }
+}
+
+// Runs a hook of the program's, whose exception fails the operation.
+template <class Hook>
+Result<> call_hook(const Site& site, Hook&& hook) {
+    try {
+        return std::forward<Hook>(hook)();
+    } catch (const Exception& exception) {
+        return exception.error();
+    } catch (const std::bad_alloc&) {
+        return Error{std::errc::not_enough_memory, site.step};
+    } catch (const std::exception& exception) {
+        return format_error(std::errc::operation_canceled, site, "", "a hook threw: %s", exception.what());
     }
 }
 

@@ -17,4 +17,9 @@ struct HostPort {
 // Takes "name:1", "192.0.2.1:1", "[2001:db8::1%eth0]:1", ":1", and a host alone. Looks up no names.
 Result<HostPort> parse_host_port(std::string_view text) noexcept;
 
+// The same, insisting on a port; on a host and a port other than 0; and on a numeric host.
+Result<HostPort> parse_listen_address(std::string_view text) noexcept;
+Result<HostPort> parse_target(std::string_view text) noexcept;
+Result<Address> parse_numeric(std::string_view text) noexcept;
+
 }  // namespace hawser::cxx

@@ -1,0 +1,32 @@
+cxx_sources = files(
+  'acceptor.cpp',
+  'address.cpp',
+  'background.cpp',
+  'cm_id.cpp',
+  'completion_queue.cpp',
+  'connection.cpp',
+  'device.cpp',
+  'domain.cpp',
+  'endpoint.cpp',
+  'error.cpp',
+  'errors.cpp',
+  'fork_guard.cpp',
+  'helper_threads.cpp',
+  'host_port.cpp',
+  'listener.cpp',
+  'loop.cpp',
+  'memory.cpp',
+  'name_lookup.cpp',
+  'operation_state.cpp',
+  'options.cpp',
+  'queue_pair.cpp',
+  'reactor.cpp',
+  'reactor_sources.cpp',
+  'request.cpp',
+  'resolver.cpp',
+  'session.cpp',
+  'timer_heap.cpp',
+)
+
+# The transport adds its own.
+transport_sources = []

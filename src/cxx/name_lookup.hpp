@@ -28,6 +28,7 @@ public:
 private:
     void finish();
 
+    Reactor& reactor_;
     Done done_;
     std::shared_ptr<Query> query_;
     Job numeric_;

@@ -22,8 +22,10 @@ public:
     static OperationState* create(cxx::Reactor& reactor, Step step) noexcept;
     OperationState(cxx::Reactor& reactor, cxx::OperationPool& pool);
 
+    // What an Operation holds instead of a state that could not be made. Never dereferenced.
+    static OperationState* out_of_memory() noexcept;
+
     [[nodiscard]] bool ready() const { return ready_; }
-    [[nodiscard]] Step step() const { return step_; }
 
     // The Promise's side.
     void limit(const Until& until, Interrupt on_interrupt) noexcept;
@@ -46,6 +48,7 @@ private:
         cxx::Signal* signal;
     };
 
+    void disarm() noexcept;
     void run_callback();
     void drop_owner() noexcept;
 
@@ -73,11 +76,10 @@ namespace hawser::cxx {
 
 class OperationPool {
 public:
-    explicit OperationPool(Reactor& /*unused*/) {}
     ~OperationPool();
 
     [[nodiscard]] bool has_detached() const { return !detached_.empty(); }
-    void drop_detached() noexcept;  // and refuse more: the Loop is gone
+    void drop_detached() noexcept;
 
 private:
     friend class detail::OperationState;
@@ -85,7 +87,6 @@ private:
     List<detail::OperationState> idle_;
     List<detail::OperationState> detached_;
     size_t idle_count_ = 0;
-    bool loop_gone_ = false;
 };
 
 }  // namespace hawser::cxx

@@ -34,7 +34,8 @@ public:
     Operation<T> start(Reactor& reactor, Step step) noexcept {
         *this = Promise{};
         state_ = detail::OperationState::create(reactor, step);
-        return detail::Access::make<Operation<T>>(state_);
+        return detail::Access::make<Operation<T>>(
+            state_ != nullptr ? state_ : detail::OperationState::out_of_memory());
     }
 
     [[nodiscard]] bool pending() const { return state_ != nullptr && !state_->ready(); }
@@ -49,17 +50,44 @@ public:
         }
     }
 
+    // The same, for a promise that may move: `on_interrupt(why)` returns the Error to end with.
+    template <class OnInterrupt>
+    void limit_with(const Until& until, OnInterrupt on_interrupt) noexcept {
+        limit(until, [state = state_, explain = std::move(on_interrupt)](std::errc why) mutable {
+            store(*state, explain(why));
+        });
+    }
+
+    // Succeeds at the deadline instead of failing.
+    void succeed_at(const Until& until) && noexcept
+        requires std::is_void_v<T>
+    {
+        if (detail::OperationState* state = state_) {
+            state->limit(until, [self = std::move(*this)](std::errc why) mutable {
+                if (why == std::errc::timed_out) {
+                    self.complete({});
+                }
+            });
+        }
+    }
+
     // Does nothing unless pending.
     void complete(Result<T> result) noexcept {
-        static_assert(sizeof result <= detail::OperationState::result_capacity);
         if (pending()) {
-            new (state_->storage()) Result<T>(std::move(result));
-            state_->finish([](void* held) { static_cast<Result<T>*>(held)->~Result(); });
+            store(*state_, std::move(result));
             std::exchange(state_, nullptr)->abandon();
         }
     }
 
 private:
+    static void store(detail::OperationState& state, Result<T>&& result) noexcept {
+        static_assert(sizeof result <= detail::OperationState::result_capacity);
+        if (!state.ready()) {
+            new (state.storage()) Result<T>(std::move(result));
+            state.finish([](void* held) { static_cast<Result<T>*>(held)->~Result(); });
+        }
+    }
+
     detail::OperationState* state_ = nullptr;
 };
 

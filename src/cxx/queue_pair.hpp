@@ -34,6 +34,10 @@ public:
     Result<> create(Reactor& reactor, rdma_cm_id* id, const Domain& domain, const Settings& settings,
                     CompletionSink& sink, const Site& site);
     void destroy() noexcept;
+    void stop() const;  // moves it to the error state
+
+    // Stops the QP and gives it up. The result destroys it, on any thread, even after its id.
+    std::shared_ptr<void> release();
 
     [[nodiscard]] ibv_qp* get() const { return qp_; }
     [[nodiscard]] const ibv_qp_cap& capacity() const { return capacity_; }
@@ -47,7 +51,6 @@ private:
     rdma_cm_id* id_ = nullptr;
     ibv_qp* qp_ = nullptr;
     std::shared_ptr<CompletionQueue> completions_;
-    unsigned reserved_ = 0;
     ibv_qp_cap capacity_{};
     bool has_foreign_queues_ = false;
 };

@@ -24,6 +24,8 @@
 
 namespace hawser::cxx {
 
+class Background;
+class OperationPool;
 class Reactor;
 
 // Runs once for each schedule(), after the completions in hand and before the loop next sleeps.
@@ -113,10 +115,7 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
 public:
     static Result<std::shared_ptr<Reactor>> create() noexcept;
     Reactor();
-
-    // Does what is due; if nothing was, waits for something, at most until `limit`. The caller
-    // holds a reference to the reactor, and a Driving.
-    void turn(Clock::time_point limit);
+    ~Reactor();
 
     // Marks a call that drives the loop. When the outermost ends, fd() is left telling the truth.
     class Driving {
@@ -155,7 +154,14 @@ public:
         return *made;
     }
 
-    ~Reactor();
+    [[nodiscard]] OperationPool& operations() { return *operations_; }
+    [[nodiscard]] Background& background() { return *background_; }
+
+    // The Loop is gone: its tasks and detached operations go too, once no callback is running.
+    void close() noexcept;
+    [[nodiscard]] bool closed() const { return closed_; }
+
+    void wake() const;  // from any thread
 
 private:
     friend class Job;
@@ -164,6 +170,8 @@ private:
     friend class Signal;
 
     base::Status open();
+    [[nodiscard]] bool can_drive() const { return !dispatching_ && !inherited(); }
+    void turn(Clock::time_point limit);
     bool run_due_work();
     bool run_jobs();
     bool run_user_jobs();
@@ -173,10 +181,10 @@ private:
     bool arm_pollers();
     bool spin(Clock::time_point limit);
     bool wait_for_descriptors(int timeout_ms);
-    [[nodiscard]] bool has_jobs() const;
+    [[nodiscard]] bool may_run_user_jobs() const { return !in_user_job_ && !closing_; }
     [[nodiscard]] Clock::time_point next_timer() const;
     void tell_foreign_loop();
-    void wake() const;
+    void drop_background_work() noexcept;
 
     ForkGuard fork_guard_;
     base::Fd epoll_;
@@ -196,12 +204,17 @@ private:
     Clock::duration spin_time_{};
     unsigned driving_depth_ = 0;
     unsigned turns_without_looking_ = 0;
+    bool dispatching_ = false;  // the library's own handlers are running, and can't be re-entered
     bool in_user_job_ = false;
+    bool closed_ = false;
+    bool closing_ = false;
     bool has_foreign_loop_ = false;
     bool foreign_loop_woken_ = false;
 
     Watch wake_watch_;
     Watch alarm_watch_;
+    std::unique_ptr<OperationPool> operations_;
+    std::unique_ptr<Background> background_;
     std::vector<std::pair<const void*, std::shared_ptr<void>>> services_;
 };
 

@@ -33,7 +33,7 @@ protected:
     ~ResolverObserver() = default;
 };
 
-class Resolver : private CmHandler {
+class Resolver final : private CmHandler {
 public:
     // The settings and times must outlive it.
     Resolver(Reactor& reactor, rdma_port_space space, const Settings& settings, StepTimes& times,

@@ -1,0 +1,342 @@
+#include "cxx/endpoint.hpp"
+
+#include <algorithm>
+
+#include "cxx/helper_threads.hpp"
+
+namespace hawser::cxx {
+namespace {
+
+// What the InfiniBand CM's messages have room for. On iWARP the bound is the C API's length byte.
+constexpr size_t most_request_data = 56;
+constexpr size_t most_accept_data = 196;
+constexpr size_t most_reject_data = 148;
+constexpr size_t most_iwarp_data = 255;
+
+struct TeardownThread : HelperThreads {
+    explicit TeardownThread(Reactor& /*unused*/) : HelperThreads(1) {}
+};
+
+// Without data, a reject may only mean that the peer listens on another of its addresses.
+bool is_considered_answer(const Error& error) {
+    const Bytes data = error.peer_data();
+    return std::any_of(data.begin(), data.end(), [](std::byte byte) { return byte != std::byte{}; });
+}
+
+}  // namespace
+
+Endpoint::Endpoint(std::shared_ptr<Reactor> reactor)
+    : reactor_(std::move(reactor)),
+      next_address_(*reactor_, [this] { on_failure(interruption(std::errc::timed_out)); }),
+      end_job_(*reactor_, [this] { deliver_ending(); }) {}
+
+Endpoint::Endpoint(std::shared_ptr<Reactor> reactor, CmId id, const CmEvent& request)
+    : Endpoint(std::move(reactor)) {
+    state_ = State::requested;
+    local_ = id.local_address();
+    peer_ = id.peer_address();
+    peer_data_.assign(request.data().begin(), request.data().end());
+    peer_initiator_depth_ = request.param.conn.initiator_depth;
+    peer_responder_resources_ = request.param.conn.responder_resources;
+    id_ = std::move(id);
+    id_.set_handler(this);
+}
+
+Endpoint::~Endpoint() {
+    // Elsewhere destroying the id tells the peer, and saves a QP transition.
+    if (id_ && id_.is_iwarp()) {
+        disconnect();
+    }
+    release_id();
+}
+
+Result<std::unique_ptr<Endpoint>> Endpoint::connect(std::shared_ptr<Reactor> reactor, std::string_view target,
+                                                    const Settings& settings, Clock::time_point deadline,
+                                                    EndpointObserver& observer) noexcept {
+    HAWSER_CHECK(check_ranges(settings, Step::connect));
+    return or_out_of_memory(Step::connect, [&]() -> Result<std::unique_ptr<Endpoint>> {
+        auto self = std::make_unique<Endpoint>(std::move(reactor));
+        self->observer_ = &observer;
+        self->settings_ = settings;
+        ResolverObserver& as_observer = *self;
+        self->resolver_ = std::make_unique<Resolver>(*self->reactor_, RDMA_PS_TCP, self->settings_,
+                                                     self->times_, as_observer);
+        HAWSER_CHECK(self->resolver_->start(target, deadline));
+        return self;
+    });
+}
+
+void Endpoint::on_route(CmId id) {
+    id_ = std::move(id);
+    id_.set_handler(this);
+    local_ = id_.local_address();
+    peer_ = id_.peer_address();
+    state_ = State::connecting;
+    const Result<> sent = or_out_of_memory(Step::connect, [this] { return send_request(); });
+    if (sent) {
+        next_address_.set(resolver_->turn_ends());
+    } else {
+        on_failure(sent.error());
+    }
+}
+
+void Endpoint::on_no_route(const Error& why) {
+    end(why);
+}
+
+Result<> Endpoint::make_queues() {
+    times_.begin(Step::create_queues);
+    ibv_context* context = id_.get()->verbs;
+    domain_ =
+        HAWSER_CHECK(settings_.private_domain ? Domain::create_private(context) : Domain::shared(context));
+    HAWSER_CHECK(
+        queue_pair_.create(*reactor_, id_.get(), *domain_, settings_, *observer_, site(Step::create_queues)));
+    HAWSER_CHECK(observer_->on_prepare());
+    times_.end();
+    return ending_ ? Result<>{*ending_} : Result<>{};
+}
+
+Result<> Endpoint::send_request() {
+    HAWSER_CHECK(make_queues());
+    rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::connect));
+    times_.begin(Step::connect);
+    if (rdma_connect(id_.get(), &wanted) != 0) {
+        return call_error(errno, site(Step::connect));
+    }
+    awaiting_reply_ = true;
+    return {};
+}
+
+Result<> Endpoint::check_private_data(size_t size, Step step) const noexcept {
+    size_t limit = step == Step::connect ? most_request_data : most_accept_data;
+    limit = step == Step::close ? most_reject_data : limit;
+    limit = id_ && id_.is_iwarp() ? most_iwarp_data : limit;
+    if (size > limit) {
+        return private_data_error(size, limit, site(step == Step::close ? Step::accept : step));
+    }
+    return {};
+}
+
+Result<rdma_conn_param> Endpoint::parameters(Step step) const {
+    HAWSER_CHECK(check_private_data(settings_.private_data.size(), step));
+    const ibv_device_attr& limits = domain_->limits();
+    const auto most =
+        static_cast<unsigned>(std::min({limits.max_qp_rd_atom, limits.max_qp_init_rd_atom, 254}));
+    if (settings_.read_depth > most) {
+        return format_error(std::errc::invalid_argument, site(step), "ask for less",
+                            "read_depth is %u, and this device allows %u", *settings_.read_depth, most);
+    }
+    const auto depth = static_cast<uint8_t>(settings_.read_depth.value_or(most));
+    return rdma_conn_param{
+        .private_data = settings_.private_data.data(),
+        .private_data_len = static_cast<uint8_t>(settings_.private_data.size()),
+        .responder_resources = step == Step::accept ? std::min(depth, peer_responder_resources_) : depth,
+        .initiator_depth = step == Step::accept ? std::min(depth, peer_initiator_depth_) : depth,
+        .retry_count = static_cast<uint8_t>(settings_.retry_count),
+        .rnr_retry_count = static_cast<uint8_t>(settings_.rnr_retry_count),
+    };
+}
+
+Result<> Endpoint::check_unanswered() const noexcept {
+    if (reactor_->inherited()) {
+        return inherited_error(Step::accept);
+    }
+    if (state_ != State::requested) {
+        return make_error(std::errc::invalid_argument, site(Step::accept),
+                          "there is no request left to answer");
+    }
+    return {};
+}
+
+Result<> Endpoint::prepare(const Settings& settings, EndpointObserver& observer) noexcept {
+    HAWSER_CHECK(check_unanswered());
+    HAWSER_CHECK(check_ranges(settings, Step::accept));
+    Result<> prepared = or_out_of_memory(Step::create_queues, [&]() -> Result<> {
+        settings_ = settings;
+        observer_ = &observer;
+        HAWSER_CHECK(id_.apply(settings_, site(Step::accept)));
+        return make_queues();
+    });
+    if (!prepared) {
+        queue_pair_.destroy();
+        observer_ = nullptr;
+    }
+    return prepared;
+}
+
+Result<> Endpoint::accept() noexcept {
+    HAWSER_CHECK(check_unanswered());
+    rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::accept));
+    times_.begin(Step::accept);
+    if (rdma_accept(id_.get(), &wanted) != 0) {
+        if (errno == EINVAL || errno == ECONNRESET) {
+            return make_error(std::errc::connection_aborted, site(Step::accept),
+                              "the peer gave up before its request was accepted",
+                              "answer requests sooner, or give the peer a later deadline");
+        }
+        return call_error(errno, site(Step::accept));
+    }
+    state_ = State::accepting;
+    return {};
+}
+
+Result<> Endpoint::reject(Bytes data) noexcept {
+    HAWSER_CHECK(check_unanswered());
+    HAWSER_CHECK(check_private_data(data.size(), Step::close));
+    // It fails only if the peer has given up already, which serves as well.
+    rdma_reject(id_.get(), data.data(), static_cast<uint8_t>(data.size()));
+    state_ = State::ended;
+    return {};
+}
+
+void Endpoint::on_cm_event(const CmEvent& event) {
+    if (event.type == RDMA_CM_EVENT_ADDR_CHANGE || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) {
+        return;
+    }
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        end(event.error(site(state_ == State::connecting ? Step::connect : Step::wait)));
+        queue_pair_.destroy();
+        if (domain_) {
+            std::move(id_).leave_with(*domain_);
+        }
+        release_id();
+        return;
+    }
+    awaiting_reply_ = false;
+    if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
+        on_established(event);
+    } else if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
+        on_disconnected(event);
+    } else {
+        on_failure(event.error(site(state_ == State::connecting ? Step::connect : Step::accept)));
+    }
+}
+
+void Endpoint::on_established(const CmEvent& event) {
+    if (state_ == State::connecting) {
+        try {
+            peer_data_.assign(event.data().begin(), event.data().end());
+        } catch (const std::bad_alloc&) {
+            end({std::errc::not_enough_memory, Step::connect});
+            release_id();
+            return;
+        }
+    } else if (state_ != State::accepting) {
+        return;
+    }
+    state_ = State::established;
+    times_.end();
+    next_address_.cancel();
+    resolver_.reset();
+    observer_->on_established();
+}
+
+void Endpoint::on_disconnected(const CmEvent& event) {
+    const State before = state_;
+    disconnect();
+    if (event.status == -ETIMEDOUT) {
+        end(call_error(ETIMEDOUT, site(Step::close)));
+    } else {
+        end(make_error(std::errc::connection_reset, site(Step::wait),
+                       "the peer closed the connection, or its program ended"));
+    }
+    // A quick peer's goodbye can overtake its confirmation.
+    if (before == State::accepting) {
+        observer_->on_established();
+    }
+}
+
+void Endpoint::on_failure(const Error& why) {
+    if (state_ != State::connecting) {
+        queue_pair_.stop();
+        end(why);
+        return;
+    }
+    next_address_.cancel();
+    release_id();
+    if (is_considered_answer(why)) {
+        end(why);
+    } else {
+        state_ = State::resolving;
+        resolver_->next(why);
+    }
+}
+
+void Endpoint::end(const Error& why) {
+    if (state_ == State::ended) {
+        return;
+    }
+    state_ = State::ended;
+    ending_ = why;
+    next_address_.cancel();
+    queue_pair_.collect_completions();
+    end_job_.schedule();
+}
+
+void Endpoint::deliver_ending() {
+    if (observer_ != nullptr) {
+        observer_->on_ended(Error{*ending_});
+    }
+}
+
+void Endpoint::disconnect() noexcept {
+    if (!can_send() || reactor_->inherited()) {
+        return;
+    }
+    state_ = State::disconnecting;
+    if (rdma_disconnect(id_.get()) != 0) {
+        // On iWARP it fails once the peer has closed, and the event is on its way.
+        queue_pair_.stop();
+    }
+}
+
+void Endpoint::fence() noexcept {
+    if (state_ == State::resolving || state_ == State::connecting || state_ == State::requested) {
+        end(interruption(std::errc::operation_canceled));
+        resolver_.reset();
+        release_id();
+        return;
+    }
+    disconnect();
+    queue_pair_.destroy();
+}
+
+void Endpoint::release_id() noexcept {
+    const bool kernel_would_block = std::exchange(awaiting_reply_, false) && id_ && id_.is_iwarp() &&
+                                    qp() != nullptr && !reactor_->inherited();
+    if (!kernel_would_block || !release_in_background()) {
+        queue_pair_.destroy();
+        id_ = {};
+    }
+}
+
+// The kernel can't withdraw an iWARP request: destroying its id or QP blocks until the peer answers
+// or the driver gives up.
+bool Endpoint::release_in_background() noexcept {
+    struct Remains {
+        std::shared_ptr<Domain> domain;
+        std::shared_ptr<void> qp;
+        CmId id;
+    };
+    try {
+        auto remains = std::make_unique<Remains>(Remains{domain_, queue_pair_.release()});
+        id_.set_handler(nullptr);
+        remains->id = std::move(id_);
+        return bool{reactor_->service<TeardownThread>().submit([held = std::move(remains)] {})};
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+}
+
+Error Endpoint::interruption(std::errc why) const noexcept {
+    if (state_ == State::resolving && resolver_) {
+        return resolver_->interruption(why);
+    }
+    if (ending_) {
+        return *ending_;
+    }
+    const Site where = site(state_ == State::connecting ? Step::connect : Step::accept);
+    return why == std::errc::timed_out ? call_error(ETIMEDOUT, where) : interruption_error(why, where);
+}
+
+}  // namespace hawser::cxx

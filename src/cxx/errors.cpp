@@ -1,0 +1,227 @@
+#include "cxx/errors.hpp"
+
+#include <netdb.h>
+#include <rdma/rdma_cma.h>
+
+#include <cstdarg>
+#include <tuple>
+
+#include "base/text.hpp"
+#include "cxx/access.hpp"
+#include "cxx/error_details.hpp"
+#include "diagnose/diagnose.hpp"
+
+namespace hawser::cxx {
+namespace {
+
+using ErrorDetails = detail::Access::ErrorDetails;
+
+// `describe(details)` adds the words.
+template <class Describe>
+Error build_error(int code, const Site& site, Describe describe) noexcept {
+    Error error{static_cast<std::errc>(code != 0 ? code : EIO), site.step};
+    try {
+        auto details = std::make_shared<ErrorDetails>(ErrorDetails{site.local, site.peer});
+        describe(*details);
+        detail::Access::details(error) = std::move(details);
+    } catch (const std::bad_alloc&) {
+        return error;
+    }
+    return error;
+}
+
+diagnose::Step diagnosed_step(Step step) {
+    switch (step) {
+        case Step::set_up:
+            return diagnose::Step::open;
+        case Step::look_up_name:
+            return diagnose::Step::look_up;
+        case Step::bind:
+            return diagnose::Step::bind;
+        case Step::listen:
+            return diagnose::Step::listen;
+        case Step::resolve_address:
+            return diagnose::Step::resolve_address;
+        case Step::resolve_route:
+            return diagnose::Step::resolve_route;
+        case Step::create_queues:
+            return diagnose::Step::create_qp;
+        case Step::connect:
+            return diagnose::Step::connect;
+        case Step::accept:
+            return diagnose::Step::accept;
+        case Step::register_memory:
+            return diagnose::Step::register_memory;
+        case Step::join:
+            return diagnose::Step::join_multicast;
+        case Step::close:
+            return diagnose::Step::disconnect;
+        default:
+            return diagnose::Step::transfer;
+    }
+}
+
+// A diagnosis surveys the machine. When a thousand connects fail alike, the first speaks for all.
+diagnose::Diagnosis explain_once(diagnose::Failure failure, const Site& site) {
+    using Key = std::tuple<Step, int, std::optional<int>, int, size_t, Address, Address>;
+    struct Recent {
+        Key key;
+        diagnose::Diagnosis diagnosis;
+        Clock::time_point stale_at;
+    };
+    static thread_local Recent recent;
+
+    const bool outgoing = !site.peer.empty() && site.step == Step::connect;
+    const Key key{site.step,      failure.error,         failure.event,
+                  failure.status, failure.memory_length, outgoing ? site.local.with_port(0) : site.local,
+                  site.peer};
+    if (key != recent.key || Clock::now() >= recent.stale_at) {
+        failure.step = diagnosed_step(site.step);
+        failure.local = site.local.empty() ? nullptr : site.local.native();
+        failure.peer = site.peer.empty() ? nullptr : site.peer.native();
+        recent = {key, diagnose::explain(failure), Clock::now() + std::chrono::milliseconds{50}};
+    }
+    return recent.diagnosis;
+}
+
+void add_diagnosis(ErrorDetails& details, const diagnose::Failure& failure, const Site& site) {
+    diagnose::Diagnosis diagnosis = explain_once(failure, site);
+    details.cause = std::move(diagnosis.what);
+    details.fix = std::move(diagnosis.fix);
+}
+
+Error diagnosed_error(int code, const diagnose::Failure& failure, const Site& site) noexcept {
+    return build_error(code, site, [&](ErrorDetails& details) { add_diagnosis(details, failure, site); });
+}
+
+int event_code(int type, int status) {
+    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        return ENODEV;
+    }
+    if (type == RDMA_CM_EVENT_REJECTED || (type == RDMA_CM_EVENT_UNREACHABLE && status > 0)) {
+        return ECONNREFUSED;
+    }
+    return status < 0 ? -status : ECONNABORTED;
+}
+
+struct CompletionWords {
+    std::errc code;
+    const char* cause;
+    const char* fix;
+};
+
+CompletionWords completion_words(ibv_wc_status status) {
+    switch (status) {
+        case IBV_WC_WR_FLUSH_ERR:
+            return {std::errc::connection_reset, "the peer closed the connection, or its program ended", ""};
+        case IBV_WC_RETRY_EXC_ERR:
+            return {std::errc::host_unreachable, "the peer's device stopped answering",
+                    "check the link and the peer's host; on a lossy network, raise ack_timeout"};
+        case IBV_WC_RNR_RETRY_EXC_ERR:
+            return {std::errc::no_buffer_space, "the peer had posted no receive",
+                    "post receives before the other side sends, or raise rnr_retry_count"};
+        case IBV_WC_LOC_LEN_ERR:
+            return {std::errc::message_size, "the message does not fit the buffer",
+                    "receive into a larger buffer"};
+        case IBV_WC_REM_INV_REQ_ERR:
+            return {std::errc::message_size, "the peer's device refused the request",
+                    "check that its receive buffer is large enough, and that it allows reads"};
+        case IBV_WC_LOC_PROT_ERR:
+            return {std::errc::bad_address, "the buffer is not registered for this connection",
+                    "take it from this connection's device, and keep the Memory until the work is done"};
+        case IBV_WC_REM_ACCESS_ERR:
+            return {std::errc::permission_denied, "the peer does not offer that memory with that access",
+                    "check the address, the length and the key"};
+        default:
+            return {std::errc::io_error, "the device failed the work request", ""};
+    }
+}
+
+}  // namespace
+
+Error make_error(std::errc code, const Site& site, std::string_view cause, std::string_view fix) noexcept {
+    return build_error(static_cast<int>(code), site, [&](ErrorDetails& details) {
+        details.cause = cause;
+        details.fix = fix;
+    });
+}
+
+Error format_error(std::errc code, const Site& site, std::string_view fix, const char* cause_pattern,
+                   ...) noexcept {
+    va_list arguments;
+    va_start(arguments, cause_pattern);
+    Error error = build_error(static_cast<int>(code), site, [&](ErrorDetails& details) {
+        details.cause = base::printable(base::vformat(cause_pattern, arguments));
+        details.fix = fix;
+    });
+    va_end(arguments);
+    return error;
+}
+
+Error call_error(int code, const Site& site) noexcept {
+    return diagnosed_error(code, {.error = code}, site);
+}
+
+Error event_error(int event_type, int status, const Site& site, Bytes peer_data) noexcept {
+    return build_error(event_code(event_type, status), site, [&](ErrorDetails& details) {
+        add_diagnosis(details, {.event = event_type, .status = status}, site);
+        details.reject_reason = event_type == RDMA_CM_EVENT_REJECTED ? std::max(status, 0) : 0;
+        details.peer_data.assign(peer_data.begin(), peer_data.end());
+    });
+}
+
+Error completion_error(const ibv_wc& completion, const Site& site) noexcept {
+    const CompletionWords words = completion_words(completion.status);
+    if (completion.status == IBV_WC_WR_FLUSH_ERR) {
+        return make_error(words.code, site, words.cause);
+    }
+    return format_error(words.code, site, words.fix, "%s (%s)", words.cause,
+                        ibv_wc_status_str(completion.status));
+}
+
+Error look_up_error(int status, std::string_view host) noexcept {
+    const Site site{Step::look_up_name};
+    int code = status == EAI_MEMORY ? ENOMEM : EHOSTUNREACH;
+    code = status == 0 ? ETIMEDOUT : code;
+    return build_error(code, site, [&](ErrorDetails& details) {
+        add_diagnosis(details, {.error = code, .status = status}, site);
+        details.cause = "\"" + base::printable(host) + "\": " + details.cause;
+    });
+}
+
+Error private_data_error(size_t size, size_t limit, const Site& site) noexcept {
+    return build_error(EMSGSIZE, site, [&](ErrorDetails& details) {
+        diagnose::Diagnosis diagnosis =
+            diagnose::explain({.private_data_length = size, .private_data_limit = limit});
+        details.cause = std::move(diagnosis.what);
+        details.fix = std::move(diagnosis.fix);
+    });
+}
+
+Error registration_error(int code, size_t bytes) noexcept {
+    return diagnosed_error(code, {.error = code, .memory_length = bytes}, {Step::register_memory});
+}
+
+Error inherited_error(Step step) noexcept {
+    return make_error(std::errc::permission_denied, {step},
+                      "this belongs to the process that forked this one",
+                      "make a new Loop, and new connections, after fork()");
+}
+
+Error interruption_error(std::errc why, const Site& site) noexcept {
+    return make_error(why, site, why == std::errc::timed_out ? "the deadline passed" : "it was cancelled");
+}
+
+Error with_step(const Error& error, Step step) noexcept {
+    Error original = error;
+    Error changed{static_cast<std::errc>(error.code().value()), step};
+    detail::Access::details(changed) = std::move(detail::Access::details(original));
+    return with_transferred(std::move(changed), error.transferred());
+}
+
+Error with_transferred(Error error, size_t bytes) noexcept {
+    detail::Access::transferred(error) = bytes;
+    return error;
+}
+
+}  // namespace hawser::cxx

@@ -1,0 +1,23 @@
+#include "cxx/fork_guard.hpp"
+
+#include <pthread.h>
+
+#include <atomic>
+
+namespace hawser::cxx {
+namespace {
+
+std::atomic<unsigned> forks_so_far{0};
+
+}  // namespace
+
+ForkGuard::ForkGuard() {
+    [[maybe_unused]] static const int counting = ::pthread_atfork(nullptr, nullptr, [] { ++forks_so_far; });
+    generation_ = forks_so_far.load(std::memory_order_relaxed);
+}
+
+bool ForkGuard::inherited() const {
+    return generation_ != forks_so_far.load(std::memory_order_relaxed);
+}
+
+}  // namespace hawser::cxx

@@ -1,0 +1,124 @@
+#include "cxx/queue_pair.hpp"
+
+#include "base/scope_exit.hpp"
+#include "cxx/completion_queue.hpp"
+
+namespace hawser::cxx {
+namespace {
+
+Result<> check_device_limit(const char* what, unsigned wanted, int most, const Site& site) {
+    if (wanted > static_cast<unsigned>(most)) {
+        return format_error(std::errc::invalid_argument, site, "ask for less",
+                            "%s is %u, and this device allows %d", what, wanted, most);
+    }
+    return {};
+}
+
+Result<ibv_qp_init_attr> qp_attributes(const rdma_cm_id& id, const Domain& domain, const Settings& settings,
+                                       const Site& site) {
+    const ibv_device_attr& limits = domain.limits();
+    HAWSER_CHECK(check_device_limit("send_depth", settings.send_depth, limits.max_qp_wr, site));
+    HAWSER_CHECK(check_device_limit("receive_depth", settings.receive_depth, limits.max_qp_wr, site));
+    HAWSER_CHECK(check_device_limit("the sum of the depths", settings.send_depth + settings.receive_depth,
+                                    limits.max_cqe, site));
+    HAWSER_CHECK(check_device_limit("scatter_gather", settings.scatter_gather, limits.max_sge, site));
+    ibv_qp_init_attr attributes{};
+    attributes.qp_type = id.qp_type;
+    attributes.cap = {settings.send_depth, settings.receive_depth, settings.scatter_gather,
+                      settings.scatter_gather, settings.inline_size};
+    if (settings.customize_qp) {
+        HAWSER_CHECK(
+            call_hook(site, [&] { return settings.customize_qp(id.verbs, attributes), Result<>{}; }));
+    }
+    return attributes;
+}
+
+}  // namespace
+
+Result<> QueuePair::create(Reactor& reactor, rdma_cm_id* id, const Domain& domain, const Settings& settings,
+                           CompletionSink& sink, const Site& site) {
+    ibv_qp_init_attr attributes = HAWSER_CHECK(qp_attributes(*id, domain, settings, site));
+    base::ScopeExit undo{[this] { destroy(); }};
+
+    // Devices round the depths up, to at most twice.
+    const unsigned entries = 2 * (attributes.cap.max_send_wr + attributes.cap.max_recv_wr);
+    has_foreign_queues_ =
+        attributes.send_cq != nullptr || attributes.recv_cq != nullptr || attributes.srq != nullptr;
+    if (attributes.send_cq == nullptr || attributes.recv_cq == nullptr) {
+        auto shared = CompletionQueue::with_room(reactor, domain, entries);
+        if (!shared) {
+            return call_error(shared.error(), site);
+        }
+        completions_ = *std::move(shared);
+        for (ibv_cq** cq : {&attributes.send_cq, &attributes.recv_cq}) {
+            *cq = *cq != nullptr ? *cq : completions_->native().get();
+        }
+    }
+
+    int failed = rdma_create_qp(id, domain.pd(), &attributes);
+    if (failed != 0 && errno == EINVAL && settings.inline_size_is_a_wish) {
+        attributes.cap.max_inline_data = 0;
+        failed = rdma_create_qp(id, domain.pd(), &attributes);
+    }
+    if (failed != 0) {
+        return call_error(errno, site);
+    }
+    id_ = id;
+    qp_ = id->qp;
+    capacity_ = attributes.cap;
+    if (completions_) {
+        completions_->attach(qp_->qp_num, entries, sink);
+    }
+    undo.dismiss();
+    return {};
+}
+
+void QueuePair::destroy() noexcept {
+    if (qp_ != nullptr) {
+        if (completions_) {
+            completions_->detach(qp_->qp_num);
+        }
+        if (!fork_guard_.inherited()) {
+            rdma_destroy_qp(id_);
+        }
+        qp_ = nullptr;
+    }
+    completions_.reset();
+}
+
+void QueuePair::stop() const {
+    if (qp_ != nullptr && !fork_guard_.inherited()) {
+        ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+        ibv_modify_qp(qp_, &attributes, IBV_QP_STATE);
+    }
+}
+
+std::shared_ptr<void> QueuePair::release() {
+    struct Orphan {
+        ~Orphan() {
+            if (qp != nullptr) {
+                ibv_destroy_qp(qp);
+            }
+        }
+        std::shared_ptr<ibv_cq> cq;
+        ibv_qp* qp = nullptr;
+    };
+    auto orphan = std::make_shared<Orphan>();
+    stop();
+    if (completions_) {
+        orphan->cq = completions_->native();
+        completions_->detach(qp_->qp_num);
+        completions_.reset();
+    }
+    id_->qp = nullptr;
+    orphan->qp = std::exchange(qp_, nullptr);
+    return orphan;
+}
+
+void QueuePair::collect_completions() const {
+    if (completions_) {
+        completions_->poll_soon();
+    }
+}
+
+}  // namespace hawser::cxx

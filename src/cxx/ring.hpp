@@ -1,0 +1,49 @@
+// A queue that allocates only when it is fuller than ever before.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace hawser::cxx {
+
+template <class T>
+class Ring {
+public:
+    [[nodiscard]] bool empty() const { return size_ == 0; }
+    [[nodiscard]] size_t size() const { return size_; }
+    [[nodiscard]] bool full() const { return size_ == slots_.size(); }
+    T& operator[](size_t index) { return slots_[(head_ + index) & (slots_.size() - 1)]; }
+
+    // After this, one push can't throw.
+    void make_room() {
+        if (!full()) {
+            return;
+        }
+        std::vector<T> larger(std::max<size_t>(2, 2 * size_));
+        for (size_t i = 0; i < size_; ++i) {
+            larger[i] = std::move((*this)[i]);
+        }
+        slots_ = std::move(larger);
+        head_ = 0;
+    }
+
+    T& push(T value) {
+        make_room();
+        return (*this)[size_++] = std::move(value);
+    }
+
+    T pop() {
+        T first = std::move((*this)[0]);
+        ++head_;
+        --size_;
+        return first;
+    }
+
+private:
+    std::vector<T> slots_;  // a power of two of them
+    size_t head_ = 0;
+    size_t size_ = 0;
+};
+
+}  // namespace hawser::cxx
