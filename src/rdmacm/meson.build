@@ -14,9 +14,11 @@ rdmacm_version_script = meson.project_source_root() / 'abi' / 'librdmacm.map'
 rdmacm = shared_library(
   'rdmacm',
   'polling.cpp',
+  'socket_io.cpp',
+  'sockets.cpp',
   rdmacm_sources,
   include_directories: internal_includes,
-  dependencies: [cm_dep, diagnose_dep],
+  dependencies: [rsocket_dep, diagnose_dep],
   gnu_symbol_visibility: 'inlineshidden',
   link_args: c_library_link_args + ['-Wl,-z,nodelete', '-Wl,--version-script=' + rdmacm_version_script],
   link_depends: rdmacm_version_script,

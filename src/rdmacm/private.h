@@ -38,7 +38,10 @@ enum {
     HAWSER_RDMA_REFUSE_IWARP = 0x4801,
     /* Get only: FIONREAD and SIOCOUTQ. */
     HAWSER_RDMA_BYTES_READABLE = 0x4802,
-    HAWSER_RDMA_BYTES_UNSENT = 0x4803
+    HAWSER_RDMA_BYTES_UNSENT = 0x4803,
+    /* On a listener: while set, requests stay unanswered and make it readable. raccept answers the
+     * oldest that it can, and does not wait for the handshake to end. rclose refuses the rest. */
+    HAWSER_RDMA_DEFER_ACCEPT = 0x4804
 };
 
 enum { HAWSER_ORDINARY = 0, HAWSER_RSOCKET = 1, HAWSER_REPOLL_SET = 2, HAWSER_INHERITED = 3 };

@@ -1,0 +1,272 @@
+#include "rsocket/connection.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/log.hpp"
+#include "rsocket/report.hpp"
+#include "rsocket/watcher.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+// Of the link's spare entries, so many are kept for held bytes and the messages that end a stream.
+constexpr uint32_t closing_entries = 4;
+
+constexpr size_t round_up(size_t size, size_t step) {
+    return (size + step - 1) / step * step;
+}
+
+uint64_t address_of(const void* pointer) {
+    return reinterpret_cast<uintptr_t>(pointer);
+}
+
+}  // namespace
+
+base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& sizes) {
+    HAWSER_TRY(Link::fit_queues(id, sizes));
+    std::unique_ptr<Connection> connection{new Connection};
+    base::Status allocated = connection->allocate(id, sizes);
+
+    // Programs ask TCP for huge buffers and expect to be given less, not to be refused.
+    const Sizes usual;
+    if (allocated.error() == ENOMEM &&
+        (sizes.receive_buffer > usual.receive_buffer || sizes.send_buffer > usual.send_buffer)) {
+        HAWSER_LOG(info, "rsocket buffers of %u and %u bytes can't be locked; trying smaller ones",
+                   sizes.receive_buffer, sizes.send_buffer);
+        sizes.receive_buffer = std::min(sizes.receive_buffer, usual.receive_buffer);
+        sizes.send_buffer = std::min(sizes.send_buffer, usual.send_buffer);
+        allocated = connection->allocate(id, sizes);
+    }
+    if (!allocated) {
+        report("rsocket buffers", {.step = allocated.error() == ENOMEM ? diagnose::Step::register_memory
+                                                                       : diagnose::Step::create_qp,
+                                   .error = allocated.error(),
+                                   .memory_length = connection->pages_.bytes().size()});
+        return base::Errno{allocated.error()};
+    }
+    return connection;
+}
+
+base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
+    const size_t slots_at = 2 * sizeof(Region);
+    const size_t iomap_at = slots_at + SendWindow::slot_count * sizeof(Region);
+    const size_t words_at = iomap_at + sizes.iomap_entries * sizeof(IomapEntry);
+    const size_t words = sizes.receive_queue + Link::spare_entries;
+    const size_t send_at = round_up(words_at + words * sizeof(uint32_t), 4096);
+    const size_t receive_at = round_up(send_at + sizes.send_buffer, 64);
+
+    pages_ = HAWSER_TRY(Pages::map(receive_at + sizes.receive_buffer));
+    uint8_t* const start = pages_.bytes().data();
+    link_ =
+        HAWSER_TRY(Link::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
+    sizes_ = sizes;
+    iwarp_ = id.fabric() == cm::Fabric::iwarp;
+    offers_ = reinterpret_cast<Region*>(start);
+    tables_ = {reinterpret_cast<Region*>(start + slots_at), reinterpret_cast<IomapEntry*>(start + iomap_at)};
+    send_ring_ = start + send_at;
+    receive_ring_ = start + receive_at;
+    greeting_ = {.big_endian = std::endian::native == std::endian::big,
+                 .credits = static_cast<uint16_t>(sizes.receive_queue),
+                 .iomap_entries = sizes.iomap_entries,
+                 .table_address = address_of(tables_.slots),
+                 .table_key = link_->remote_key(),
+                 .table_slots = SendWindow::slot_count,
+                 .first_buffer = {address_of(receive_ring_), link_->remote_key(), sizes.receive_buffer / 2}};
+    return {};
+}
+
+void Connection::meet(const Greeting& theirs) {
+    protocol_ = Protocol{greeting_, theirs, tables_, iwarp_};
+}
+
+void Connection::drop_link() {
+    for (Mapping& mapping : mappings_) {
+        mapping.registration.reset();
+    }
+    link_.reset();
+    leader_.reset();
+    held_ = 0;
+}
+
+void Connection::read(Pieces& space, int flags) {
+    const auto bytes = static_cast<uint32_t>(std::min<size_t>(readable(), space.left()));
+    const uint32_t offset = protocol_.receiving.read_offset();
+    const uint32_t before_wrap = std::min(bytes, sizes_.receive_buffer - offset);
+    if ((flags & MSG_TRUNC) != 0) {
+        space.pass_over(bytes);
+    } else {
+        space.scatter(receive_ring_ + offset, before_wrap);
+        space.scatter(receive_ring_, bytes - before_wrap);
+    }
+    if ((flags & MSG_PEEK) == 0) {
+        protocol_.receiving.consume(bytes);
+        if (link_) {
+            post_grant();
+        }
+    }
+}
+
+uint32_t Connection::progress() {
+    const uint32_t room_before = link_->room();
+    uint32_t edges = receive_messages();
+    if (link_->room() != room_before) {
+        edges |= made_progress;
+        for (std::optional<uint32_t>* transfer : {&leader_, &last_data_, &probe_}) {
+            if (*transfer && link_->has_completed(**transfer)) {
+                transfer->reset();
+            }
+        }
+    }
+    if (held_ > 0 && !leader_) {
+        post_held(true);
+    }
+    post_what_is_due();
+    return edges;
+}
+
+uint32_t Connection::receive_messages() {
+    const uint32_t readable_before = readable();
+    uint32_t edges = 0;
+    Link::News news;
+    // No more than the queue can have held, so that a flood can't keep this thread here.
+    size_t rounds =
+        (2 * sizes_.send_queue + sizes_.receive_queue + 3 * Link::spare_entries) / Link::batch + 1;
+    do {
+        link_->poll(news);
+        for (size_t i = 0; i < news.count && violation_ == nullptr; ++i) {
+            violation_ = protocol_.receive(news.arrivals[i].message, news.arrivals[i].had_payload);
+            edges = made_progress;
+        }
+    } while (news.more && --rounds > 0);
+    return readable() > readable_before ? edges | POLLIN | POLLRDNORM : edges;
+}
+
+void Connection::post_what_is_due() {
+    post_grant();
+    if (unannounced_ > 0) {
+        announce_mappings();
+    }
+    if (completion_wanted_ && has_control_room()) {
+        completion_wanted_ = false;
+        post({.signalled = true});
+        probe_ = link_->posted();
+    }
+}
+
+void Connection::post_grant() {
+    if (!protocol_.receiving.grant_due() || !has_control_room() || ended_ || violation_ != nullptr ||
+        peer_stage() != Protocol::PeerStage::open) {
+        return;
+    }
+    const ReceiveWindow::Grant grant = protocol_.receiving.grant();
+    Link::Transfer transfer{.message = Message{Opcode::grant, grant.limit}};
+    if (grant.with_buffer) {
+        Region& offer = offers_[grant.offset == 0 ? 0 : 1];
+        offer = protocol_.in_peer_order(
+            Region{address_of(receive_ring_ + grant.offset), link_->remote_key(), sure_capacity()});
+        transfer.from = &offer;
+        transfer.to = protocol_.peer_slot(grant.slot);
+    }
+    post(transfer);
+    post_grant();  // both halves may be free
+}
+
+bool Connection::has_control_room() const {
+    return link_->room() > closing_entries;
+}
+
+// What more can be staged in one piece.
+uint32_t Connection::ring_room() const {
+    if (held_ == 0 && link_->room() <= Link::spare_entries) {
+        return 0;
+    }
+    const uint32_t in_flight = send_mark_ - link_->completed_mark();
+    return sizes_.send_buffer - std::max(in_flight, send_offset_) - held_;
+}
+
+uint32_t Connection::write_room() const {
+    return unannounced_ > 0 ? 0 : std::min(protocol_.sending.room() - held_, ring_room());
+}
+
+void Connection::stage(Pieces& data, size_t bytes) {
+    data.gather(send_ring_ + send_offset_ + held_, bytes);
+    held_ += static_cast<uint32_t>(bytes);
+}
+
+void Connection::write(Pieces& data, bool no_delay) {
+    const bool small = data.done() + data.left() <= Burst::small_send;
+    const size_t room = write_room();
+    const size_t bytes = std::min({data.left(), room, std::clamp(data.done(), first_piece, largest_piece)});
+    stage(data, bytes);
+    if (!small) {
+        burst_.end();
+        post_held(false);
+    } else if (!leader_) {
+        post_held(burst_.leads(no_delay, base::Clock::now));
+        burst_.posted(base::Clock::now);
+    } else if (bytes == room || held_ >= Burst::merged_send) {
+        post_held(false);
+    }
+}
+
+void Connection::stop_merging() {
+    burst_.end();
+    if (held_ > 0) {
+        post_held(false);
+    }
+    leader_.reset();
+}
+
+void Connection::post_held(bool as_leader) {
+    if (as_leader) {
+        completions().arm();  // first, so that the service thread can't miss the completion
+    }
+    post_staged(protocol_.sending.take(held_), Message{Opcode::data, held_}, as_leader);
+    if (as_leader) {
+        leader_ = link_->posted();
+    }
+}
+
+void Connection::post_staged(Region to, std::optional<Message> message, bool signalled) {
+    const uint8_t* from = send_ring_ + send_offset_;
+    send_offset_ = (send_offset_ + held_) % sizes_.send_buffer;
+    send_mark_ += held_;
+    unsignalled_bytes_ += std::exchange(held_, 0);
+    post({.from = from, .to = to, .message = message, .signalled = signalled});
+    last_data_ = link_->posted();
+}
+
+// A completion is asked for only often enough that neither the queue nor the ring can fill up
+// without one on its way.
+void Connection::post(Link::Transfer transfer) {
+    transfer.mark = send_mark_;
+    if (transfer.signalled || ++unsignalled_transfers_ >= sizes_.send_queue / 4 ||
+        unsignalled_bytes_ >= sizes_.send_buffer / 4) {
+        transfer.signalled = true;
+        unsignalled_transfers_ = unsignalled_bytes_ = 0;
+    }
+    link_->post(transfer);
+}
+
+void Connection::send_control(Control control) {
+    stop_merging();
+    ended_ = ended_ || control == Control::disconnect;
+    post({.message = Message::of(control), .signalled = true});
+}
+
+void Connection::request_completion() {
+    stop_merging();
+    if (last_data_ && unsignalled_transfers_ > 0) {
+        probe();
+    }
+}
+
+void Connection::probe() {
+    completion_wanted_ = true;
+    post_what_is_due();
+}
+
+}  // namespace hawser::rsocket

@@ -1,0 +1,131 @@
+// Moves a stream's bytes: the protocol, its memory and its link. The caller does all locking and
+// waiting.
+//
+// It takes only bytes for which the peer has already promised room, so what it has taken will
+// arrive whether or not the peer's program ever reads.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rsocket/burst.hpp"
+#include "rsocket/link.hpp"
+#include "rsocket/pages.hpp"
+#include "rsocket/pieces.hpp"
+#include "rsocket/protocol.hpp"
+
+namespace hawser::rsocket {
+
+class Connection {
+public:
+    // Stores the sizes that it really has.
+    static base::Result<std::unique_ptr<Connection>> create(cm::Id& id, Sizes& sizes);
+
+    [[nodiscard]] const Greeting& greeting() const { return greeting_; }
+    void meet(const Greeting& theirs);
+
+    // Before the id is destroyed. Afterwards only the calls up to read() may be made.
+    void drop_link();
+    [[nodiscard]] bool has_link() const { return link_ != nullptr; }
+
+    [[nodiscard]] Protocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
+    [[nodiscard]] bool peer_has_room() const { return protocol_.sending.room() > 0; }
+    [[nodiscard]] uint32_t readable() const { return protocol_.receiving.readable(); }
+    // So many bytes can always gather without a read.
+    [[nodiscard]] uint32_t sure_capacity() const { return protocol_.receiving.half(); }
+    [[nodiscard]] uint32_t unsent() const { return held_; }
+    // Takes MSG_PEEK and MSG_TRUNC.
+    void read(Pieces& space, int flags);
+
+    [[nodiscard]] Completions& completions() const { return link_->completions(); }
+    // Handles completions, and returns the edges that they make.
+    uint32_t progress();
+    [[nodiscard]] ibv_wc_status failure() const { return link_->failure(); }
+    [[nodiscard]] const char* violation() const { return violation_; }
+
+    [[nodiscard]] bool writable() const { return write_room() > 0; }
+    // Takes some of the data, if writable(). Small sends may be held while merging().
+    void write(Pieces& data, bool no_delay);
+    [[nodiscard]] bool merging() const { return leader_.has_value(); }
+    void stop_merging();
+
+    // There is always room for the three that end a stream.
+    void send_control(Control control);
+    // Makes sure that a completion follows all that was posted. The peer's program sees nothing.
+    void request_completion();
+    void probe();
+    [[nodiscard]] bool probe_completed() const { return !probe_ && !completion_wanted_; }
+    [[nodiscard]] bool data_completed() const { return !last_data_ && held_ == 0; }
+    [[nodiscard]] bool all_completed() const { return link_->has_completed(link_->posted()); }
+
+    // connection_iomap.cpp
+    base::Result<uint64_t> map(void* buffer, size_t length, bool for_peer, uint64_t offset);
+    base::Status unmap(const void* buffer, size_t length);
+    [[nodiscard]] std::optional<Region> mapped_at(uint64_t offset) const {
+        return protocol_.mapped_at(offset);
+    }
+    [[nodiscard]] bool can_write_mapped() const { return ring_room() > 0; }
+    void write_mapped(Pieces& data, Region target);
+
+private:
+    // A long send is cut up so that copying overlaps with sending, and starts small to start soon.
+    static constexpr size_t first_piece = 16384;
+    static constexpr size_t largest_piece = 65536;
+
+    struct Mapping {
+        const void* buffer;
+        size_t length;
+        uint64_t offset;
+        std::optional<uint32_t> index;  // in the peer's table
+        verbs::Owned<ibv_mr> registration;
+        bool announced;
+    };
+
+    Connection() = default;
+    base::Status allocate(cm::Id& id, Sizes& sizes);
+
+    [[nodiscard]] uint32_t ring_room() const;
+    [[nodiscard]] uint32_t write_room() const;
+    [[nodiscard]] bool has_control_room() const;
+    void stage(Pieces& data, size_t bytes);
+    void post(Link::Transfer transfer);
+    void post_staged(Region to, std::optional<Message> message, bool signalled);
+    void post_held(bool as_leader);
+    void post_what_is_due();
+    void post_grant();
+    void announce_mappings();
+    uint32_t receive_messages();
+
+    Sizes sizes_;
+    bool iwarp_ = false;
+    Pages pages_;
+    std::unique_ptr<Link> link_;
+    std::vector<Mapping> mappings_;
+    size_t unannounced_ = 0;
+
+    Greeting greeting_;
+    Protocol protocol_;
+    const char* violation_ = nullptr;
+    bool ended_ = false;  // we have sent `disconnect`
+
+    // In pages_.
+    Protocol::Tables tables_;
+    Region* offers_ = nullptr;  // for each half of the ring, the source of the write that offers it
+    uint8_t* send_ring_ = nullptr;
+    uint8_t* receive_ring_ = nullptr;
+
+    uint32_t send_offset_ = 0;  // of the first byte that is not yet posted
+    uint32_t send_mark_ = 0;    // the bytes ever posted from the ring; wraps
+    uint32_t held_ = 0;         // staged at send_offset_, with a credit and room kept for them
+    uint32_t unsignalled_transfers_ = 0;
+    uint32_t unsignalled_bytes_ = 0;
+    bool completion_wanted_ = false;
+    Burst burst_;
+
+    // Transfers that have not yet completed.
+    std::optional<uint32_t> leader_;  // small sends wait for it
+    std::optional<uint32_t> last_data_;
+    std::optional<uint32_t> probe_;
+};
+
+}  // namespace hawser::rsocket

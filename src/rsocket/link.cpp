@@ -1,0 +1,188 @@
+#include "rsocket/link.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/byte_order.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+// A work request's id has this bit and an index, or else a transfer's mark and most of its number.
+constexpr uint64_t receive_bit = 1U << 31;
+constexpr uint32_t number_mask = receive_bit - 1;
+
+// Every device allows queues of this size, so nobody need ask.
+constexpr uint32_t modest_queue = 512;
+
+uint32_t requests_per_transfer(const cm::Id& id) {
+    return id.fabric() == cm::Fabric::iwarp ? 2 : 1;
+}
+
+}  // namespace
+
+base::Status Link::fit_queues(const cm::Id& id, Sizes& sizes) {
+    uint32_t most = modest_queue;
+    if (std::max(sizes.send_queue, sizes.receive_queue) > modest_queue) {
+        ibv_device_attr device{};
+        HAWSER_TRY(verbs::check(ibv_query_device(id.verbs, &device)));
+        const auto entries = static_cast<uint32_t>(std::min(device.max_qp_wr, device.max_cqe / 2));
+        most = std::max(entries / requests_per_transfer(id), modest_queue) - spare_entries - 1;
+    }
+    sizes.send_queue = std::clamp(sizes.send_queue, Sizes::min_queue, most);
+    sizes.receive_queue = std::clamp(sizes.receive_queue, Sizes::min_queue, most);
+    return {};
+}
+
+Link::Link(cm::Id& id, verbs::Owned<ibv_pd> domain, verbs::Owned<ibv_mr> memory, Completions completions)
+    : id_(id),
+      iwarp_(id.fabric() == cm::Fabric::iwarp),
+      domain_(std::move(domain)),
+      memory_(std::move(memory)),
+      completions_(std::move(completions)) {}
+
+Link::~Link() {
+    id_.destroy_qp();
+}
+
+base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
+                                                 uint32_t* words) {
+    const uint32_t transfers = sizes.send_queue + spare_entries;
+    const uint32_t receives = sizes.receive_queue + spare_entries;
+    auto domain = HAWSER_TRY(verbs::own(ibv_alloc_pd(id.verbs)));
+    auto registered = HAWSER_TRY(verbs::own(ibv_reg_mr(domain.get(), memory.data(), memory.size(),
+                                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
+    auto completions =
+        HAWSER_TRY(Completions::create(id.verbs, transfers * requests_per_transfer(id) + receives));
+    std::unique_ptr<Link> link{
+        new Link{id, std::move(domain), std::move(registered), std::move(completions)}};
+    link->words_ = words;
+    link->capacity_ = transfers;
+    HAWSER_TRY(link->create_qp(sizes));
+
+    std::array<uint32_t, batch> indexes{};
+    for (uint32_t first = 0; first < receives; first += batch) {
+        std::iota(indexes.begin(), indexes.end(), first);
+        HAWSER_TRY(link->post_receives(std::span{indexes}.first(std::min<size_t>(batch, receives - first))));
+    }
+    return link;
+}
+
+// Devices don't say how much they can send inline, so ask for less until they agree.
+base::Status Link::create_qp(Sizes& sizes) {
+    const uint32_t least = iwarp_ ? sizeof(uint32_t) : 0;
+    for (uint32_t wanted = std::max(sizes.inline_bytes, least);; wanted = std::max(wanted / 2, least)) {
+        ibv_qp_init_attr attributes{.send_cq = completions_.queue(),
+                                    .recv_cq = completions_.queue(),
+                                    .cap = {.max_send_wr = capacity_ * requests_per_transfer(id_),
+                                            .max_recv_wr = sizes.receive_queue + spare_entries,
+                                            .max_send_sge = 1,
+                                            .max_recv_sge = 1,
+                                            .max_inline_data = wanted},
+                                    .qp_type = IBV_QPT_RC};
+        const base::Status created = id_.create_qp(domain(), attributes);
+        if (created) {
+            sizes.inline_bytes = inline_bytes_ = std::max(attributes.cap.max_inline_data, wanted);
+        }
+        if (created.error() != EINVAL || wanted == least) {
+            return created;
+        }
+    }
+}
+
+base::Status Link::post_receives(std::span<const uint32_t> indexes) {
+    std::array<ibv_sge, batch> spaces;
+    std::array<ibv_recv_wr, batch> requests;
+    for (size_t i = 0; i < indexes.size(); ++i) {
+        spaces[i] = {reinterpret_cast<uintptr_t>(&words_[indexes[i]]), sizeof(uint32_t), memory_->lkey};
+        requests[i] = {.wr_id = receive_bit | indexes[i],
+                       .next = i + 1 < indexes.size() ? &requests[i + 1] : nullptr,
+                       .sg_list = &spaces[i],
+                       .num_sge = iwarp_ ? 1 : 0};
+    }
+    ibv_recv_wr* refused = nullptr;
+    return indexes.empty() ? base::Status{} : verbs::check(ibv_post_recv(id_.qp, requests.data(), &refused));
+}
+
+void Link::post(const Transfer& transfer) {
+    ++posted_;
+    const bool has_payload = transfer.to.length > 0;
+    const uint32_t word = transfer.message ? transfer.message->encode() : 0;
+    ibv_sge payload{reinterpret_cast<uintptr_t>(transfer.from), transfer.to.length, memory_->lkey};
+    ibv_send_wr write{
+        .wr_id = uint64_t{transfer.mark} << 32 | (posted_ & number_mask),
+        .sg_list = &payload,
+        .num_sge = has_payload ? 1 : 0,
+        .opcode = IBV_WR_RDMA_WRITE,
+        .send_flags = has_payload && payload.length <= inline_bytes_ ? unsigned{IBV_SEND_INLINE} : 0U,
+        .wr = {.rdma = {transfer.to.address, transfer.to.key}}};
+    ibv_sge message{reinterpret_cast<uintptr_t>(&word), sizeof word, 0};
+    ibv_send_wr send;
+    ibv_send_wr* first = &write;
+    ibv_send_wr* last = &write;
+    if (transfer.message && iwarp_) {
+        send = {.wr_id = write.wr_id,
+                .sg_list = &message,
+                .num_sge = 1,
+                .opcode = IBV_WR_SEND,
+                .send_flags = IBV_SEND_INLINE};
+        write.next = last = &send;
+        first = has_payload ? &write : &send;
+    } else if (transfer.message) {
+        write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+        write.imm_data = base::big_endian(word);
+    }
+    last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
+    ibv_send_wr* refused = nullptr;
+    if (ibv_post_send(id_.qp, first, &refused) != 0) {
+        note_failure(IBV_WC_WR_FLUSH_ERR);  // a QP refuses work once it is out of service
+    }
+}
+
+void Link::poll(News& news) {
+    std::array<ibv_wc, batch> space;
+    std::array<uint32_t, batch> used;
+    news.count = 0;
+    const auto polled = completions_.poll(space);
+    news.more = polled && polled->size() == batch;
+    if (!polled) {
+        note_failure(IBV_WC_GENERAL_ERR);
+        return;
+    }
+    for (const ibv_wc& completion : *polled) {
+        const auto low = static_cast<uint32_t>(completion.wr_id) & number_mask;
+        if (completion.status != IBV_WC_SUCCESS) {
+            note_failure(completion.status);
+        } else if ((completion.wr_id & receive_bit) == 0) {
+            completed_ += (low - completed_) & number_mask;
+            completed_mark_ = static_cast<uint32_t>(completion.wr_id >> 32);
+        } else if (const std::optional<Arrival> arrival = arrival_of(completion)) {
+            used[news.count] = low;
+            news.arrivals[news.count++] = *arrival;
+        } else {
+            note_failure(IBV_WC_BAD_RESP_ERR);
+        }
+    }
+    if (news.count > 0 && failure_ == IBV_WC_SUCCESS && !post_receives(std::span{used}.first(news.count))) {
+        note_failure(IBV_WC_WR_FLUSH_ERR);
+    }
+}
+
+std::optional<Link::Arrival> Link::arrival_of(const ibv_wc& completion) const {
+    if (iwarp_ && completion.byte_len == sizeof(uint32_t)) {
+        return Arrival{Message::decode(words_[completion.wr_id & number_mask]), true};
+    }
+    if (!iwarp_ && (completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
+        return Arrival{Message::decode(base::big_endian(completion.imm_data)), completion.byte_len > 0};
+    }
+    return std::nullopt;
+}
+
+// A flush is only the echo of some other failure.
+void Link::note_failure(ibv_wc_status status) {
+    if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
+        failure_ = status;
+    }
+}
+
+}  // namespace hawser::rsocket

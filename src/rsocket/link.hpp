@@ -1,0 +1,93 @@
+// A stream's queue pair. It carries writes and 32-bit messages, in the way of its device: as
+// immediate data on InfiniBand and RoCE, and in a send behind the write on iWARP.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "cm/id.hpp"
+#include "rsocket/completions.hpp"
+#include "rsocket/config.hpp"
+#include "rsocket/wire.hpp"
+
+namespace hawser::rsocket {
+
+class Link {
+public:
+    // Each queue has this many entries beyond its size, for messages that use no credit.
+    static constexpr uint32_t spare_entries = 8;
+    static constexpr size_t batch = 32;
+
+    struct Transfer {
+        const void* from = nullptr;  // in the registered memory
+        Region to;
+        std::optional<Message> message;
+        uint32_t mark = 0;  // what completed_mark() becomes
+        bool signalled = false;
+    };
+
+    struct Arrival {
+        Message message;
+        bool had_payload;
+    };
+
+    struct News {
+        std::array<Arrival, batch> arrivals;
+        size_t count = 0;
+        bool more = false;  // poll again
+    };
+
+    // Lowers the queue sizes to what the id's device allows.
+    static base::Status fit_queues(const cm::Id& id, Sizes& sizes);
+
+    // Creates the id's QP, with every receive posted. `words` lies in `memory`, and has an element
+    // for each receive. Stores the real inline size.
+    static base::Result<std::unique_ptr<Link>> create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
+                                                      uint32_t* words);
+    ~Link();
+
+    [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+    [[nodiscard]] uint32_t remote_key() const { return memory_->rkey; }
+    [[nodiscard]] Completions& completions() { return completions_; }
+
+    // In transfers, the spare entries included.
+    [[nodiscard]] uint32_t room() const { return capacity_ - (posted_ - completed_); }
+    void post(const Transfer& transfer);
+    void poll(News& news);
+
+    // Transfers are numbered from 1, and the numbers wrap. Only signalled ones are seen to complete, and with
+    // them all before.
+    [[nodiscard]] uint32_t posted() const { return posted_; }
+    [[nodiscard]] bool has_completed(uint32_t number) const {
+        return posted_ - number >= posted_ - completed_;
+    }
+    [[nodiscard]] uint32_t completed_mark() const { return completed_mark_; }
+
+    // IBV_WC_SUCCESS until the link breaks.
+    [[nodiscard]] ibv_wc_status failure() const { return failure_; }
+
+private:
+    Link(cm::Id& id, verbs::Owned<ibv_pd> domain, verbs::Owned<ibv_mr> memory, Completions completions);
+
+    base::Status create_qp(Sizes& sizes);
+    base::Status post_receives(std::span<const uint32_t> indexes);
+    std::optional<Arrival> arrival_of(const ibv_wc& completion) const;
+    void note_failure(ibv_wc_status status);
+
+    cm::Id& id_;
+    const bool iwarp_;
+    verbs::Owned<ibv_pd> domain_;  // its own, so that a peer's keys reach no other connection
+    verbs::Owned<ibv_mr> memory_;
+    Completions completions_;
+    uint32_t* words_ = nullptr;
+    uint32_t inline_bytes_ = 0;
+    uint32_t capacity_ = 0;
+    uint32_t posted_ = 0;
+    uint32_t completed_ = 0;
+    uint32_t completed_mark_ = 0;
+    ibv_wc_status failure_ = IBV_WC_SUCCESS;
+};
+
+}  // namespace hawser::rsocket

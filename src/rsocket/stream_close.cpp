@@ -1,0 +1,141 @@
+// Ending a stream. No wait here depends on the peer's program reading.
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "rsocket/stream.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+// rclose waits for its data to be acknowledged, since the process may vanish next, and briefly for
+// its last message, so that it can free everything. The service thread waits for the rest.
+constexpr std::chrono::seconds close_wait_for_data{2};
+constexpr std::chrono::milliseconds close_wait_for_ending{200};
+constexpr std::chrono::seconds background_linger{30};
+
+}  // namespace
+
+base::Status Stream::shutdown(int how) {
+    if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR) {
+        return base::Errno{EINVAL};
+    }
+    const Lock lock = HAWSER_TRY(enter());
+    if (state_ == State::fresh || broken_) {
+        return base::Errno{ENOTCONN};
+    }
+    if (state_ == State::listening) {
+        if (how != SHUT_WR) {
+            stop_listening();
+        }
+    } else if (state_ == State::connected || state_ == State::accepting) {
+        shut_read_ = shut_read_ || how != SHUT_WR;
+        shut_write_ = shut_write_ || how != SHUT_RD;
+        send_ending();
+        publish(made_progress);
+    } else {
+        fail_set_up(ECONNRESET);
+    }
+    return {};
+}
+
+void Stream::send_ending() {
+    if (!live() || !shut_write_ || sent_disconnect_ || peer_gone_) {
+        return;
+    }
+    // A peer with no receive to spare holds up a message, but must not hold up news of the data.
+    connection_->request_completion();
+    if (read_ended()) {
+        sent_disconnect_ = true;
+        connection_->send_control(Control::disconnect);
+    } else if (!std::exchange(sent_shutdown_, true)) {
+        connection_->send_control(Control::shutdown);
+    }
+}
+
+// On iWARP a completion only means that TCP has the bytes, and it drops them if we hang up while
+// the peer is still talking. There, only the peer's hanging up proves delivery.
+bool Stream::ending_delivered() const {
+    return !live() || peer_gone_ || (!iwarp_ && connection_->all_completed());
+}
+
+bool Stream::delivered() const {
+    return !live() || peer_gone_ || connection_->data_completed();
+}
+
+void Stream::await_delivery(Lock& lock, base::Deadline deadline) {
+    if (!delivered()) {
+        connection_->request_completion();
+    }
+    while (!delivered() && !deadline.expired()) {
+        await_quietly(lock, deadline);
+    }
+}
+
+void Stream::close() {
+    Lock lock{mutex_};
+    mark_closed();
+    if (state_ == State::listening) {
+        stop_listening();
+        return;
+    }
+    const base::Deadline handshake_end = base::Deadline::after(close_wait_for_ending);
+    while (state_ == State::accepting && !handshake_end.expired()) {
+        await_quietly(lock, handshake_end);
+    }
+    close_connection(lock);
+}
+
+void Stream::close_connection(Lock& lock) {
+    refresh();
+    const ::linger linger = options_.linger;
+    const bool abortive = linger.l_onoff != 0 && linger.l_linger == 0;
+    if (live() && !peer_gone_ && !sent_disconnect_ && (abortive || readable() > 0)) {
+        connection_->send_control(Control::reset);
+    }
+    shut_read_ = shut_write_ = true;
+    send_ending();
+
+    const base::Deadline ending_limit = base::Deadline::after(close_wait_for_ending);
+    if (!abortive) {
+        await_delivery(lock, base::Deadline::after(linger.l_onoff != 0 && linger.l_linger > 0
+                                                       ? std::chrono::seconds{linger.l_linger}
+                                                       : close_wait_for_data));
+    }
+    while (!ending_delivered() && !ending_limit.expired()) {
+        await_quietly(lock, ending_limit);
+    }
+    if (abortive || ending_delivered()) {
+        discard();
+        return;
+    }
+    HAWSER_LOG(debug, "rsocket connection with %s lingers", peer_.text().c_str());
+    give_up_at_ = base::Deadline::after(background_linger);
+    ticket_.call_at(give_up_at_);
+    lingering_ = shared_from_this();
+    refresh();
+}
+
+void Stream::start_flush() {
+    const Lock lock{mutex_};
+    if (!delivered()) {
+        connection_->request_completion();
+        publish();
+    }
+}
+
+void Stream::finish_flush(base::Deadline deadline) {
+    Lock lock{mutex_};
+    await_delivery(lock, deadline);
+    if (!delivered()) {
+        HAWSER_LOG(error, "%s has not acknowledged the last bytes sent to it", peer_.text().c_str());
+    }
+}
+
+void Stream::stop_lingering() {
+    const Lock lock{mutex_};
+    if (lingering_) {
+        discard();
+    }
+}
+
+}  // namespace hawser::rsocket

@@ -1,0 +1,206 @@
+// Binding and connecting. The service thread takes a connect from step to step.
+#include <rdma/rsocket.h>
+
+#include "base/c_edge.hpp"
+#include "base/log.hpp"
+#include "base/scope_exit.hpp"
+#include "base/text.hpp"
+#include "rsocket/report.hpp"
+#include "rsocket/stream.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+// Each try waits twice as long as the last. The kernel may sit out a whole try although the
+// neighbour has answered, so the first for an address is short.
+constexpr int first_address_timeout_ms = 50;
+constexpr int address_attempts = 7;
+constexpr int first_route_timeout_ms = 1000;
+constexpr int route_attempts = 4;
+
+constexpr uint8_t most_retries = 7;
+
+diagnose::Step step_of(const CmEvent& event) {
+    if (event.type == RDMA_CM_EVENT_ADDR_ERROR) {
+        return diagnose::Step::resolve_address;
+    }
+    return event.type == RDMA_CM_EVENT_ROUTE_ERROR ? diagnose::Step::resolve_route : diagnose::Step::connect;
+}
+
+int connect_error_of(const CmEvent& event) {
+    switch (event.type) {
+        case RDMA_CM_EVENT_REJECTED:
+            return ECONNREFUSED;
+        case RDMA_CM_EVENT_DEVICE_REMOVAL:
+            return ENODEV;
+        case RDMA_CM_EVENT_DISCONNECTED:
+            return ECONNRESET;
+        case RDMA_CM_EVENT_ADDR_ERROR:
+            return event.status < 0 && event.status != -ETIMEDOUT ? -event.status : EHOSTUNREACH;
+        default:
+            return event.status < 0 ? -event.status : EHOSTUNREACH;
+    }
+}
+
+}  // namespace
+
+base::Status Stream::open_id() {
+    HAWSER_TRY(enter_service());
+    id_ = HAWSER_TRY(ticket_.create_id(RDMA_PS_TCP));
+    if (options_.reuse_address != 0) {
+        HAWSER_TRY(configure_id({SOL_SOCKET, SO_REUSEADDR}));
+    }
+    if (options_.tos != 0) {
+        HAWSER_TRY(configure_id({IPPROTO_IP, IP_TOS}));
+    }
+    return options_.v6_only >= 0 ? configure_id({IPPROTO_IPV6, IPV6_V6ONLY}) : base::Status{};
+}
+
+base::Status Stream::bind_id(const Address& address) {
+    base::ScopeExit undo{[this] { drop_id(); }};
+    HAWSER_TRY(open_id());
+    if (const base::Status bound = id_->bind(address.get()); !bound) {
+        report("rbind", {.step = diagnose::Step::bind, .error = bound.error(), .local = address.get()});
+        return bound;
+    }
+    undo.dismiss();
+    local_ = Address{&id_->route.addr.src_addr};
+    return {};
+}
+
+base::Status Stream::bind(const sockaddr* address, socklen_t length) {
+    const Address wanted = HAWSER_TRY(Address::from_caller(address, length, family())).unmapped();
+    const Lock lock = HAWSER_TRY(enter());
+    if (state_ != State::fresh || id_) {
+        return base::Errno{EINVAL};
+    }
+    HAWSER_TRY(bind_id(wanted));
+    bound_ = wanted;
+    return {};
+}
+
+base::Status Stream::connect(const sockaddr* address, socklen_t length) {
+    const Address peer = HAWSER_TRY(Address::from_caller(address, length, family())).unmapped();
+    Lock lock = HAWSER_TRY(enter());
+    if (connect_unreported_) {
+        return finish_connect(lock, EALREADY);
+    }
+    if (state_ != State::fresh) {
+        return base::Errno{EISCONN};
+    }
+    base::ScopeExit undo{[this] {
+        state_ = State::fresh;
+        drop_id();
+    }};
+    HAWSER_TRY(start_connect(peer));
+    undo.dismiss();
+    return nonblocking_ ? base::Errno{EINPROGRESS} : finish_connect(lock, EINPROGRESS);
+}
+
+base::Status Stream::start_connect(const Address& peer) {
+    if (bound_ && bound_->family() != peer.family() && bound_->is_wildcard() && peer.family() == AF_INET) {
+        // rdma_cm keeps the two IP families apart.
+        bound_ = Address::wildcard(AF_INET).with_port(local_.port());
+        drop_id();
+    }
+    if (!id_) {
+        HAWSER_TRY(bound_ ? bind_id(*bound_) : open_id());
+    }
+    peer_ = peer;
+    error_ = 0;
+    resolve_attempts_ = 0;
+    state_ = State::resolving_address;
+    HAWSER_TRY(resolve());
+    if (options_.connect_limit_ms > 0) {
+        give_up_at_ = base::Deadline::after(std::chrono::milliseconds{options_.connect_limit_ms});
+        ticket_.call_at(give_up_at_);
+    }
+    connect_unreported_ = true;
+    publish();
+    return {};
+}
+
+base::Status Stream::finish_connect(Lock& lock, int while_pending) {
+    Patience patience = patience_for(0, options_.send_timeout);
+    while (setting_up()) {
+        if (const base::Status woken = await(lock, made_progress, patience); !woken) {
+            return base::Errno{woken.error() == EAGAIN ? while_pending : woken.error()};
+        }
+    }
+    connect_unreported_ = false;
+    return state_ == State::connected ? base::Status{} : take_error(ECONNABORTED);
+}
+
+base::Status Stream::resolve() {
+    const int doublings = resolve_attempts_++;
+    if (state_ == State::resolving_address) {
+        return id_->resolve_address(nullptr, peer_.get(), first_address_timeout_ms << doublings);
+    }
+    return options_.route.empty() ? id_->resolve_route(first_route_timeout_ms << doublings)
+                                  : id_->use_route(std::as_bytes(std::span{options_.route}));
+}
+
+base::Status Stream::advance_connect(const CmEvent& event) {
+    const bool timed_out = event.status == -ETIMEDOUT;
+    if ((event.type == RDMA_CM_EVENT_ADDR_ERROR && timed_out && resolve_attempts_ < address_attempts) ||
+        (event.type == RDMA_CM_EVENT_ROUTE_ERROR && timed_out && resolve_attempts_ < route_attempts)) {
+        return resolve();
+    }
+    if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
+        local_ = Address{&id_->route.addr.src_addr};
+        iwarp_ = id_->fabric() == cm::Fabric::iwarp;
+        if (iwarp_ && options_.refuses_iwarp != 0) {
+            return base::Errno{EPROTONOSUPPORT};
+        }
+        state_ = State::resolving_route;
+        resolve_attempts_ = 0;
+        return resolve();
+    }
+    if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+        return send_request();
+    }
+    if (event.type != RDMA_CM_EVENT_ESTABLISHED) {
+        report("rconnect", {.step = step_of(event),
+                            .event = event.type,
+                            .status = event.status,
+                            .local = local_.get(),
+                            .peer = peer_.get()});
+        return base::Errno{connect_error_of(event)};
+    }
+    const std::optional<Greeting> theirs = Greeting::decode(event.private_data);
+    if (!theirs) {
+        HAWSER_LOG(error, "%s accepted the connection, but is no rsocket", peer_.text().c_str());
+        return base::Errno{ENOTSUP};
+    }
+    connection_->meet(*theirs);
+    establish();
+    return {};
+}
+
+base::Status Stream::send_request() {
+    connection_ = HAWSER_TRY(base::guarded([&] { return Connection::create(*id_, options_.sizes); }));
+    std::array<uint8_t, Greeting::af_ib_request_prefix + Greeting::size> data{};
+    const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
+    const auto greeting = connection_->greeting().encode();
+    std::copy(greeting.begin(), greeting.end(), data.begin() + prefix);
+    const rdma_conn_param request{.private_data = data.data(),
+                                  .private_data_len = static_cast<uint8_t>(prefix + greeting.size()),
+                                  .initiator_depth = static_cast<uint8_t>(iwarp_ ? 1 : 0),
+                                  .flow_control = 1,
+                                  .retry_count = most_retries,
+                                  .rnr_retry_count = most_retries};
+    state_ = State::connecting;
+    return id_->connect(&request);
+}
+
+void Stream::fail_set_up(int error) {
+    const bool passive = state_ == State::requested || state_ == State::accepting;
+    HAWSER_LOG(info, "rsocket connection %s %s failed: %s", passive ? "from" : "to", peer_.text().c_str(),
+               base::errno_text(error).c_str());
+    state_ = passive ? State::connected : State::fresh;
+    broken_ = passive;
+    error_ = error;
+    discard();
+}
+
+}  // namespace hawser::rsocket

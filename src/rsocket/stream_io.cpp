@@ -1,0 +1,163 @@
+// Sending and receiving on a stream.
+#include <algorithm>
+#include <atomic>
+
+#include "rsocket/stream.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+std::atomic<bool> every_send_flushes = false;
+constexpr std::chrono::seconds last_send_limit{2};
+
+// Bytes already moved outweigh an error, which the next call will meet again.
+base::Result<size_t> partial(const Pieces& pieces, base::Status ended) {
+    if (pieces.done() == 0) {
+        HAWSER_TRY(ended);
+    }
+    return pieces.done();
+}
+
+}  // namespace
+
+void Stream::flush_every_send() {
+    every_send_flushes = true;
+}
+
+// An error, or else the stream is live or being set up, or else `data` has been used up.
+base::Status Stream::check_sendable(Pieces& data) {
+    if (setting_up() || (live() && !shut_write_ && !peer_gone_)) {
+        return {};
+    }
+    if (state_ == State::connected && !shut_write_ && !broken_) {
+        // TCP takes one more send before the peer's reset comes back, unless its buffers are full.
+        if (data.done() > 0 || !connection_->peer_has_room()) {
+            break_off(ECONNRESET, nullptr);
+        } else {
+            data.pass_over(std::min<size_t>(data.left(), options_.sizes.send_buffer));
+            if (data.done() > 0) {
+                break_off(EPIPE, nullptr);
+            }
+            return base::Errno{data.done() > 0 ? EPIPE : 0};
+        }
+    }
+    return data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
+}
+
+base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*/, socklen_t /*length*/) {
+    if ((flags & MSG_OOB) != 0) {
+        return base::Errno{EOPNOTSUPP};
+    }
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(flags, options_.send_timeout);
+    base::Status status = check_sendable(data);
+    while (status && data.left() > 0) {
+        if (live() && connection_->writable()) {
+            connection_->write(data, options_.no_delay != 0);
+            patience.moved_bytes();
+            publish();
+        } else if ((status = await(lock, POLLOUT, patience))) {
+            status = check_sendable(data);
+        }
+    }
+    if (every_send_flushes.load(std::memory_order_relaxed)) {
+        await_delivery(lock, base::Deadline::after(last_send_limit));
+    }
+    return partial(data, status);
+}
+
+// Nothing more will come: an error once, or 0 for the end of the file.
+base::Errno Stream::end_of_input() {
+    if (state_ != State::connected) {
+        return take_error(connect_unreported_ ? 0 : ENOTCONN);
+    }
+    return peer_finished_ ? base::Errno{0} : take_error(0);
+}
+
+base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from*/) {
+    if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) {
+        return base::Errno{(flags & MSG_OOB) != 0 ? EINVAL : EAGAIN};
+    }
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(flags, options_.receive_timeout);
+    const bool peek = (flags & MSG_PEEK) != 0;
+    const size_t wanted = space.left();
+    size_t enough = (flags & MSG_WAITALL) != 0 ? wanted : std::min(wanted, low_water());
+    if (peek) {  // more than this may never gather
+        enough = std::min<size_t>(enough, options_.sizes.receive_buffer / 2);
+    }
+    enough = std::max<size_t>(enough, 1);
+
+    before_sleep();
+    if (readable() < wanted) {
+        patience.looked = true;
+        refresh();
+    }
+    base::Status status;
+    for (;;) {
+        if (!peek && readable() > 0) {
+            connection_->read(space, flags);
+            patience.moved_bytes();
+            publish();
+        }
+        if (space.done() + readable() >= enough) {
+            break;
+        }
+        if (!setting_up() && (state_ != State::connected || read_ended())) {
+            status = space.done() + readable() > 0 ? base::Errno{0} : end_of_input();
+            break;
+        }
+        if (wanted == 0 || !(status = await(lock, POLLIN, patience))) {
+            break;
+        }
+    }
+    if (peek && readable() > 0) {
+        connection_->read(space, flags);
+    }
+    return Received{HAWSER_TRY(partial(space, status))};
+}
+
+base::Result<uint64_t> Stream::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
+    const Lock lock = HAWSER_TRY(enter());
+    if (!live() || length == 0 || length > UINT32_MAX) {
+        return base::Errno{EINVAL};
+    }
+    const auto mapped = connection_->map(buffer, length, for_peer, offset);
+    publish();
+    return mapped;
+}
+
+base::Status Stream::unmap(const void* buffer, size_t length) {
+    const Lock lock = HAWSER_TRY(enter());
+    HAWSER_TRY(connection_ ? connection_->unmap(buffer, length) : base::Errno{EINVAL});
+    publish();
+    return {};
+}
+
+base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int flags) {
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(flags, options_.send_timeout);
+    base::Status status;
+    bool looked_for_mapping = false;
+    while (status && data.left() > 0) {
+        if (!setting_up() && (!live() || shut_write_ || peer_gone_)) {
+            status = data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
+            break;
+        }
+        before_sleep();
+        if (!live() || !connection_->can_write_mapped()) {
+            status = await(lock, made_progress, patience);
+        } else if (const std::optional<Region> target = connection_->mapped_at(offset + data.done())) {
+            connection_->write_mapped(data, *target);
+            patience.moved_bytes();
+        } else if (!std::exchange(looked_for_mapping, true)) {
+            refresh();
+        } else {
+            break;
+        }
+    }
+    publish();
+    return partial(data, status);
+}
+
+}  // namespace hawser::rsocket

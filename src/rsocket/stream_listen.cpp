@@ -1,0 +1,207 @@
+// Listening and accepting. As with TCP, handshakes finish without the program's help.
+#include <sys/eventfd.h>
+
+#include <algorithm>
+
+#include "base/c_edge.hpp"
+#include "base/fd.hpp"
+#include "base/log.hpp"
+#include "rsocket/stream.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+// Each answered request locks memory, so the backlog bounds them. Further requests wait unanswered,
+// which costs little, and past that they are refused.
+constexpr int least_backlog = 32;
+constexpr int greatest_backlog = 4096;
+constexpr size_t most_unanswered = 1024;
+
+constexpr std::chrono::seconds handshake_limit{20};
+constexpr std::chrono::seconds handshake_check{1};
+
+}  // namespace
+
+base::Status Stream::listen(int backlog) {
+    const Lock lock = HAWSER_TRY(enter());
+    if (state_ == State::fresh) {
+        auto queues = std::make_unique<Backlog>();
+        if (!id_) {
+            HAWSER_TRY(bind_id(bound_.value_or(Address::wildcard(family()))));
+        }
+        HAWSER_TRY(id_->listen(most_unanswered));
+        backlog_ = std::move(queues);
+        state_ = State::listening;
+        connect_unreported_ = false;
+        error_ = 0;
+    } else if (state_ != State::listening) {
+        return base::Errno{EINVAL};
+    }
+    backlog_->limit = backlog < 0 ? greatest_backlog : std::clamp(backlog, least_backlog, greatest_backlog);
+    answer_requests();
+    return {};
+}
+
+void Stream::on_request(CmEvent& event) {
+    const auto child = std::make_shared<Stream>(family());
+    const base::Status taken = backlog_->unanswered.size() < most_unanswered
+                                   ? child->take_request(*this, event)
+                                   : base::Errno{ENOBUFS};
+    if (!taken) {
+        HAWSER_LOG(error, "refused a connection from %s: %s",
+                   Address{&event.request->route.addr.dst_addr}.text().c_str(),
+                   taken.error() == EPROTO ? "it is no rsocket" : "too many are waiting");
+        static_cast<void>(event.request->reject(nullptr, 0));
+        return;
+    }
+    child->listener_ = std::static_pointer_cast<Stream>(shared_from_this());
+    backlog_->unanswered.push_back(child);
+    answer_requests();
+    publish(options_.defers_accept != 0 ? POLLIN | POLLRDNORM : 0);
+}
+
+base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
+    const Lock lock{mutex_};
+    const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
+    const auto theirs =
+        Greeting::decode(std::span{event.private_data}.subspan(std::min(prefix, event.private_data.size())));
+    if (!theirs) {
+        return base::Errno{EPROTO};
+    }
+    options_ = listener.options_;
+    HAWSER_TRY(enter_service());
+    id_ = std::move(event.request);
+    ticket_.adopt(*id_);
+    state_ = State::requested;
+    iwarp_ = id_->fabric() == cm::Fabric::iwarp;
+    local_ = Address{&id_->route.addr.src_addr};
+    peer_ = Address{&id_->route.addr.dst_addr};
+    request_ = *theirs;
+    reply_ = {
+        .responder_resources = std::min(event.responder_resources, id_->device()->max_responder_resources()),
+        .initiator_depth = std::min(event.initiator_depth, id_->device()->max_initiator_depth()),
+        .flow_control = 1,
+        .rnr_retry_count = 7};
+    return {};
+}
+
+base::Status Stream::answer() {
+    const Lock lock{mutex_};
+    if (state_ != State::requested) {
+        return base::Errno{ECONNABORTED};
+    }
+    const base::Status answered = base::guarded([&]() -> base::Status {
+        connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
+        connection_->meet(request_);
+        give_up_at_ = base::Deadline::after(handshake_limit);
+        ticket_.call_at(give_up_at_);
+        const auto greeting = connection_->greeting().encode();
+        rdma_conn_param reply = reply_;
+        reply.private_data = greeting.data();
+        reply.private_data_len = greeting.size();
+        return id_->accept(&reply);
+    });
+    if (answered) {
+        state_ = State::accepting;
+    } else {
+        static_cast<void>(id_->reject(nullptr, 0));
+        fail_set_up(answered.error());
+    }
+    return answered;
+}
+
+void Stream::answer_requests() {
+    Backlog& backlog = *backlog_;
+    std::erase_if(backlog.answered, [](const std::shared_ptr<Stream>& child) {
+        const Lock lock{child->mutex_};
+        return child->broken_;  // its time ran out
+    });
+    while (options_.defers_accept == 0 && !backlog.unanswered.empty() &&
+           backlog.answered.size() + backlog.established.size() < backlog.limit) {
+        backlog.answered.push_back(backlog.unanswered.front());
+        backlog.unanswered.pop_front();
+        if (!backlog.answered.back()->answer()) {
+            backlog.answered.pop_back();
+        }
+    }
+    if (!backlog.answered.empty() && !backlog.unanswered.empty()) {
+        ticket_.call_at(base::Deadline::after(handshake_check));
+    }
+    publish();
+}
+
+void Stream::on_settled(const std::shared_ptr<Stream>& child, bool established) {
+    const Lock lock{mutex_};
+    if (state_ != State::listening) {
+        return;
+    }
+    std::erase(backlog_->unanswered, child);
+    if (std::erase(backlog_->answered, child) > 0 && established) {
+        backlog_->established.push_back(child);
+        publish(POLLIN | POLLRDNORM);
+    }
+    answer_requests();
+}
+
+bool Stream::has_connection() const {
+    return !backlog_->established.empty() || (options_.defers_accept != 0 && !backlog_->unanswered.empty());
+}
+
+// Null if the one that was next in line could not be answered.
+std::shared_ptr<Stream> Stream::next_connection() {
+    const bool deferred = backlog_->established.empty();
+    auto& queue = deferred ? backlog_->unanswered : backlog_->established;
+    std::shared_ptr<Stream> child = std::move(queue.front());
+    queue.pop_front();
+    if (deferred && !child->answer()) {
+        child.reset();
+    }
+    answer_requests();
+    return child;
+}
+
+base::Result<int> Stream::accept(int flags, Address& peer) {
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(0, options_.receive_timeout);
+    while (state_ == State::listening) {
+        if (!has_connection()) {
+            HAWSER_TRY(await(lock, POLLIN, patience));
+            continue;
+        }
+        // The descriptor first, so that a shortage of them leaves the connection waiting.
+        base::Fd handle = HAWSER_TRY(base::Fd::adopt(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
+        if (const std::shared_ptr<Stream> child = next_connection()) {
+            lock.unlock();
+            child->set_flags(flags);
+            peer = child->peer_.as_seen_by(family());
+            table::insert(handle.get(), Kind::socket, child);
+            return handle.release();
+        }
+    }
+    return take_error(EINVAL);
+}
+
+// Connections that the program has not taken are reset, as TCP's are.
+void Stream::stop_listening() {
+    const std::unique_ptr<Backlog> backlog = std::move(backlog_);
+    state_ = State::fresh;
+    drop_id();
+    const auto refuse_all = [](const auto& children) {
+        for (const std::shared_ptr<Stream>& child : children) {
+            Lock lock{child->mutex_};
+            if (child->state_ == State::requested) {
+                static_cast<void>(child->id_->reject(nullptr, 0));
+            }
+            child->options_.linger = {1, 0};
+            child->mark_closed();
+            child->close_connection(lock);
+        }
+    };
+    if (backlog) {
+        refuse_all(backlog->unanswered);
+        refuse_all(backlog->answered);
+        refuse_all(backlog->established);
+    }
+}
+
+}  // namespace hawser::rsocket
