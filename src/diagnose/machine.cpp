@@ -61,6 +61,21 @@ const Interface* interface_with_address(const Machine& machine, const sockaddr* 
     return nullptr;
 }
 
+// The kernel serves a loopback address from the first active port, which works on InfiniBand alone,
+// unless a soft device has been put on the loopback interface itself.
+bool loopback_works(const Machine& machine) {
+    const PortRecord* first_active = nullptr;
+    for (const DeviceRecord& device : machine.rdma.devices) {
+        for (const PortRecord& port : device.ports) {
+            if (lists(port.interfaces, "lo")) {
+                return true;
+            }
+            first_active = first_active == nullptr && port.active() ? &port : first_active;
+        }
+    }
+    return first_active != nullptr && first_active->link_layer == "InfiniBand";
+}
+
 std::vector<std::string> provided_devices() {
     std::vector<std::string> names;
     if (ibv_device** list = ::ibv_get_device_list(nullptr)) {
@@ -286,6 +301,9 @@ std::optional<Diagnosis> unaddressed_port(const Machine& machine, const DeviceRe
 std::optional<Diagnosis> way_fault(const Machine& machine, const sockaddr* local, const sockaddr* peer) {
     for (const sockaddr* address : {peer, local}) {
         if (is_loopback(address)) {
+            if (loopback_works(machine)) {
+                return std::nullopt;
+            }
             return Diagnosis{Cause::loopback,
                              host_text(address) + " is a loopback address, which has no RDMA device",
                              use_a_device_address(machine) + ", even within one machine"};

@@ -99,6 +99,16 @@ TEST(infiniband_without_a_subnet_manager_or_ipoib) {
     assert_contains(unaddressed_port(machine, device, device.ports[0]).value().fix, "ib_ipoib");
 }
 
+TEST(loopback_is_no_fault_where_it_works) {
+    Machine machine = healthy_machine();
+    kernel::PortRecord& port = machine.rdma.devices[0].ports[0];
+    assert_cause(explain_bind(machine, "::1"), loopback);
+    port.interfaces = {"lo"};
+    assert_cause(explain_bind(machine, "127.0.0.1"), unknown);
+    port = {1, "ACTIVE", "InfiniBand", {"ib0"}};
+    assert_cause(explain_bind(machine, "127.0.0.1"), unknown);
+}
+
 TEST(a_broken_device_is_blamed_only_for_its_own_addresses) {
     Machine machine = healthy_machine();
     machine.rdma.devices.push_back({.name = "irdma0", .ports = {{1, "ACTIVE", "Ethernet", {"eth1"}}}});
