@@ -336,7 +336,7 @@ Error Endpoint::interruption(std::errc why) const noexcept {
         return *ending_;
     }
     const Site where = site(state_ == State::connecting ? Step::connect : Step::accept);
-    return why == std::errc::timed_out ? call_error(ETIMEDOUT, where) : interruption_error(why, where);
+    return unanswered_error(why, where);
 }
 
 }  // namespace hawser::cxx

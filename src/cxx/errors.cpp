@@ -212,6 +212,10 @@ Error interruption_error(std::errc why, const Site& site) noexcept {
     return make_error(why, site, why == std::errc::timed_out ? "the deadline passed" : "it was cancelled");
 }
 
+Error unanswered_error(std::errc why, const Site& site) noexcept {
+    return why == std::errc::timed_out ? call_error(ETIMEDOUT, site) : interruption_error(why, site);
+}
+
 Error with_step(const Error& error, Step step) noexcept {
     Error original = error;
     Error changed{static_cast<std::errc>(error.code().value()), step};

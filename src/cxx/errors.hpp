@@ -34,6 +34,7 @@ Error inherited_error(Step step) noexcept;  // for use of a parent process's obj
 
 // For the `why` of an interrupted operation.
 Error interruption_error(std::errc why, const Site& site) noexcept;
+Error unanswered_error(std::errc why, const Site& site) noexcept;  // looks for the cause of a time-out
 
 Error with_step(const Error& error, Step step) noexcept;
 Error with_transferred(Error error, size_t bytes) noexcept;

@@ -160,7 +160,7 @@ Error Resolver::interruption(std::errc why) const noexcept {
     if (addresses_.empty()) {
         return lookup_.interruption(why);
     }
-    return why == std::errc::timed_out ? call_error(ETIMEDOUT, site()) : interruption_error(why, site());
+    return unanswered_error(why, site());
 }
 
 }  // namespace hawser::cxx

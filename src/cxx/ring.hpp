@@ -1,7 +1,7 @@
 // A queue that allocates only when it is fuller than ever before.
 #pragma once
 
-#include <algorithm>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -16,11 +16,13 @@ public:
     T& operator[](size_t index) { return slots_[(head_ + index) & (slots_.size() - 1)]; }
 
     // After this, one push can't throw.
-    void make_room() {
-        if (!full()) {
+    void make_room() { reserve(size_ + 1); }
+
+    void reserve(size_t count) {
+        if (count <= slots_.size()) {
             return;
         }
-        std::vector<T> larger(std::max<size_t>(2, 2 * size_));
+        std::vector<T> larger(std::bit_ceil(count));
         for (size_t i = 0; i < size_; ++i) {
             larger[i] = std::move((*this)[i]);
         }

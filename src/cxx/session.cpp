@@ -349,7 +349,7 @@ Operation<> Session::close(const Until& until) {
         const Site site = endpoint_->site(Step::close);
         endpoint_->fence();
         settle_soon(closed_here());
-        return why == std::errc::timed_out ? call_error(ETIMEDOUT, site) : interruption_error(why, site);
+        return unanswered_error(why, site);
     });
 }
 

@@ -1,5 +1,6 @@
 # Each target NAME is NAME_fuzz.cpp, with what it needs. Inputs worth keeping go in corpus/NAME/.
 fuzz_targets = {
+  'host_port': [hawser_internal_dep],
   'acm_reply': [cm_dep],
 }
 

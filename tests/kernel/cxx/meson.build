@@ -1,0 +1,13 @@
+allocation_counter = files('allocation.cpp')
+executable(
+  'cxx-any',
+  'connect_test.cpp',
+  'datagram_test.cpp',
+  'lifetime_test.cpp',
+  'transfer_test.cpp',
+  allocation_counter,
+  dependencies: [test_dep, hawser_dep],
+  kwargs: test_program,
+)
+executable('cxx-root', 'removal_test.cpp', dependencies: [test_dep, hawser_dep], kwargs: test_program)
+executable('c-server', 'c_server.c', dependencies: rdmacm_dep)

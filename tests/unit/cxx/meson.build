@@ -1,0 +1,7 @@
+executable(
+  'unit-cxx',
+  'address_test.cpp',
+  'loop_test.cpp',
+  dependencies: [test_dep, hawser_internal_dep],
+  kwargs: test_program,
+)

@@ -1,0 +1,53 @@
+#!/bin/bash
+# Runs the examples of the connection API, and checks what libhawser exports and loads.
+# shellcheck source=tests/support/check.sh
+. tests/support/check.sh
+examples=$BUILD/examples host=${TEST_ADDRESS_A:-192.0.2.1} out=$(mktemp)
+system_libraries=$(pkg-config --variable=libdir librdmacm)
+
+hello_pair() {
+  timeout 30 "$examples/hello_server" ":7471" >"$out" &
+  eventually 20 rdma_listening 7471
+  [ "$("$examples/hello_client" "$host:7471")" = 'the server says welcome' ]
+  wait $!
+  [ "$(cat "$out")" = 'the client says hello' ]
+  [ "$(cat examples/hello_{client,server}.cpp | wc -l)" -le 40 ]
+  fails "$examples/hello_client" "$host:7471" 2>"$out"
+  grep 'nobody is listening.*Fix: ' "$out"
+}
+
+coroutines_and_libuv() {
+  timeout 40 "$examples/echo_coroutines" "$host:7472" 2>"$out" &
+  trap 'kill $!' EXIT
+  eventually 20 rdma_listening 7472
+  [ "$("$examples/echo_libuv" "$host:7472" one)" = 'echo: one' ]
+  [ "$("$examples/echo_libuv" "$host:7472" two)" = 'echo: two' ]
+  [ ! -s "$out" ]
+}
+
+plain_c_server_on_the_systems_library() {
+  LD_LIBRARY_PATH=$system_libraries timeout 30 "$BUILD/tests/kernel/cxx/c-server" "$host" 7473 >"$out" &
+  eventually 20 rdma_listening 7473
+  [ "$("$examples/hello_client" "$host:7473")" = 'the server says plain C' ]
+  wait $!
+  [ "$(cat "$out")" = hello ]
+}
+
+library_path_chooses_the_librdmacm() {
+  ldd "$examples/hello_client" | grep 'librdmacm.*src/rdmacm/'
+  LD_LIBRARY_PATH=$system_libraries ldd "$BUILD/tests/kernel/cxx/cxx-any" | grep "librdmacm.*=> $system_libraries"
+}
+
+only_the_public_api_is_exported() {
+  nm -D --defined-only -C "$BUILD/src/libhawser/libhawser.so" | cut -d' ' -f3- >"$out"
+  grep '^hawser::connect(' "$out"
+  fails grep -E '^(std|hawser::(base|cxx|diagnose|kernel|transport))::' "$out"
+  nm -D --undefined-only "$BUILD/src/libhawser/libhawser.so" >"$out"
+  fails grep -E 'RDMACM_(1\.[4-9]|PRIVATE)|ibv_get_async_event' "$out"
+}
+
+for name in hello_pair coroutines_and_libuv plain_c_server_on_the_systems_library \
+  library_path_chooses_the_librdmacm only_the_public_api_is_exported; do
+  check "$name" "$name"
+done
+finish

@@ -1,0 +1,205 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <random>
+
+#include "kernel/cxx/allocation.hpp"
+#include "kernel/cxx/fixtures.hpp"
+
+using namespace hawser;
+using namespace hawser::test;
+
+namespace {
+
+// Everything a program can hold, taken `steps` steps into a connection's life.
+struct Holdings {
+    explicit Holdings(int steps) {
+        const std::string address = fresh_address();
+        const std::function<void()> life[] = {
+            [&] { listener = listen(*loop, address, plenty).get(); },
+            [&] { connecting = connect(*loop, address, plenty); },
+            [&] { loop->process(); },
+            [&] { request = listener.next(plenty).get(); },
+            [&] { server = *request->prepare(); },
+            [&] { memory = *server.allocate(100), receiving = server.receive(memory, plenty); },
+            [&] { accepting = server.accept(plenty); },
+            [&] { client = connecting.get(); },
+            [&] { closing = client.close(plenty); },
+        };
+        std::for_each_n(life, steps, [](const auto& step) { step(); });
+    }
+
+    void destroy_in_some_order(std::mt19937& random) {
+        std::function<void()> parts[] = {
+            [&] { loop.reset(); },    [&] { listener = {}; },  [&] { connecting = {}; },
+            [&] { request.reset(); }, [&] { server = {}; },    [&] { client = {}; },
+            [&] { memory = {}; },     [&] { receiving = {}; }, [&] { accepting = {}; },
+            [&] { closing = {}; },
+        };
+        std::shuffle(std::begin(parts), std::end(parts), random);
+        for (const auto& part : parts) {
+            part();
+            if (loop && random() % 2 == 0) {
+                loop->process();
+            }
+        }
+    }
+
+    std::optional<Loop> loop{std::in_place};
+    Listener listener;
+    Operation<Connection> connecting;
+    std::optional<Request> request;
+    Connection server;
+    Connection client;
+    Memory memory;
+    Operation<size_t> receiving;
+    Operation<> accepting;
+    Operation<> closing;
+};
+
+// Connects, sends and closes, and gives the first error.
+Result<> whole_life(std::string_view address) try {
+    Loop loop = *Loop::create();
+    Listener listener = listen(loop, address, plenty).get();
+    auto connecting = connect(loop, address, plenty);
+    auto next = listener.next(plenty);
+    while (!next.ready_within(5ms)) {
+        if (connecting.ready()) {
+            return connecting.wait().error();
+        }
+    }
+    Connection server = *next.get().prepare();
+    const Memory memory = *server.allocate(100);
+    auto receiving = server.receive(memory.slice(50), plenty);
+    if (receiving.ready()) {
+        return receiving.wait().error();
+    }
+    server.accept(plenty).get();
+    Connection client = connecting.get();
+    client.send(memory.slice(0, 5), plenty).get();
+    receiving.get();
+    return client.close(plenty).wait();
+} catch (const Exception& failed) {
+    return failed.error();
+}
+
+}  // namespace
+
+TEST_WITHIN(anything_can_be_destroyed_in_any_state_and_order, 120) {
+    whole_life(fresh_address()).value();
+    const int descriptors = open_descriptors();
+    std::mt19937 random{4};
+    for (int round = 0; round < 45; ++round) {
+        Holdings holdings{1 + round % 9};
+        const Stopwatch watch;
+        holdings.destroy_in_some_order(random);
+        assert_in_range(watch.milliseconds(), 0, 3000);
+    }
+    expect_nothing_left();
+    assert_true(eventually([&] { return open_descriptors() == descriptors; }));
+}
+
+TEST(a_callback_may_destroy_its_own_connection) {
+    Loop loop;
+    auto pair = std::make_unique<Pair>(loop);
+    const Memory memory = *pair->server.allocate(100);
+    std::string seen;
+    pair->server.receive(memory, plenty).then([&](const Result<size_t>& size) {
+        seen += std::to_string(*size), pair.reset();
+    });
+    pair->server.receive(memory, plenty).then([&](const Result<size_t>& size) {
+        seen += size.error().cause();
+    });
+    pair->client.send(memory.slice(97), plenty).then([](const Result<>&) {});
+    assert_true(loop.finish(plenty));
+    assert_string_equal(seen.c_str(), "3it was cancelled");
+}
+
+TEST_WITHIN(any_allocation_may_fail, 120) {
+    whole_life(fresh_address()).value();
+    const int descriptors = open_descriptors();
+    long nth = 0;
+    for (bool reached = true; reached;) {
+        const std::string address = fresh_address();
+        fail_allocation(++nth);
+        const Result<> lived = whole_life(address);
+        reached = fail_allocation(0);
+        // The other end's failure shows as a reject or a reset.
+        if (!lived && !(reached && (lived.error() == std::errc::not_enough_memory ||
+                                    lived.error() == std::errc::connection_refused ||
+                                    lived.error() == std::errc::connection_reset))) {
+            fail_test("allocation %ld: %s", nth, lived.error().message().c_str());
+        }
+    }
+    assert_true(nth > 20);
+    expect_nothing_left();
+    assert_true(eventually([&] { return open_descriptors() == descriptors; }));
+}
+
+TEST(running_out_of_descriptors_is_said_and_passes) {
+    whole_life(fresh_address()).value();
+    const int descriptors = open_descriptors();
+    rlimit limit{};
+    assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+    int refusals = 0;
+    for (limit.rlim_cur = 3; !(setrlimit(RLIMIT_NOFILE, &limit), whole_life(fresh_address()));
+         ++limit.rlim_cur) {
+        expect_error(whole_life(fresh_address()), std::errc::too_many_files_open, "no file descriptors left");
+        ++refusals;
+    }
+    assert_true(refusals >= 5);
+    assert_true(eventually([&] { return open_descriptors() == descriptors; }));
+}
+
+TEST(steady_traffic_allocates_nothing) {
+    Loop loop;
+    Pair pair{loop};
+    const Memory memory = *pair.server.allocate(128);
+    const std::stop_source stop;
+    long before = 0;
+    for (int round = 0; round < 100; ++round) {
+        before = round == 1 ? allocations_so_far() : before;
+        auto receiving = pair.server.receive(memory.slice(64), {plenty, stop.get_token()});
+        pair.client.send(memory.slice(0, 64), plenty).then([](const Result<>& sent) { *sent; });
+        assert_true(receiving.get() == 64 && loop.finish(plenty));
+    }
+    assert_int_equal(allocations_so_far(), before);
+}
+
+TEST(a_killed_peer_ends_every_wait) {
+    const std::string address = fresh_address();
+    const Baton listening;
+    Child peer{[&] {
+        Loop loop;
+        Listener listener = listen(loop, address, plenty).get();
+        listening.post();
+        const Connection connection = listener.next(plenty).get().accept(plenty).get();
+        pause();
+    }};
+    listening.wait();
+    Loop loop;
+    Connection connection = connect(loop, address, plenty).get();
+    const Memory memory = *connection.allocate(100);
+    auto receiving = connection.receive(memory, plenty);
+    auto completion = connection.next_completion(plenty);
+    peer.kill();
+    expect_error(receiving.wait(), std::errc::connection_reset, "its program ended");
+    expect_error(completion.wait(), std::errc::connection_reset);
+    connection.closed(plenty).get();
+}
+
+TEST(a_forked_child_can_drop_its_copies_without_harm) {
+    auto loop = std::make_unique<Loop>();
+    auto pair = std::make_unique<Pair>(*loop);
+    Memory memory = *pair->server.allocate(100);
+    auto receiving = pair->server.receive(memory.slice(50), plenty);
+    Child{[&] {
+        expect_error(pair->client.send({}, plenty).wait(), std::errc::permission_denied, "forked");
+        receiving = {};
+        pair.reset();
+        memory = {};
+        loop.reset();
+    }}.join();
+    pair->client.send(fill(memory, "alive"), plenty).get();
+    assert_true(memory.slice(50, receiving.get()).chars() == "alive");
+}

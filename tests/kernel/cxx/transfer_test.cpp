@@ -1,0 +1,127 @@
+#include <poll.h>
+
+#include "kernel/cxx/fixtures.hpp"
+
+using namespace hawser;
+using namespace hawser::test;
+
+TEST(sends_arrive_in_order_and_close_waits_for_them) {
+    for (const auto spin : {0us, 200us}) {
+        Loop loop;
+        loop.spin_for(spin);
+        Pair pair{loop, Options{}.source(address_b())};
+        const Memory in = *pair.server.allocate(300);
+        const Memory out = *pair.client.allocate(100);
+        Operation<size_t> receives[] = {pair.server.receive(in.slice(0, 100), plenty),
+                                        pair.server.receive(in.slice(100, 100), plenty),
+                                        pair.server.receive(in.slice(200, 100), plenty)};
+        Operation<> sends[] = {pair.client.send(fill(out, "first"), plenty), pair.client.send({}, plenty)};
+        pair.client.close(plenty).get();
+        assert_true(sends[0].wait() && sends[1].wait());
+        assert_true(in.slice(0, receives[0].get()).chars() == "first");
+        assert_int_equal(receives[1].get(), 0);
+        expect_error(receives[2].wait(), std::errc::connection_reset, "closed the connection");
+        expect_error(pair.client.send(out, plenty).wait(), std::errc::not_connected);
+    }
+}
+
+TEST(reads_and_writes_reach_only_what_was_offered) {
+    Loop loop;
+    Pair pair{loop};
+    const Memory offered = *pair.server.allocate(100, RemoteAccess::read_write);
+    const Memory read_only = *pair.server.allocate(100, RemoteAccess::read);
+    std::array<std::byte, 100> own{};
+    const Memory local = *pair.client.device()->register_memory(own, RemoteAccess::write);
+    pair.client.write(fill(local, "written"), offered.remote(), plenty).get();
+    pair.client.read(local.slice(50, 7), offered.remote(), plenty).get();
+    assert_true(local.slice(50, 7).chars() == "written");
+    auto refused = pair.client.write(local, read_only.remote(), plenty);
+    if (!on_iwarp()) {  // where a write completes before the peer has seen it
+        expect_error(refused.wait(), std::errc::permission_denied, "does not offer");
+    }
+    assert_true(pair.server.closed(plenty).ready_within(plenty));
+    assert_true(read_only.data()[0] == std::byte{});
+}
+
+TEST(a_deadline_takes_the_buffer_back_and_ready_within_does_not) {
+    Loop loop;
+    Pair pair{loop, {}, Options{}.receive_depth(2)};
+    const Memory in = *pair.server.allocate(100);
+    auto patient = pair.server.receive(in, forever);
+    assert_false(patient.ready_within(20ms));
+    assert_true(pair.server.is_open());
+    auto hurried = pair.server.receive(in, 50ms);
+    expect_error(pair.server.receive(in, plenty).wait(), std::errc::no_buffer_space, "queue is full");
+    expect_error(hurried.wait(), std::errc::timed_out, "now closed");
+    assert_null(pair.server.native_qp());
+    expect_error(patient.wait(), std::errc::connection_aborted, "unfinished receive");
+    pair.client.closed(plenty).get();
+}
+
+TEST(receives_can_be_posted_before_the_peer_can_send) {
+    Loop loop;
+    const std::string address = fresh_address();
+    Listener listener = listen(loop, address, plenty).get();
+    Memory client_memory;
+    Operation<size_t> reply;
+    auto connecting =
+        connect(loop, address, plenty, Options{}.rnr_retry_count(0).before_connect([&](Connection& early) {
+            client_memory = *early.allocate(100);
+            reply = early.receive(client_memory.slice(50), plenty);
+            expect_error(reply.wait(), std::errc::resource_deadlock_would_occur, "hook");
+            return Result<>{};
+        }));
+    Connection server = *listener.next(plenty).get().prepare(Options{}.rnr_retry_count(0));
+    const Memory server_memory = *server.allocate(100);
+    auto question = server.receive(server_memory, plenty);
+    expect_error(server.send(server_memory, plenty).wait(), std::errc::not_connected);
+    server.accept(plenty).get();
+    Connection client = connecting.get();
+    client.send(fill(client_memory, "ping"), plenty).get();
+    server.send(server_memory.slice(0, question.get()), plenty).get();
+    assert_true(client_memory.slice(50, reply.get()).chars() == "ping");
+
+    const auto throwing =
+        Options{}.before_connect([](Connection&) -> Result<> { throw std::runtime_error{"no"}; });
+    expect_error(connect(loop, address, plenty, throwing).wait(), std::errc::operation_canceled,
+                 "a hook threw: no");
+}
+
+TEST(own_work_requests_complete_through_a_foreign_loop) {
+    Loop loop;
+    Pair pair{loop};
+    const Memory memory = *pair.server.allocate(100);
+    ibv_sge entry{reinterpret_cast<uintptr_t>(memory.data()), 100, memory.native()->lkey};
+    ibv_recv_wr request{.wr_id = 42, .sg_list = &entry, .num_sge = 1};
+    ibv_recv_wr* refused = nullptr;
+    assert_int_equal(ibv_post_recv(pair.server.native_qp(), &request, &refused), 0);
+    pollfd ready{loop.fd(), POLLIN};
+    loop.process();
+
+    std::optional<ibv_wc> done;
+    pair.server.next_completion(plenty).then([&](const Result<ibv_wc>& completion) { done = *completion; });
+    auto sending = pair.client.send(memory.slice(90), plenty);
+    while (!done) {
+        assert_int_equal(poll(&ready, 1, 10'000), 1);
+        loop.process();
+    }
+    assert_true(done->wr_id == 42 && done->byte_len == 10 && done->status == IBV_WC_SUCCESS);
+}
+
+TEST(a_qp_can_have_the_programs_own_cq_and_a_private_domain) {
+    Loop loop;
+    ibv_cq* cq = nullptr;
+    {
+        Pair pair{loop, Options{}.private_domain(true).customize_qp([&](ibv_context* context,
+                                                                        ibv_qp_init_attr& wanted) {
+                      wanted.send_cq = wanted.recv_cq = cq = ibv_create_cq(context, 64, nullptr, nullptr, 0);
+                  })};
+        assert_true(pair.client.native_qp()->send_cq == cq);
+        assert_true(pair.client.device()->native_pd() != pair.server.device()->native_pd());
+        assert_true(Device::open(pair.server.device()->name())->native_pd() ==
+                    pair.server.device()->native_pd());
+        expect_error(pair.client.send({}, plenty).wait(), std::errc::operation_not_supported, "own queues");
+    }
+    assert_int_equal(ibv_destroy_cq(cq), 0);
+    expect_error(Device::open("none"), std::errc::no_such_device, "no device named \"none\"");
+}

@@ -1,0 +1,215 @@
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <random>
+#include <set>
+#include <thread>
+
+#include <hawser/hawser.hpp>
+
+#include "base/fd.hpp"
+#include "cxx/timer_heap.hpp"
+#include "support/guest.hpp"
+#include "support/test.hpp"
+
+using namespace hawser;
+using namespace hawser::test;
+using namespace std::chrono_literals;
+
+TEST(the_timer_heap_agrees_with_a_sorted_set) {
+    std::mt19937 random{1};
+    cxx::TimerHeap heap;
+    std::vector<cxx::TimerHeap::Entry> entries(300);
+    std::multiset<Clock::time_point> model;
+    for (int step = 0; step < 100'000; ++step) {
+        auto& entry =
+            random() % 4 == 0 && !model.empty() ? *heap.earliest() : entries[random() % entries.size()];
+        if (heap.contains(entry)) {
+            model.erase(model.find(entry.when));
+            heap.remove(entry);
+        } else {
+            entry.when = Clock::time_point{Clock::duration{random() % 500}};
+            model.insert(entry.when);
+            heap.insert(entry);
+        }
+        assert_true(model.empty() ? heap.earliest() == nullptr : heap.earliest()->when == *model.begin());
+    }
+}
+
+TEST(sleeps_end_in_order_and_never_early) {
+    Loop loop;
+    const Stopwatch watch;
+    const Clock::time_point start = Clock::now();
+    std::string order;
+    for (const int ms : {30, 10, 20}) {
+        loop.sleep(start + 1ms * ms).then([&order, ms](const Result<>& slept) {
+            order += slept ? std::to_string(ms) : "?";
+        });
+    }
+    assert_true(order.empty());
+    assert_true(loop.finish(10s));
+    assert_string_equal(order.c_str(), "102030");
+    assert_true(watch.milliseconds() >= 30);
+}
+
+TEST(extreme_durations_neither_overflow_nor_hang) {
+    assert_false(Until{std::chrono::hours::max()}.has_deadline());
+    Loop loop;
+    assert_true(loop.sleep(std::chrono::hours::min()).wait().has_value());
+    assert_true(loop.sleep(0.001s).wait().has_value());
+}
+
+TEST(a_stop_request_from_another_thread_cancels) {
+    Loop loop;
+    std::stop_source stop;
+    Operation<> sleeping = loop.sleep(stop.get_token());
+    assert_false(sleeping.ready_within(5ms));
+    const std::jthread stopper{[&] { stop.request_stop(); }};
+    assert_true(sleeping.wait().error() == std::errc::operation_canceled);
+    assert_true(loop.sleep({1h, stop.get_token()}).wait().error() == std::errc::operation_canceled);
+}
+
+TEST(a_result_can_be_taken_once) {
+    Loop loop;
+    Operation<> sleeping = loop.sleep(0s);
+    assert_true(sleeping.wait().has_value());
+    assert_contains(sleeping.wait().error().message(), "taken already");
+    assert_true(Connection{}.close(1s).wait().error() == std::errc::not_connected);
+}
+
+TEST(destroying_an_operation_silences_its_callback) {
+    Loop loop;
+    bool called = false;
+    {
+        Operation<> sleeping = loop.sleep(0s);
+        sleeping.on_ready([&] { called = true; });
+    }
+    loop.run(5ms);
+    assert_false(called);
+}
+
+TEST(posts_from_other_threads_all_run) {
+    Loop loop;
+    int count = 0;
+    const auto flood = [&] {
+        for (int i = 0; i < 1000; ++i) {
+            loop.post([&] { ++count == 2000 ? loop.stop() : void(); });
+        }
+    };
+    const std::jthread first{flood};
+    const std::jthread second{flood};
+    loop.run(30s);
+    assert_int_equal(count, 2000);
+}
+
+TEST(a_callback_may_block_while_other_callbacks_are_held) {
+    Loop loop;
+    std::string order;
+    loop.post([&] {
+        loop.post([&] { order += "second"; });
+        assert_true(loop.sleep(5ms).wait().has_value());
+        order += "first ";
+    });
+    assert_true(loop.finish(10s));
+    assert_string_equal(order.c_str(), "first second");
+}
+
+TEST(an_exception_leaves_the_driving_call_and_loses_no_callback) {
+    Loop loop;
+    int later = 0;
+    loop.sleep(0s).then([&](const Result<>&) { loop.run(); });
+    loop.sleep(1ms).then([&](const Result<>&) { ++later; });
+    try {
+        loop.finish();
+        fail_test("no exception");
+    } catch (const Exception& refused) {
+        assert_true(refused.code() == std::errc::resource_deadlock_would_occur);
+    }
+    assert_true(loop.finish(10s));
+    assert_int_equal(later, 1);
+}
+
+static Task<int> add_after_sleep(Loop& loop, int a, int b) {
+    *co_await loop.sleep(1ms);
+    co_return a + b;
+}
+
+static Task<int> at_once() {
+    co_return 1;
+}
+
+static Task<int> sum_of_tasks(Loop& loop) {
+    int sum = co_await add_after_sleep(loop, 1, 2);
+    for (int i = 0; i < 200'000; ++i) {
+        sum += co_await at_once();
+    }
+    co_return sum;
+}
+
+TEST(tasks_nest_without_growing_the_stack) {
+    Loop loop;
+    assert_int_equal(loop.run(sum_of_tasks(loop)), 200'003);
+}
+
+static Task<> hold_for_ever(Loop& loop,
+                            std::shared_ptr<int> held) {  // NOLINT(performance-unnecessary-value-param)
+    *co_await loop.sleep(forever);
+    ++*held;
+}
+
+static Task<> destroy_loop(std::unique_ptr<Loop>& loop) {
+    *co_await loop->sleep(1ms);
+    loop.reset();
+}
+
+TEST(a_loop_destroyed_by_its_own_task_frees_everything) {
+    const int descriptors = open_descriptors();
+    const auto held = std::make_shared<int>(0);
+    auto loop = std::make_unique<Loop>();
+    loop->spawn(hold_for_ever(*loop, held));
+    loop->sleep(forever).then([held](const Result<>&) { ++*held; });
+    loop->spawn(destroy_loop(loop));
+    loop->run(30s);
+    assert_true(loop == nullptr && held.use_count() == 1 && *held == 0);
+    assert_int_equal(open_descriptors(), descriptors);
+}
+
+TEST(an_operation_outlives_its_loop) {
+    Operation<> sleeping = Loop{}.sleep(2ms);
+    assert_true(sleeping.wait().has_value());
+}
+
+TEST(an_edge_triggered_foreign_loop_misses_nothing_and_then_rests) {
+    Loop loop;
+    const base::Fd outer{::epoll_create1(0)};
+    epoll_event event{.events = EPOLLIN | EPOLLET};
+    assert_ok(::epoll_ctl(outer.get(), EPOLL_CTL_ADD, loop.fd(), &event));
+    int left = 500;
+    std::function<void()> again = [&] {
+        if (--left % 100 == 0 && left > 0) {
+            loop.sleep(2ms).then([&](const Result<>&) { again(); });
+        } else if (left > 0) {
+            loop.post(again);
+        }
+    };
+    loop.sleep(0s).then([&](const Result<>&) { again(); });
+    while (left > 0) {
+        assert_int_equal(::epoll_wait(outer.get(), &event, 1, 10'000), 1);
+        loop.process();
+    }
+    loop.process();
+    pollfd idle{loop.fd(), POLLIN};
+    assert_int_equal(::poll(&idle, 1, 20), 0);
+}
+
+TEST(a_forked_child_is_refused_and_leaves_the_parents_loop_alone) {
+    auto loop = std::make_unique<Loop>();
+    Operation<> sleeping = loop->sleep(forever);
+    Child{[&] {
+        assert_contains(sleeping.wait().error().message(), "forked");
+        sleeping = {};
+        loop.reset();
+    }}.join();
+    const std::jthread stopper{[&] { loop->post([&] { sleeping.cancel(); }); }};
+    assert_true(sleeping.ready_within(10s));
+}
