@@ -9,7 +9,8 @@
 #include "bench.h"
 
 static struct ibv_qp_init_attr queue_pair(struct ibv_cq* cq) {
-    return (struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .cap = {16, 16, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+    return (struct ibv_qp_init_attr){
+        .send_cq = cq, .recv_cq = cq, .cap = {16, 16, 1, 1, 0}, .qp_type = IBV_QPT_RC};
 }
 
 static void add_qp(struct rdma_cm_id* id) {
@@ -75,9 +76,11 @@ static void connect_in_a_loop(const char* host, const char* port, const char* fr
     printf("%f\n", count / (seconds_now() - start));
 }
 
-static void live_once(struct rdma_event_channel* active, struct rdma_event_channel* passive, struct sockaddr* address) {
+static void live_once(struct rdma_event_channel* active, struct rdma_event_channel* passive,
+                      struct sockaddr* address) {
     struct rdma_cm_id* client = NULL;
-    NEED(rdma_create_id(active, &client, NULL, RDMA_PS_TCP) == 0 && rdma_resolve_addr(client, NULL, address, 2000) == 0);
+    NEED(rdma_create_id(active, &client, NULL, RDMA_PS_TCP) == 0 &&
+         rdma_resolve_addr(client, NULL, address, 2000) == 0);
     NEED(rdma_resolve_route(await(active, RDMA_CM_EVENT_ADDR_RESOLVED), 2000) == 0);
     add_qp(await(active, RDMA_CM_EVENT_ROUTE_RESOLVED));
     NEED(rdma_connect(client, NULL) == 0);
