@@ -72,10 +72,7 @@ base::Result<Event*> Device::take_waiting_event() {
     auto event = std::make_unique<Event>();
     const std::lock_guard lock{mutex_};
     prepare_spare_id();
-    if (const auto waiting = await_readable_despite_signals(endpoint_.fd(), base::Deadline::after({}));
-        !waiting) {
-        return base::Errno{waiting.error() == ETIMEDOUT ? EAGAIN : waiting.error()};
-    }
+    HAWSER_TRY(expect_readable(endpoint_.fd()));
     ib_ucm_event_resp reply = HAWSER_TRY(endpoint_.execute(event->command()));
     HAWSER_LOG(debug, "event %s for id %u", event_name(reply.event), reply.id);
 

@@ -50,7 +50,7 @@ base::Status Endpoint::await_event() const {
         return service_->await_doorbell();
     }
     if ((HAWSER_TRY(base::from_syscall(::fcntl(fd(), F_GETFL))) & O_NONBLOCK) != 0) {
-        return base::Errno{EAGAIN};
+        return expect_readable(fd());
     }
     const base::CancelWindow window;
     return await_readable(fd(), base::Deadline::never());

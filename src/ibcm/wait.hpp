@@ -24,4 +24,10 @@ inline base::Status await_readable_despite_signals(int fd, base::Deadline deadli
     }
 }
 
+// EAGAIN unless it is readable now.
+inline base::Status expect_readable(int fd) {
+    const int error = await_readable_despite_signals(fd, base::Deadline::after({})).error();
+    return base::Errno{error == ETIMEDOUT ? EAGAIN : error};
+}
+
 }  // namespace hawser::ibcm

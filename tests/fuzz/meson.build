@@ -1,6 +1,8 @@
 # Each target NAME is NAME_fuzz.cpp, with what it needs. Inputs worth keeping go in corpus/NAME/.
 fuzz_targets = {
   'host_port': [hawser_internal_dep],
+  'cm_mad': [ibcmd_logic_dep],
+  'ibcmd_command': [ibcmd_logic_dep],
   'acm_reply': [cm_dep],
 }
 

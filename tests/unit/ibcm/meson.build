@@ -1,0 +1,21 @@
+executable(
+  'unit-ibcmd',
+  'broker_test.cpp',
+  'machine_test.cpp',
+  'message_test.cpp',
+  'sender_test.cpp',
+  'simulation_test.cpp',
+  dependencies: [test_dep, ibcmd_logic_dep],
+  kwargs: test_program,
+)
+
+executable(
+  'unit-ibcm',
+  'device_test.cpp',
+  'scripted_device.cpp',
+  'service_link_test.cpp',
+  link_with: ibcm_objects,
+  link_args: ['-Wl,--wrap=open,--wrap=open64,--wrap=write'],
+  dependencies: [test_dep, kernel_dep],
+  kwargs: test_program,
+)
