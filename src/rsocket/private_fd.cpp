@@ -1,5 +1,6 @@
 #include "rsocket/private_fd.hpp"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -11,25 +12,26 @@ namespace hawser::rsocket {
 namespace {
 
 std::mutex marks_mutex;
-std::vector<bool>* marks = nullptr;  // by descriptor; never freed, since threads outlive exit()
+using Marks = std::vector<std::optional<CloseOnFork::Keep>>;
+Marks* marks = nullptr;  // by descriptor; never freed, since threads outlive exit()
 
 }  // namespace
 
-CloseOnFork::CloseOnFork(int fd) : fd_(fd) {
+CloseOnFork::CloseOnFork(int fd, Keep keep) : fd_(fd) {
     const std::lock_guard lock{marks_mutex};
     if (marks == nullptr) {
-        marks = new std::vector<bool>;
+        marks = new Marks;
     }
     if (marks->size() <= static_cast<size_t>(fd)) {
         marks->resize(static_cast<size_t>(fd) + 1);
     }
-    (*marks)[fd] = true;
+    (*marks)[fd] = keep;
 }
 
 CloseOnFork::~CloseOnFork() {
     if (fd_ >= 0) {
         const std::lock_guard lock{marks_mutex};
-        (*marks)[fd_] = false;
+        (*marks)[fd_].reset();
     }
 }
 
@@ -39,9 +41,12 @@ void CloseOnFork::before_fork() {
 
 void CloseOnFork::after_fork(bool in_child) {
     for (size_t fd = 0; in_child && marks != nullptr && fd < marks->size(); ++fd) {
-        if ((*marks)[fd]) {
-            (*marks)[fd] = false;
+        const std::optional<Keep> keep = std::exchange((*marks)[fd], std::nullopt);
+        if (keep == Keep::nothing) {
             ::close(static_cast<int>(fd));
+        } else if (keep == Keep::number) {
+            const base::Fd blank{::eventfd(0, EFD_CLOEXEC)};
+            ::dup3(blank.get(), static_cast<int>(fd), O_CLOEXEC);
         }
     }
     marks_mutex.unlock();

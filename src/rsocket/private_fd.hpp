@@ -9,8 +9,11 @@ namespace hawser::rsocket {
 // While this lives, the child of a fork closes the descriptor. Destroy it before the owner.
 class CloseOnFork {
 public:
+    // The number of a descriptor that the program knows must stay taken, by something harmless.
+    enum class Keep { nothing, number };
+
     CloseOnFork() = default;
-    explicit CloseOnFork(int fd);
+    explicit CloseOnFork(int fd, Keep keep = Keep::nothing);
     CloseOnFork(CloseOnFork&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
     CloseOnFork& operator=(CloseOnFork&& other) noexcept {
         std::swap(fd_, other.fd_);

@@ -9,6 +9,7 @@
 #include "base/cancellation.hpp"
 #include "base/fd.hpp"
 #include "cm/process.hpp"
+#include "rsocket/datagram.hpp"
 #include "rsocket/epoll_set.hpp"
 #include "rsocket/report.hpp"
 #include "rsocket/sleep.hpp"
@@ -81,15 +82,19 @@ base::Result<int> open_socket(int domain, int type, int protocol) {
     HAWSER_TRY(check_kind_of_socket(domain, type & ~flags, protocol));
     prepare();
     // The program's descriptor first, so that it gets the lowest number, as it would expect.
-    base::Fd fd = HAWSER_TRY(base::Fd::adopt(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
+    const bool is_stream = (type & ~flags) == SOCK_STREAM;
+    base::Fd fd = HAWSER_TRY(base::Fd::adopt(is_stream ? ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : ::socket(domain, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+    table::forget(fd.get());
     if (const base::Status opened = service::open(); !opened) {
         report("rsocket", {.step = diagnose::Step::open, .error = opened.error()});
         return base::Errno{opened.error()};
     }
-    if ((type & ~flags) == SOCK_DGRAM) {
-        return base::Errno{ESOCKTNOSUPPORT};
+    std::shared_ptr<Socket> socket;
+    if (is_stream) {
+        socket = std::make_shared<Stream>(domain);
+    } else {
+        socket = std::make_shared<Datagram>(domain, fd.get());
     }
-    const std::shared_ptr<Socket> socket = std::make_shared<Stream>(domain);
     socket->set_flags(flags);
     table::insert(fd.get(), Kind::socket, socket);
     return fd.release();

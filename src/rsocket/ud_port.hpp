@@ -1,0 +1,57 @@
+// A datagram socket's UD queue pair at one local address.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "rsocket/address.hpp"
+#include "rsocket/completions.hpp"
+#include "rsocket/config.hpp"
+#include "rsocket/pages.hpp"
+#include "rsocket/pieces.hpp"
+#include "rsocket/service.hpp"
+
+namespace hawser::rsocket {
+
+class UdPort {
+public:
+    using Deliver = std::function<void(const Address& from, std::span<const uint8_t> payload)>;
+
+    // How many datagrams a queue and a buffer of these sizes hold.
+    static uint32_t depth(uint32_t queue, uint32_t buffer);
+
+    // Fails if no device that has UD queue pairs has that address.
+    static base::Result<std::unique_ptr<UdPort>> open(std::weak_ptr<ServiceClient> owner, const Address& local,
+                                                      const Sizes& sizes);
+    ~UdPort();
+
+    [[nodiscard]] const Ticket& ticket() const { return ticket_; }
+    [[nodiscard]] uint32_t qp_number() const { return id_->qp->qp_num; }
+    [[nodiscard]] Completions& completions() { return *completions_; }
+
+    // For the route that an id at this port's address has resolved.
+    [[nodiscard]] base::Result<verbs::Owned<ibv_ah>> handle_for(const cm::Id& resolved) const;
+
+    [[nodiscard]] bool has_room() const { return sent_ - completed_ < send_depth_; }
+    base::Status send(Pieces& payload, ibv_ah* handle, uint32_t peer_qp_number);
+    base::Status poll(const Deliver& deliver);
+
+private:
+    UdPort() = default;
+    base::Status create_qp();
+    base::Status post_receive(uint32_t index);
+    [[nodiscard]] uint8_t* receive_buffer(uint32_t index) const;
+
+    Address local_;
+    Ticket ticket_;
+    cm::IdPtr id_;
+    Pages pages_;  // the send buffers, and then the receive buffers
+    verbs::Owned<ibv_mr> memory_;
+    std::optional<Completions> completions_;
+    uint32_t send_depth_ = 0;
+    uint32_t receive_depth_ = 0;
+    uint64_t sent_ = 0;
+    uint64_t completed_ = 0;
+};
+
+}  // namespace hawser::rsocket
