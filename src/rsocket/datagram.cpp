@@ -31,8 +31,8 @@ base::Status Datagram::set_option(OptionName option, OptionValue value) {
         return base::Errno{EINVAL};
     }
     if (!is_ours_alone(option)) {
-        HAWSER_TRY(base::from_syscall(
-            ::setsockopt(udp_, option.level, option.name, value.data(), static_cast<socklen_t>(value.size()))));
+        HAWSER_TRY(base::from_syscall(::setsockopt(udp_, option.level, option.name, value.data(),
+                                                   static_cast<socklen_t>(value.size()))));
     }
     return is_ours_alone(option) || is_buffer_size(option) ? options_.set(option, value) : base::Status{};
 }
@@ -50,7 +50,8 @@ base::Status Datagram::get_option(OptionName option, OptionReply reply) {
     if (is_ours_alone(option) || is_buffer_size(option)) {
         return options_.get(option, reply);
     }
-    HAWSER_TRY(base::from_syscall(::getsockopt(udp_, option.level, option.name, reply.value(), reply.length())));
+    HAWSER_TRY(
+        base::from_syscall(::getsockopt(udp_, option.level, option.name, reply.value(), reply.length())));
     return {};
 }
 
@@ -147,8 +148,9 @@ base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to,
     }
     const bool plain_v4 = to != nullptr && length >= sizeof(sockaddr_in) && to->sa_family == AF_INET;
     const Address destination =
-        to == nullptr ? *connected_
-                      : HAWSER_TRY(Address::from_caller(to, length, plain_v4 ? AF_INET : family())).unmapped();
+        to == nullptr
+            ? *connected_
+            : HAWSER_TRY(Address::from_caller(to, length, plain_v4 ? AF_INET : family())).unmapped();
     const size_t packet_size = UdHeader::size_for(destination.family()) + data.left();
     if (packet_size > datagram_buffer_size || (flags & MSG_OOB) != 0) {
         return base::Errno{(flags & MSG_OOB) != 0 ? EOPNOTSUPP : EMSGSIZE};
@@ -217,8 +219,9 @@ base::Result<Received> Datagram::receive(Pieces& space, int flags, Address* from
 }
 
 uint32_t Datagram::events() const {
-    const bool has_room = std::all_of(ports_.begin(), ports_.end(),
-                                      [](const auto& entry) { return !entry.second || entry.second->has_room(); });
+    const bool has_room = std::all_of(ports_.begin(), ports_.end(), [](const auto& entry) {
+        return !entry.second || entry.second->has_room();
+    });
     return (!inbox_.empty() || shut_read_ ? POLLIN | POLLRDNORM : 0) | (shut_read_ ? POLLRDHUP : 0) |
            (has_room ? POLLOUT | POLLWRNORM : 0) | (shut_read_ && shut_write_ ? POLLHUP : 0) |
            (error_ != 0 ? POLLERR : 0);
@@ -257,7 +260,8 @@ uint32_t Datagram::progress() {
             continue;
         }
         const bool was_full = !port->has_room();
-        const base::Status polled = port->poll([this](const Address& from, auto payload) { deliver(from, payload); });
+        const base::Status polled =
+            port->poll([this](const Address& from, auto payload) { deliver(from, payload); });
         edges |= !polled || (was_full && port->has_room()) ? made_progress : 0;
         if (!polled) {
             drop_port(port);

@@ -37,7 +37,8 @@ base::Result<Datagram::Peer*> Datagram::peer_at(const Address& address) {
         stranger_.local = local;
         return &stranger_;
     }
-    return &peers_.emplace(address, Peer{.local = local, .port = port_at(local), .last_used = now}).first->second;
+    return &peers_.emplace(address, Peer{.local = local, .port = port_at(local), .last_used = now})
+                .first->second;
 }
 
 // The address that the kernel would send from.
@@ -94,8 +95,8 @@ void Datagram::on_introduction(const Address& from, const UdpHeader& header) {
     if (!header.is_reply) {
         static_cast<void>(send_over_udp(from, peer, nullptr));
     }
-    if (peer.port != nullptr && peer.qp_number != 0 && !peer.handle && peer.last_heard > peer.next_resolution &&
-        resolutions_.size() < most_resolutions) {
+    if (peer.port != nullptr && peer.qp_number != 0 && !peer.handle &&
+        peer.last_heard > peer.next_resolution && resolutions_.size() < most_resolutions) {
         peer.next_resolution = peer.last_heard + resolution_pause;
         static_cast<void>(start_resolution(from, peer));
     }
@@ -104,7 +105,8 @@ void Datagram::on_introduction(const Address& from, const UdpHeader& header) {
 base::Status Datagram::start_resolution(const Address& address, const Peer& peer) {
     Resolution resolution{address, HAWSER_TRY(Ticket::issue(weak_from_this()))};
     resolution.id = HAWSER_TRY(resolution.ticket.create_id(RDMA_PS_UDP));
-    HAWSER_TRY(resolution.id->resolve_address(peer.local.with_port(0).get(), address.get(), resolution_timeout_ms));
+    HAWSER_TRY(
+        resolution.id->resolve_address(peer.local.with_port(0).get(), address.get(), resolution_timeout_ms));
     resolutions_.push_back(std::move(resolution));
     return {};
 }
@@ -116,7 +118,8 @@ base::Result<bool> Datagram::advance(Resolution& resolution, const CmEvent& even
         return false;
     }
     const auto found = peers_.find(resolution.peer);
-    if (event.type != RDMA_CM_EVENT_ROUTE_RESOLVED || found == peers_.end() || found->second.port == nullptr) {
+    if (event.type != RDMA_CM_EVENT_ROUTE_RESOLVED || found == peers_.end() ||
+        found->second.port == nullptr) {
         return base::Errno{EHOSTUNREACH};
     }
     if (Peer& peer = found->second; !peer.handle) {

@@ -83,7 +83,8 @@ base::Result<int> open_socket(int domain, int type, int protocol) {
     prepare();
     // The program's descriptor first, so that it gets the lowest number, as it would expect.
     const bool is_stream = (type & ~flags) == SOCK_STREAM;
-    base::Fd fd = HAWSER_TRY(base::Fd::adopt(is_stream ? ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : ::socket(domain, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+    base::Fd fd = HAWSER_TRY(base::Fd::adopt(is_stream ? ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)
+                                                       : ::socket(domain, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
     table::forget(fd.get());
     if (const base::Status opened = service::open(); !opened) {
         report("rsocket", {.step = diagnose::Step::open, .error = opened.error()});

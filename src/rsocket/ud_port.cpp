@@ -64,8 +64,8 @@ UdPort::~UdPort() {
 
 base::Status UdPort::create_qp() {
     pages_ = HAWSER_TRY(Pages::map(send_depth_ * datagram_buffer_size + receive_depth_ * received_size));
-    memory_ = HAWSER_TRY(
-        verbs::own(ibv_reg_mr(id_->pd, pages_.bytes().data(), pages_.bytes().size(), IBV_ACCESS_LOCAL_WRITE)));
+    memory_ = HAWSER_TRY(verbs::own(
+        ibv_reg_mr(id_->pd, pages_.bytes().data(), pages_.bytes().size(), IBV_ACCESS_LOCAL_WRITE)));
     completions_.emplace(HAWSER_TRY(Completions::create(id_->verbs, send_depth_ + receive_depth_)));
     ibv_qp_init_attr attributes{.send_cq = completions_->queue(),
                                 .recv_cq = completions_->queue(),
@@ -142,7 +142,8 @@ base::Status UdPort::poll(const Deliver& deliver) {
         for (const ibv_wc& completion : polled) {
             const bool is_receive = (completion.wr_id & ud_receive_bit) != 0;
             // Too long a packet spoils one receive; any other error has stopped the queue pair.
-            if (completion.status != IBV_WC_SUCCESS && !(is_receive && completion.status == IBV_WC_LOC_LEN_ERR)) {
+            if (completion.status != IBV_WC_SUCCESS &&
+                !(is_receive && completion.status == IBV_WC_LOC_LEN_ERR)) {
                 return base::Errno{EIO};
             }
             if (!is_receive) {
@@ -151,7 +152,8 @@ base::Status UdPort::poll(const Deliver& deliver) {
             }
             const auto index = static_cast<uint32_t>(completion.wr_id);
             if (completion.status == IBV_WC_SUCCESS && completion.byte_len >= sizeof(ibv_grh)) {
-                const auto packet = std::span{receive_buffer(index), completion.byte_len}.subspan(sizeof(ibv_grh));
+                const auto packet =
+                    std::span{receive_buffer(index), completion.byte_len}.subspan(sizeof(ibv_grh));
                 if (const std::optional<UdHeader> header = UdHeader::decode(packet)) {
                     deliver(header->sender.unmapped(), packet.subspan(header->size()));
                 }

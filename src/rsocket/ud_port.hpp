@@ -21,8 +21,8 @@ public:
     static uint32_t depth(uint32_t queue, uint32_t buffer);
 
     // Fails if no device that has UD queue pairs has that address.
-    static base::Result<std::unique_ptr<UdPort>> open(std::weak_ptr<ServiceClient> owner, const Address& local,
-                                                      const Sizes& sizes);
+    static base::Result<std::unique_ptr<UdPort>> open(std::weak_ptr<ServiceClient> owner,
+                                                      const Address& local, const Sizes& sizes);
     ~UdPort();
 
     [[nodiscard]] const Ticket& ticket() const { return ticket_; }

@@ -1,0 +1,11 @@
+rsocket_test_support = static_library('rsocket-test-support', 'sockets.cpp', dependencies: test_dep, kwargs: test_program)
+
+rsocket_test_programs = {
+  'socket-behaviour': ['close_test.cpp', 'connect_test.cpp', 'data_test.cpp', 'poll_test.cpp', 'signal_test.cpp'],
+  'rsocket-any': ['datagram_test.cpp', 'process_test.cpp', 'rdma_test.cpp'],
+  'rsocket-wire': ['raw_peer.cpp', 'wire_test.cpp'],
+  'rsocket-root': ['machine_test.cpp'],
+}
+foreach name, sources : rsocket_test_programs
+  executable(name, sources, dependencies: [test_dep, rdmacm_dep], link_with: rsocket_test_support, kwargs: test_program)
+endforeach

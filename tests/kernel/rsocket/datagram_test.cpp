@@ -1,0 +1,126 @@
+// Datagrams, on UDP and on rsockets.
+#include <sys/syscall.h>
+
+#include <array>
+
+#include "sockets.hpp"
+
+using namespace hawser::test;
+
+namespace {
+
+Listener bound_datagram(const Sockets& s, const char* host, uint16_t port = fresh_port()) {
+    SocketAddress address{host, port};
+    const int fd = s.socket(address.storage.ss_family, SOCK_DGRAM, 0);
+    assert_ok(s.bind(fd, address, address.length));
+    return {fd, address};
+}
+
+void post(const Sockets& s, int fd, SocketAddress to, const std::string& bytes) {
+    assert_int_equal(s.sendto(fd, bytes.data(), bytes.size(), 0, to, to.length), bytes.size());
+}
+
+void round_trip(const Sockets& s, int client, const Listener& server, const std::string& bytes) {
+    post(s, client, server.address, bytes);
+    std::string got(3000, '\0');
+    SocketAddress from{"::", 0};
+    got.resize(s.recvfrom(server.fd, got.data(), got.size(), 0, from, &from.length));
+    post(s, server.fd, from, got);
+    assert_int_equal(s.await(client, POLLIN), POLLIN);
+    assert_bytes(s.take(client, 3000, 0), bytes);
+}
+
+// Only a datagram that came over UDP changes this.
+timespec last_udp_packet(int fd) {
+    constexpr unsigned long get_stamp = 0x8907;
+    timespec stamp{};
+    syscall(SYS_ioctl, fd, get_stamp, &stamp);
+    return stamp;
+}
+
+bool goes_over_rdma(int client, const Listener& server) {
+    const timespec before = last_udp_packet(server.fd);
+    round_trip(rs, client, server, pattern(900));
+    const timespec after = last_udp_packet(server.fd);
+    return before.tv_sec == after.tv_sec && before.tv_nsec == after.tv_nsec;
+}
+
+}  // namespace
+
+TEST_BOTH(datagrams_keep_their_bounds) {
+    for (const char* host : {address_a(), "2001:db8::1", "127.0.0.1"}) {
+        const Listener server = bound_datagram(s, host);
+        const int client = s.socket(server.address.storage.ss_family, SOCK_DGRAM, 0);
+        for (size_t size = 0; size <= 2024; size += 92) {
+            round_trip(s, client, server, pattern(size));
+        }
+    }
+}
+
+TEST_BOTH(datagram_flags_and_errors) {
+    Listener server = bound_datagram(s, address_a());
+    const int client = s.socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, IPPROTO_UDP);
+    assert_errno(s.send(client, "x", 1, 0), EDESTADDRREQ);
+    assert_errno(s.listen(client, 1), EOPNOTSUPP);
+    assert_ok(s.connect(client, server.address, server.address.length));
+    assert_errno(s.send(client, pattern(70000).data(), 70000, 0), EMSGSIZE);
+    assert_errno(s.read(client, std::string(1, 0).data(), 1), EAGAIN);
+    assert_int_equal(s.get(client, SOL_SOCKET, SO_TYPE), SOCK_DGRAM);
+
+    std::string text = "abcdef";
+    std::array pieces{iovec{&text[0], 2}, iovec{&text[2], 4}};
+    assert_int_equal(s.writev(client, pieces.data(), pieces.size()), 6);
+    s.put(client, "next");
+    assert_int_equal(s.recv(server.fd, text.data(), 1, MSG_PEEK | MSG_TRUNC), 6);
+    msghdr message{.msg_iov = pieces.data(), .msg_iovlen = 1};
+    assert_int_equal(s.recvmsg(server.fd, &message, 0), 2);
+    assert_int_equal(message.msg_flags, MSG_TRUNC);
+    assert_bytes(s.take(server.fd, 100, 0), "next");
+
+    post(s, bound_datagram(s, address_a()).fd, s.name_of(client), "from a stranger");
+    s.set(server.fd, SOL_SOCKET, SO_RCVTIMEO, timeval{0, 100000});
+    assert_errno(s.read(server.fd, text.data(), 1), EAGAIN);
+    assert_int_equal(s.events(client), POLLOUT);
+}
+
+TEST(datagrams_move_to_rdma_and_find_a_restarted_peer) {
+    if (on_iwarp()) {
+        skip_test("iWARP has no UD queue pairs");
+    }
+    const std::pair<const char*, const char*> paths[] = {{"2001:db8::1", "::"}, {address_b(), address_a()}};
+    for (const auto& [server_host, client_host] : paths) {
+        const uint16_t port = fresh_port();
+        Listener server = bound_datagram(rs, server_host, port);
+        const int client = bound_datagram(rs, client_host).fd;
+        assert_true(eventually([&] { return goes_over_rdma(client, server); }));
+        for (int i = 0; i < 150; ++i) {
+            round_trip(rs, client, server, pattern(i));
+        }
+        round_trip(rs, client, server, pattern(2024));
+
+        assert_ok(rclose(server.fd));
+        server = bound_datagram(rs, server_host, port);
+        assert_true(eventually([&] {
+            post(rs, client, server.address, "again");
+            return rs.await(server.fd, POLLIN, 100) == POLLIN;
+        }));
+    }
+}
+
+TEST(foreign_and_excess_datagrams_are_dropped) {
+    const Listener server = bound_datagram(rs, "127.0.0.1");
+    const int plain = socket(AF_INET, SOCK_DGRAM, 0);
+    const std::string header{"\x55\x55\x55\x55\x04\x00\x10\x00\0\0\0\0\0\0\0\0", 16};
+    for (const std::string& packet :
+         {std::string{"plain UDP, longer than a header"}, header.substr(0, 15), header + pattern(4000)}) {
+        post(kernel, plain, server.address, packet);
+    }
+    for (int i = 0; i < 100; ++i) {
+        post(kernel, plain, server.address, header + std::to_string(i));
+        assert_bytes(kernel.take(plain, 100, 0).substr(0, 7), header.substr(0, 5) + "\x07\x10");
+    }
+    for (int i = 0; i < 64; ++i) {
+        assert_bytes(rs.take(server.fd, 100, 0), std::to_string(i));
+    }
+    assert_int_equal(rs.events(server.fd), POLLOUT);
+}

@@ -1,0 +1,144 @@
+// Tests that change the machine: links, devices, files and limits. They need root, and a guest.
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "sockets.hpp"
+
+using namespace hawser::test;
+
+namespace {
+
+// Only traffic between the two devices crosses the link.
+Pair pair_across_link() {
+    Listener door = rs.listener(address_b());
+    SocketAddress source{address_a(), 0};
+    const int client = rs.stream();
+    assert_ok(rbind(client, source, source.length));
+    assert_ok(rconnect(client, door.address, door.address.length));
+    return {client, rs.accepted(door)};
+}
+
+// The test runs in a child, so that the link is mended however it ends.
+void with_netem(const std::function<void()>& test) {
+    Child child{test};
+    siginfo_t ended{};
+    waitid(P_PID, child.pid(), &ended, WEXITED | WNOWAIT);
+    shell("tc qdisc del dev veth0 root; tc qdisc del dev veth1 root; true");
+    child.join();
+}
+
+void shape_link(const std::string& how) {
+    shell("tc qdisc replace dev veth0 root netem " + how + " && tc qdisc replace dev veth1 root netem " +
+          how);
+}
+
+}  // namespace
+
+TEST(configuration_files_set_the_defaults) {
+    assert_ok(unshare(CLONE_NEWNS));
+    assert_ok(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr));
+    shell("mkdir -p /etc/rdma/rsocket");
+    assert_ok(mount("none", "/etc/rdma/rsocket", "tmpfs", 0, nullptr));
+    shell(
+        "cd /etc/rdma/rsocket && echo 20001 >mem_default && echo 1 >wmem_default && echo 100 >sqsize_default"
+        " && echo many >rqsize_default && echo 32 >inline_default && echo 1000 >iomap_size && echo 0 "
+        ">polling_time");
+    const int fd = rs.stream();
+    assert_int_equal(rs.get(fd, SOL_SOCKET, SO_RCVBUF), 20000);
+    assert_int_equal(rs.get(fd, SOL_SOCKET, SO_SNDBUF), 4096);
+    assert_int_equal(rs.get(fd, SOL_RDMA, RDMA_SQSIZE), 100);
+    assert_int_equal(rs.get(fd, SOL_RDMA, RDMA_RQSIZE), 384);
+    assert_int_equal(rs.get(fd, SOL_RDMA, RDMA_INLINE), 32);
+    assert_int_equal(rs.get(fd, SOL_RDMA, RDMA_IOMAPSIZE), 768);
+    const Pair pair = rs.pair();
+    const std::jthread writer{[&] { rs.put(pair.client, pattern(100000)); }};
+    assert_bytes(rs.take(pair.server, 100000), pattern(100000));
+}
+
+TEST(descriptor_numbers_have_no_limit) {
+    const rlimit many{70100, 70100};
+    assert_ok(setrlimit(RLIMIT_NOFILE, &many));
+    while (dup(2) < 70000) {
+    }
+    const Pair pair = rs.pair();
+    assert_true(pair.client > 70000);
+    const int set = repoll_create(0);
+    epoll_event event{.events = EPOLLIN};
+    assert_ok(repoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
+    rs.put(pair.client, "x");
+    assert_int_equal(repoll_wait(set, &event, 1, 20000), 1);
+    assert_bytes(rs.take(pair.server, 1), "x");
+}
+
+TEST(a_cut_link_ends_keepalive_waits_and_bounds_close) {
+    with_netem([] {
+        const Pair kept = pair_across_link();
+        const Pair closed = pair_across_link();
+        rs.set(kept.client, SOL_SOCKET, SO_KEEPALIVE, 1);
+        for (const int name : {TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT}) {
+            rs.set(kept.client, IPPROTO_TCP, name, 1);
+        }
+        assert_int_equal(rs.await(kept.client, POLLIN, 2500), 0);  // probes that are answered
+        assert_int_equal(rs.events(kept.server), POLLOUT);
+
+        shape_link("loss 100%");
+        const Stopwatch watch;
+        const std::jthread reader{
+            [&] { assert_errno(rread(kept.client, std::string(1, 0).data(), 1), ETIMEDOUT); }};
+        rs.put(closed.client, "lost");
+        assert_ok(rclose(closed.client));
+        assert_true(rs.await(kept.client, 0) & POLLHUP);
+        assert_in_range(watch.milliseconds(), 0, 6000);
+    });
+}
+
+TEST(data_survives_a_slow_link_and_a_quick_close) {
+    with_netem([] {
+        const Pair pair = pair_across_link();
+        shape_link("delay 20ms");
+        const std::string all = pattern(300000);
+        const std::jthread writer{[&] {
+            for (size_t at = 0; at < all.size(); at += 500) {
+                rs.put(pair.client, std::string_view{all}.substr(at, 500));
+            }
+            assert_ok(rclose(pair.client));
+        }};
+        assert_bytes(rs.take_rest(pair.server), all);
+    });
+}
+
+TEST(a_silent_host_is_unreachable) {
+    SocketAddress silent{"192.0.2.99", 7471};
+    assert_errno(rconnect(rs.stream(), silent, silent.length), EHOSTUNREACH);
+}
+
+TEST(removing_a_device_ends_its_sockets_and_no_others) {
+    const Pair bystander = rs.pair();
+    const Listener door = rs.listener(address_b());
+    const Pair pair = pair_across_link();
+    SocketAddress datagram_address{address_b(), fresh_port()};
+    const int datagram = rsocket(AF_INET, SOCK_DGRAM, 0);
+    assert_ok(rbind(datagram, datagram_address, datagram_address.length));
+    const auto datagram_to_itself = [&] {
+        assert_int_equal(rsendto(datagram, "d", 1, 0, datagram_address, datagram_address.length), 1);
+        assert_bytes(rs.take(datagram, 1), "d");
+    };
+    datagram_to_itself();
+    rs.put(pair.client, "last");
+    assert_int_equal(rs.await(pair.server, POLLIN), POLLIN);
+    {
+        const Blocked acceptor{[&] { assert_errno(raccept(door.fd, nullptr, nullptr), ENODEV); }};
+        const Blocked poller{[&] { assert_int_equal(rs.await(pair.server, 0), POLLERR | POLLHUP); }};
+        shell("timeout 20 rdma link delete rxe1");
+    }
+    datagram_to_itself();
+    shell("rdma link add rxe1 type rxe netdev veth1");
+    assert_bytes(rs.take(pair.server, 10), "last");
+    assert_errno(rread(pair.server, std::string(1, 0).data(), 1), ECONNRESET);
+    rs.put(bystander.client, "x");
+    assert_bytes(rs.take(bystander.server, 1), "x");
+    const Pair again = pair_across_link();
+    rs.put(again.client, "y");
+    assert_bytes(rs.take(again.server, 1), "y");
+}
