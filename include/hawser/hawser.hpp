@@ -1,7 +1,10 @@
-// The whole connection API.
+// The whole of libhawser.
 #pragma once
 
+#include <hawser/blocks.hpp>
 #include <hawser/connection.hpp>
 #include <hawser/datagram.hpp>
 #include <hawser/listener.hpp>
 #include <hawser/loop.hpp>
+#include <hawser/messages.hpp>
+#include <hawser/stream.hpp>

@@ -1,0 +1,89 @@
+#include "transport/send_queue.hpp"
+
+namespace hawser::transport {
+namespace {
+
+// Well under the depth, so that a full queue always has a completion on its way.
+constexpr unsigned most_unsignalled = 16;
+
+}  // namespace
+
+ibv_send_wr& SendQueue::Batch::add(const Work& work, ibv_wr_opcode opcode, const ibv_sge& piece,
+                                   bool wants_completion) {
+    if (count_ == capacity) {
+        submit();
+    }
+    pieces_[count_] = piece;
+    ibv_send_wr& request = requests_[count_];
+    request = {.wr_id = queue_.record(work), .sg_list = &pieces_[count_], .num_sge = 1, .opcode = opcode};
+    if (count_ > 0) {
+        requests_[count_ - 1].next = &request;
+    }
+    ++count_;
+    wants_completion_ |= wants_completion;
+    return request;
+}
+
+void SendQueue::Batch::submit() {
+    if (count_ == 0) {
+        return;
+    }
+    queue_.post_held();
+    queue_.unsignalled_ += static_cast<unsigned>(count_);
+    if (std::exchange(wants_completion_, false) || queue_.unsignalled_ >= most_unsignalled) {
+        requests_[count_ - 1].send_flags |= IBV_SEND_SIGNALED;
+        queue_.unsignalled_ = 0;
+    }
+    count_ = 0;
+    if (queue_.error_ == 0) {
+        ibv_send_wr* refused = nullptr;
+        queue_.error_ = ibv_post_send(queue_.qp_, requests_.data(), &refused);
+    }
+}
+
+void SendQueue::start(ibv_qp* qp, size_t max_inline) {
+    qp_ = qp;
+    max_inline_ = max_inline;
+    posted_.reset(depth);
+}
+
+void SendQueue::forget_held() {
+    held_.discard();
+    holding_ = false;
+}
+
+uint64_t SendQueue::record(const Work& work) {
+    posted_.push(work);
+    return retired_ + posted_.size() - 1;
+}
+
+void SendQueue::hold(const Work& work, ibv_sge piece, size_t capacity) {
+    post_held();
+    const ibv_send_wr request{.wr_id = record(work),
+                              .sg_list = &piece,
+                              .num_sge = 1,
+                              .opcode = IBV_WR_SEND,
+                              .send_flags = IBV_SEND_SIGNALED};
+    unsignalled_ = 0;
+    holding_ = error_ == 0;
+    if (holding_) {
+        held_.hold(qp_, request, capacity);
+    }
+}
+
+void SendQueue::post_held() {
+    if (std::exchange(holding_, false)) {
+        error_ = held_.post();
+    }
+}
+
+bool SendQueue::retire(uint64_t completed_id, Work& work) {
+    if (posted_.empty() || retired_ > completed_id) {
+        return false;
+    }
+    work = posted_.pop();
+    ++retired_;
+    return true;
+}
+
+}  // namespace hawser::transport
