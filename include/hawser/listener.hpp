@@ -23,7 +23,7 @@ public:
 
     // These three use the request up, unless they refuse their arguments.
     Operation<Connection> accept(const Until& until, const Options& options = {});
-    Result<> reject(Bytes data = {}) noexcept;  // at most 148 bytes; 255 on iWARP
+    Result<> reject(Bytes data = {}) noexcept;  // at most 148 bytes; 251 on iWARP
 
     // Makes the QP without answering, so that receives can be posted before Connection::accept.
     Result<Connection> prepare(const Options& options = {}) noexcept;

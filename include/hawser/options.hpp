@@ -27,7 +27,7 @@ public:
     Options& operator=(Options other) noexcept;
     ~Options();
 
-    // At most 56 bytes to connect and 196 to accept; 255 on iWARP.
+    // At most 56 bytes to connect and 196 to accept; 251 on iWARP.
     Options& private_data(Bytes data);
 
     // Connecting.

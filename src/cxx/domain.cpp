@@ -21,6 +21,22 @@ std::unique_lock<std::mutex> lock_devices() {
     return std::unique_lock{devices_mutex};
 }
 
+// An id that does nothing but refer to a device. It belongs to no loop.
+struct AnchorId {
+    ~AnchorId() {
+        if (id != nullptr && !fork_guard.inherited()) {
+            rdma_destroy_id(id);
+        }
+        if (channel != nullptr) {
+            rdma_destroy_event_channel(channel);
+        }
+    }
+
+    ForkGuard fork_guard;
+    rdma_event_channel* channel = nullptr;
+    rdma_cm_id* id = nullptr;
+};
+
 }  // namespace
 
 // What this process knows of one device, for as long as anything uses it.
@@ -117,15 +133,12 @@ Result<> Domain::keep_open(const Address& local) const noexcept {
         return {};
     }
     return or_out_of_memory(Step::set_up, [&]() -> Result<> {
-        rdma_cm_id* id = nullptr;
-        if (rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) != 0) {
+        auto anchor = std::make_shared<AnchorId>();
+        anchor->channel = rdma_create_event_channel();
+        if (anchor->channel == nullptr || rdma_create_id(anchor->channel, &anchor->id, nullptr, RDMA_PS_TCP) != 0) {
             return call_error(errno, {Step::set_up, local});
         }
-        std::shared_ptr<rdma_cm_id> anchor{id, [guard = ForkGuard{}](rdma_cm_id* unwanted) {
-                                               if (!guard.inherited()) {
-                                                   rdma_destroy_id(unwanted);
-                                               }
-                                           }};
+        rdma_cm_id* id = anchor->id;
         // If the address has gone since, the device is still usable.
         if (rdma_bind_addr(id, const_cast<sockaddr*>(local.with_port(0).native())) == 0 &&
             id->verbs == context()) {

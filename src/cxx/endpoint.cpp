@@ -7,11 +7,12 @@
 namespace hawser::cxx {
 namespace {
 
-// What the InfiniBand CM's messages have room for. On iWARP the bound is the C API's length byte.
+// What the InfiniBand CM's messages have room for. On iWARP the length is one byte, and
+// the software driver wraps it when it adds four bytes of its own.
 constexpr size_t most_request_data = 56;
 constexpr size_t most_accept_data = 196;
 constexpr size_t most_reject_data = 148;
-constexpr size_t most_iwarp_data = 255;
+constexpr size_t most_iwarp_data = 251;
 
 struct TeardownThread : HelperThreads {
     explicit TeardownThread(Reactor& /*unused*/) : HelperThreads(1) {}

@@ -134,7 +134,7 @@ TEST(too_much_private_data_is_refused_with_the_limit) {
     const std::string address = fresh_address();
     Listener listener = listen(loop, address, plenty).get();
     const auto data = [](size_t size) { return Options{}.private_data(std::string(size, 'x')); };
-    const auto limit = [](size_t on_ib) { return on_iwarp() ? 255 : on_ib; };
+    const auto limit = [](size_t on_ib) { return on_iwarp() ? 251 : on_ib; };
     const auto words = [&](size_t on_ib) { return "limit is " + std::to_string(limit(on_ib)); };
     expect_error(connect(loop, address, plenty, data(260)).wait(), std::errc::message_size, words(56));
 
@@ -207,7 +207,11 @@ TEST(many_connects_overlap_with_no_descriptor_of_their_own) {
         ends.push_back(connect(loop, address, 50s));
     }
     for (size_t i = 0; i < count; ++i) {
-        ends.push_back(listener.next(50s).get().accept(50s));
+        Result<Request> request = listener.next(plenty).wait();
+        for (size_t k = 0; k < count && !request; ++k) {
+            ends[k].get();  // its error says more
+        }
+        ends.push_back(request->accept(50s));
     }
     std::vector<Connection> connections;
     for (auto& end : ends) {

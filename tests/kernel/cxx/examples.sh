@@ -34,7 +34,7 @@ plain_c_server_on_the_systems_library() {
 }
 
 library_path_chooses_the_librdmacm() {
-  ldd "$examples/hello_client" | grep 'librdmacm.*src/rdmacm/'
+  ldd "$examples/hello_client" | grep 'librdmacm.*/rdmacm/librdmacm'
   LD_LIBRARY_PATH=$system_libraries ldd "$BUILD/tests/kernel/cxx/cxx-any" | grep "librdmacm.*=> $system_libraries"
 }
 
