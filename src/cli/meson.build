@@ -1,0 +1,56 @@
+cli11_dep = dependency('CLI11', include_type: 'system', required: get_option('programs'))
+fmt_dep = dependency('fmt', include_type: 'system', required: get_option('programs'))
+json_dep = dependency('nlohmann_json', include_type: 'system', required: get_option('programs'))
+have_command = cli11_dep.found() and fmt_dep.found() and json_dep.found()
+if not have_command
+  subdir_done()
+endif
+
+# The command finds its libraries from its own folder, so that an installation can be moved.
+from_bindir = get_option('prefix')
+if not get_option('bindir').startswith('/')
+  from_bindir = ''
+  foreach folder : get_option('bindir').split('/')
+    from_bindir = from_bindir / '..'
+  endforeach
+endif
+command_rpath = private_layout ? ['$ORIGIN' / from_bindir / rdmacm_libdir] : []
+if get_option('prefix') != '/usr'
+  command_rpath += '$ORIGIN' / from_bindir / get_option('libdir')
+endif
+
+# These two are slow to compile and need no speed.
+command_text = static_library(
+  'command-text',
+  'json.cpp',
+  'main.cpp',
+  include_directories: internal_includes,
+  implicit_include_directories: false,
+  dependencies: [cli11_dep, json_dep],
+  override_options: ['unity=off', 'optimization=1', 'debug=false'],
+)
+
+executable(
+  'hawser',
+  'bench.cpp',
+  'bench_tests.cpp',
+  'cat.cpp',
+  'doctor.cpp',
+  'ping.cpp',
+  'probe.cpp',
+  'run.cpp',
+  'terminal.cpp',
+  '../transport/handshake.cpp',
+  cpp_args: [
+    '-DHAWSER_RDMACM_FOLDER="@0@"'.format(from_bindir / rdmacm_libdir),
+    '-DHAWSER_PRELOAD_FOLDER="@0@"'.format(from_bindir / rdmacm_libdir / 'rsocket'),
+  ],
+  implicit_include_directories: false,
+  link_whole: command_text,
+  dependencies: [hawser_dep, rdmacm_dep, diagnose_dep, fmt_dep],
+  override_options: ['unity=off'],
+  install: true,
+  install_rpath: ':'.join(command_rpath),
+)
+
+install_data('hawser.bash', rename: 'hawser', install_dir: get_option('datadir') / 'bash-completion' / 'completions')

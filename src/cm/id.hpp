@@ -104,6 +104,7 @@ public:
     base::Result<AddressInfo> take_lookup();
 
     [[nodiscard]] Fabric fabric() const { return port_.fabric; }
+    [[nodiscard]] bool passive() const { return passive_; }  // it came with a request
     [[nodiscard]] const Device* device() const { return port_.device.get(); }
 
 private:

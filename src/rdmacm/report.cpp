@@ -37,7 +37,7 @@ std::optional<Step> step_that_failed(const rdma_cm_event& event) {
         case RDMA_CM_EVENT_CONNECT_ERROR:
         case RDMA_CM_EVENT_UNREACHABLE:
         case RDMA_CM_EVENT_REJECTED:
-            return Step::connect;
+            return cm::Id::from(*event.id).passive() ? Step::accept : Step::connect;
         case RDMA_CM_EVENT_DISCONNECTED:
             return event.status != 0 ? std::optional{Step::disconnect} : std::nullopt;
         case RDMA_CM_EVENT_MULTICAST_ERROR:
@@ -92,8 +92,7 @@ void report_failure(const Call& call, int error) {
 }
 
 void report_event(const rdma_cm_event& event) {
-    const std::optional<Step> step = step_that_failed(event);
-    if (step && base::log_enabled(base::LogLevel::error)) {
+    if (const auto step = base::log_enabled(base::LogLevel::error) ? step_that_failed(event) : std::nullopt) {
         report(cm::Event::name_of(event.event), {.step = *step, .event = event.event, .status = event.status},
                event.id);
     }

@@ -1,5 +1,7 @@
 # Each target NAME is NAME_fuzz.cpp, with what it needs. Inputs worth keeping go in corpus/NAME/.
 fuzz_targets = {
+  'bench_order': [],
+  'doctor_target': [],
   'host_port': [hawser_internal_dep],
   'cm_mad': [ibcmd_logic_dep],
   'ibcmd_command': [ibcmd_logic_dep],

@@ -1,0 +1,12 @@
+// The output of --json.
+#pragma once
+
+#include "cli/findings.hpp"
+#include "cli/measurement.hpp"
+
+namespace hawser::cli {
+
+std::string findings_json(const Findings& findings, bool all_is_well);
+std::string measurements_json(const std::vector<Measurement>& measurements, const BenchOptions& options);
+
+}  // namespace hawser::cli

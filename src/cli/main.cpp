@@ -1,0 +1,207 @@
+// The command line. This is the only file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+#include <exception>
+#include <functional>
+
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+
+namespace hawser::cli {
+namespace {
+
+using Action = std::function<int()>;
+
+// Leaves out which options need or exclude which, since that crowds out the help.
+class PlainHelp : public CLI::Formatter {
+public:
+    std::string make_option_opts(const CLI::Option* option) const override {
+        return option->get_type_size() != 0 ? " " + option->get_type_name() : "";
+    }
+};
+
+// CLI11's own conversions take "nan", octal, and negative numbers for unsigned ones.
+CLI::Option* add_seconds(CLI::App& command, const std::string& name, Seconds& value, Seconds least,
+                         Seconds most, const std::string& help) {
+    const auto parse = [&value, name, least, most](const std::string& text) {
+        double seconds = 0;
+        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+        value = Seconds{seconds};
+        if (error != std::errc{} || end != text.data() + text.size() ||
+            !(seconds >= least.count() && seconds <= most.count())) {
+            throw CLI::ValidationError{name, "wants seconds from " + CLI::detail::to_string(least.count()) +
+                                                 " to " + CLI::detail::to_string(most.count()) + ", not '" +
+                                                 text + "'"};
+        }
+    };
+    return command.add_option_function<std::string>(name, parse, help)->type_name("SECONDS");
+}
+
+unsigned suffix_shift(std::string_view suffix) {
+    return suffix == "K" || suffix == "k" ? 10 : (suffix == "M" || suffix == "m" ? 20 : 0);
+}
+
+template <class Number>
+CLI::Option* add_number(CLI::App& command, const std::string& name, Number& value, uint64_t least,
+                        uint64_t most, const std::string& help) {
+    const auto parse = [&value, name, least, most](const std::string& text) {
+        uint64_t number = 0;
+        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+        const unsigned shift = suffix_shift(end);
+        if (error != std::errc{} || (shift == 0 && *end != '\0') || number > most >> shift ||
+            number << shift < least) {
+            throw CLI::ValidationError{name, "wants a whole number from " + std::to_string(least) + " to " +
+                                                 std::to_string(most) + ", not '" + text + "'"};
+        }
+        value = static_cast<Number>(number << shift);
+    };
+    return command.add_option_function<std::string>(name, parse, help)->type_name("N");
+}
+
+void add_reach(CLI::App& command, EndOptions& end) {
+    command.add_option("--from", end.from, "Connect from this local address")->type_name("ADDR");
+    add_seconds(command, "-w,--timeout", end.timeout, Seconds{0.001}, Seconds{3600},
+                "Wait this long for the peer (default 10)");
+}
+
+CLI::Option* add_end(CLI::App& command, EndOptions& end) {
+    command.add_option("address", end.address, "The peer, or with -l the local address")
+        ->type_name("HOST:PORT")
+        ->required();
+    CLI::Option* listen = command.add_flag("-l,--listen", end.listen, "Listen for the other end");
+    add_reach(command, end);
+    return listen->excludes("--from");
+}
+
+template <class Options>
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, Action& action,
+                      int (*body)(const Options&), const Options& options) {
+    return *app.add_subcommand(name, help)->callback([&action, body, &options] {
+        action = [body, &options] { return body(options); };
+    });
+}
+
+void add_doctor(CLI::App& app, Action& action, DoctorOptions& options) {
+    CLI::App& command =
+        add_command(app, "doctor", "Check this machine, and the way to a peer", action, doctor, options);
+    CLI::Option* peer =
+        command
+            .add_option("peer", options.end.address, "With a port, its listener gets one short connection")
+            ->type_name("HOST[:PORT]")
+            ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; });
+    add_reach(command, options.end);
+    command.get_option("--from")->needs(peer);
+    command.add_flag("--json", options.json, "Print JSON");
+}
+
+void add_run(CLI::App& app, Action& action, RunOptions& options) {
+    CLI::App& command = add_command(app, "run", "Run a program on Hawser's librdmacm", action, run, options);
+    command.add_flag("--sockets", options.sockets, "Also carry its TCP sockets over RDMA");
+    command.footer("Give the program and its arguments last: hawser run [--sockets] -- PROGRAM...");
+}
+
+void add_ping(CLI::App& app, Action& action, PingOptions& options) {
+    CLI::App& command =
+        add_command(app, "ping", "Time each step of a connection, and round trips", action, ping, options);
+    CLI::Option* listen = add_end(command, options.end);
+    command.add_flag("--once", options.once, "Exit after one client")->needs(listen);
+    add_number(command, "-c,--count", options.count, 0, UINT32_MAX, "Round trips to make (default 5)")
+        ->excludes(listen);
+    add_number(command, "-s,--size", options.size, 1, PingOptions::largest_size, "Bytes in each (default 64)")
+        ->excludes(listen);
+    add_seconds(command, "-i,--interval", options.interval, Seconds{0}, PingOptions::longest_interval,
+                "Pause between them (default 0)")
+        ->excludes(listen);
+}
+
+void add_cat(CLI::App& app, Action& action, EndOptions& options) {
+    add_end(add_command(app, "cat", "Join standard input and output to a peer's", action, cat, options),
+            options);
+}
+
+void add_bench(CLI::App& app, Action& action, BenchOptions& options) {
+    CLI::App& command =
+        add_command(app, "bench", "Measure connections, latency and bandwidth", action, bench, options);
+    CLI::Option* listen = add_end(command, options.end);
+    command.add_flag("--once", options.once, "Exit after one client")->needs(listen);
+    command.add_option("-t,--test", options.tests, "The tests to run, with commas (default all)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::IsMember(bench_test_names()))
+        ->type_name("NAME")
+        ->excludes(listen);
+    add_number(command, "-s,--size", options.size, 1, BenchOptions::largest_size,
+               "Bytes in a message or block, with K or M (default 64, or 1M for bandwidth)")
+        ->excludes(listen);
+    add_seconds(command, "--time", options.time, Seconds{0.001}, BenchOptions::longest_time,
+                "How long each test runs (default 2)")
+        ->excludes(listen);
+    command.add_flag("--checksum", options.checksum, "Check every byte that arrives")->excludes(listen);
+    command.add_flag("--spin", options.spin, "Poll at both ends instead of sleeping")->excludes(listen);
+    command.add_flag("--json", options.json, "Print JSON")->excludes(listen);
+}
+
+// The program of `hawser run` and its arguments must reach it untouched, so CLI11 never sees them.
+std::vector<std::string> take_program(std::vector<std::string>& words) {
+    if (words.empty() || words[0] != "run") {
+        return {};
+    }
+    const auto own_end = std::find_if(words.begin() + 1, words.end(), [](const std::string& word) {
+        return word == "--" || !word.starts_with('-');
+    });
+    std::vector<std::string> program{own_end + static_cast<int>(own_end != words.end() && *own_end == "--"),
+                                     words.end()};
+    words.erase(own_end, words.end());
+    return program;
+}
+
+int dispatch(std::vector<std::string> words) {
+    CLI::App app{"Check, use and measure RDMA connections.", "hawser"};
+    app.formatter(std::make_shared<PlainHelp>());
+    app.set_version_flag("-V,--version", "hawser " HAWSER_VERSION);
+    app.require_subcommand(0, 1);
+
+    Action action;
+    DoctorOptions doctor_options;
+    RunOptions run_options{.command = take_program(words)};
+    PingOptions ping_options;
+    EndOptions cat_options;
+    BenchOptions bench_options;
+    add_doctor(app, action, doctor_options);
+    add_run(app, action, run_options);
+    add_ping(app, action, ping_options);
+    add_cat(app, action, cat_options);
+    add_bench(app, action, bench_options);
+
+    try {
+        app.parse(std::vector<std::string>{words.rbegin(), words.rend()});
+    } catch (const CLI::Success& request) {
+        return app.exit(request);
+    } catch (const CLI::ParseError& error) {
+        const auto chosen = app.get_subcommands();
+        complain(std::string{error.what()} + "; try 'hawser " +
+                 (chosen.empty() ? "" : chosen[0]->get_name() + " ") + "--help'");
+        return exit_usage;
+    }
+    if (!action) {
+        std::fputs(app.help().c_str(), stderr);
+        return exit_usage;
+    }
+    return action();
+}
+
+}  // namespace
+}  // namespace hawser::cli
+
+int main(int argc, char** argv) {
+    try {
+        return hawser::cli::dispatch({argv + std::min(argc, 1), argv + argc});
+    } catch (const hawser::cli::UsageError& error) {
+        hawser::cli::complain(error.what());
+        return hawser::cli::exit_usage;
+    } catch (const std::exception& error) {
+        hawser::cli::complain(error.what());
+        return hawser::cli::exit_failure;
+    }
+}

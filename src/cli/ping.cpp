@@ -1,0 +1,198 @@
+// hawser ping: the time of each step of a connection, and of round trips on it.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <hawser/listener.hpp>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+
+namespace hawser::cli {
+namespace {
+
+// The private data of a client's request and of a server's answer.
+constexpr const char* ping_greeting = "hawser ping 1";
+
+class EchoServer {
+public:
+    explicit EchoServer(const PingOptions& options) : options_(options) {}
+
+    int serve() {
+        listener_ = listen(loop_, options_.end.address, {options_.end.timeout, stop_}).get();
+        say("listening on " + listener_.local_address().to_string());
+        loop_.spawn(take_requests());
+        loop_.run(stop_);
+        return options_.once && failed_ ? exit_failure : 0;
+    }
+
+private:
+    static constexpr unsigned most_clients = 256;
+    static constexpr Seconds longest_silence = PingOptions::longest_interval * 1.5;
+
+    Task<> take_requests() {
+        for (;;) {
+            Request request = *co_await listener_.next(forever);
+            if (clients_ < most_clients) {
+                ++clients_;
+                loop_.spawn(serve_client(std::move(request)));
+            } else {
+                (void)request.reject("too many clients");
+            }
+        }
+    }
+
+    Task<> serve_client(Request request) {
+        const std::string peer = request.peer_address().to_string();
+        const bool pings = request.peer_data().text() == ping_greeting;  // and is no probe
+        bool failed = false;
+        try {
+            Connection connection = *request.prepare(Options{}.private_data(ping_greeting));
+            const uint64_t echoes = co_await echo(std::move(connection));
+            say(fmt::format("{}: {} round trips", peer, echoes));
+        } catch (const Exception& error) {
+            complain(error.what());
+            failed = true;
+        }
+        --clients_;
+        if (options_.once && pings) {
+            failed_ = failed;
+            loop_.stop();
+        }
+    }
+
+    // A receive is always posted before the client may send, so two buffers take turns.
+    Task<uint64_t> echo(Connection connection) {
+        const Memory memory = *connection.allocate(2 * PingOptions::largest_size);
+        Slice current = memory.slice(0, PingOptions::largest_size);
+        Slice spare = memory.slice(PingOptions::largest_size);
+        Operation<size_t> arrival = connection.receive(current, longest_silence);
+        *co_await connection.accept(options_.end.timeout);
+        for (uint64_t echoes = 0;; ++echoes) {
+            const Result<size_t> length = co_await arrival;
+            if (!length && length.error() != std::errc::timed_out) {
+                co_return echoes;  // the client has left
+            }
+            const Slice message = current.slice(0, *length);
+            std::swap(current, spare);
+            arrival = connection.receive(current, longest_silence);
+            if (!co_await connection.send(message, options_.end.timeout)) {
+                co_return echoes;
+            }
+        }
+    }
+
+    const PingOptions& options_;
+    const std::stop_token stop_ = stop_on_signal();
+    Listener listener_;
+    Loop loop_;  // destroyed first, with the tasks that use the rest
+    unsigned clients_ = 0;
+    bool failed_ = false;
+};
+
+struct RoundTrips {
+    uint64_t count = 0;
+    Seconds least = Seconds::max();
+    Seconds most{};
+    Seconds total{};
+
+    void add(Seconds time) {
+        ++count;
+        least = std::min(least, time);
+        most = std::max(most, time);
+        total += time;
+    }
+
+    [[nodiscard]] std::string summary() const {
+        if (count == 0) {
+            return "0 round trips";
+        }
+        return fmt::format("{} round trips: min {}, avg {}, max {}", count, duration_text(least),
+                           duration_text(total / static_cast<double>(count)), duration_text(most));
+    }
+};
+
+void show_step(const char* name, Seconds time) {
+    say(fmt::format("  {:<16}{:>10}", name, duration_text(time)));
+}
+
+Connection connect_and_show(Loop& loop, const EndOptions& end, const std::stop_token& stop) {
+    Options wishes;
+    wishes.private_data(ping_greeting);
+    if (!end.from.empty()) {
+        wishes.source(end.from);
+    }
+    const Clock::time_point start = Clock::now();
+    Connection connection = connect(loop, end.address, {end.timeout, stop}, wishes).get();
+    const Seconds total = Clock::now() - start;
+    say(fmt::format("connected to {} from {} on {}", connection.peer_address().to_string(),
+                    connection.local_address().to_string(), base::printable(connection.device()->name())));
+    for (const Step step : {Step::look_up_name, Step::resolve_address, Step::resolve_route,
+                            Step::create_queues, Step::connect}) {
+        show_step(to_string(step), connection.time_of(step));
+    }
+    show_step("total", total);
+    return connection;
+}
+
+Seconds round_trip(Connection& connection, Slice out, Slice back, uint64_t number, const Until& until) {
+    for (size_t i = 0; i < out.size(); ++i) {
+        out.data()[i] = static_cast<std::byte>(number + i);
+    }
+    Operation<size_t> reply = connection.receive(back, until);
+    const Clock::time_point start = Clock::now();
+    Operation<> sent = connection.send(out, until);
+    const size_t length = reply.get();
+    const Seconds time = Clock::now() - start;
+    sent.get();
+    if (back.slice(0, length).chars() != out.chars()) {
+        throw std::runtime_error{fmt::format("reply {} differs from what was sent", number)};
+    }
+    return time;
+}
+
+int send_pings(const PingOptions& options) {
+    const std::stop_token stop = stop_on_signal();
+    Loop loop;
+    Connection connection = connect_and_show(loop, options.end, stop);
+    if (options.count != 0 && connection.peer_data().text() != ping_greeting) {
+        throw std::runtime_error{
+            "the peer is not `hawser ping -l`, so there can be no round trips; -c 0 only connects"};
+    }
+    const Memory memory = *connection.allocate(2 * options.size);
+    RoundTrips trips;
+    int status = 0;
+    try {
+        while (trips.count < options.count) {
+            if (trips.count != 0) {
+                loop.sleep({options.interval, stop}).get();
+            }
+            const Seconds time =
+                round_trip(connection, memory.slice(0, options.size), memory.slice(options.size),
+                           trips.count + 1, {options.end.timeout, stop});
+            trips.add(time);
+            say(fmt::format("{} bytes: seq={} time={}", options.size, trips.count, duration_text(time)));
+        }
+        // Another kind of server may never agree to close.
+        if (options.count != 0) {
+            connection.close({options.end.timeout, stop}).get();
+        }
+    } catch (const Exception& error) {
+        if (!stop.stop_requested() || trips.count == 0) {
+            complain(error.what());
+            status = exit_failure;
+        }
+    }
+    say(trips.summary());
+    return status;
+}
+
+}  // namespace
+
+int ping(const PingOptions& options) {
+    return options.end.listen ? EchoServer{options}.serve() : send_pings(options);
+}
+
+}  // namespace hawser::cli
