@@ -21,13 +21,14 @@ struct BusyPair : Pair {
         connect();
         connect();
         client.run(ucm::SendDreq{{.id = active}});
+        deliver();
+        server.event();
         request(client.request());
         accept();
         request(client.request());
         client.run(client.lookup());
         client.create();
         deliver();
-        server.event();
         server.event();
     }
 
