@@ -5,6 +5,7 @@ fuzz_targets = {
   'host_port': [hawser_internal_dep],
   'cm_mad': [ibcmd_logic_dep],
   'ibcmd_command': [ibcmd_logic_dep],
+  'preload_config': preload_logic_dep,
   'acm_reply': [cm_dep],
 }
 

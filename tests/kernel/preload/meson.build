@@ -1,0 +1,17 @@
+preload_test_dep = declare_dependency(
+  dependencies: [test_dep, cxx.find_library('dl', required: false)],
+  link_with: static_library('preload-test-sockets', 'sockets.cpp', dependencies: test_dep, kwargs: test_program),
+)
+
+executable(
+  'kernel-preload',
+  'calls_test.cpp',
+  'fallback_test.cpp',
+  'ordinary_test.cpp',
+  'polling_test.cpp',
+  'servers_test.cpp',
+  dependencies: [preload_test_dep, rdmacm_dep],
+  kwargs: test_program,
+)
+
+executable('kernel-preload-iwarp', 'iwarp_test.cpp', dependencies: preload_test_dep, kwargs: test_program)

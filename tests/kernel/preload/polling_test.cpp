@@ -1,0 +1,188 @@
+// poll, select and epoll over RDMA connections and ordinary descriptors together.
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "kernel/preload/sockets.hpp"
+
+namespace hawser::test {
+namespace {
+
+void watch(int set, int operation, int fd, uint32_t events) {
+    epoll_event event{events, {.u64 = static_cast<uint64_t>(fd)}};
+    assert_ok(epoll_ctl(set, operation, fd, &event));
+}
+
+// The events of the only ready member, which must be `fd`; 0 if none is ready.
+uint32_t next_events(int set, int fd, int timeout = long_wait) {
+    epoll_event events[8] = {};
+    const int count = epoll_wait(set, events, 8, timeout);
+    assert_in_range(count, 0, 1);
+    assert_true(count == 0 || events[0].data.u64 == static_cast<uint64_t>(fd));
+    return count == 0 ? 0 : events[0].events;
+}
+
+fd_set set_of(std::initializer_list<int> fds) {
+    fd_set set;
+    FD_ZERO(&set);
+    for (const int fd : fds) {
+        FD_SET(fd, &set);
+    }
+    return set;
+}
+
+}  // namespace
+
+TEST(poll_mixes_rdma_and_ordinary_descriptors) {
+    const Pair pair;
+    int ends[2];
+    assert_ok(pipe(ends));
+    pollfd fds[] = {{pair.server, POLLIN, 9}, {ends[0], POLLIN, 9}, {pair.listener, POLLIN, 9}, {-1, POLLIN, 9}};
+    const Stopwatch watch;
+    assert_int_equal(poll(fds, 4, 100), 0);
+    assert_true(watch.milliseconds() >= 100);
+    put(pair.client, "x");
+    assert_int_equal(poll(fds, 4, long_wait), 1);
+    assert_int_equal(fds[0].revents, POLLIN);
+    assert_int_equal(fds[0].fd, pair.server);
+    close(ends[1]);
+    fds[3].fd = 999;
+    assert_int_equal(poll(fds, 4, 0), 3);
+    assert_int_equal(fds[1].revents, POLLHUP);
+    assert_int_equal(fds[3].revents, POLLNVAL);
+}
+
+TEST(select_treats_hang_ups_as_the_kernel_does) {
+    const Pair pair;
+    int ends[2];
+    assert_ok(pipe(ends));
+    close(ends[1]);
+    fd_set readable = set_of({pair.server, ends[0]});
+    fd_set writable = set_of({pair.server});
+    assert_int_equal(select(getdtablesize(), &readable, &writable, nullptr, nullptr), 2);
+    assert_true(FD_ISSET(ends[0], &readable) && !FD_ISSET(pair.server, &readable));
+    assert_true(FD_ISSET(pair.server, &writable));
+
+    readable = set_of({pair.server});
+    fd_set unusual = set_of({ends[0]});
+    timeval timeout{0, 100000};
+    const Stopwatch watch;
+    assert_int_equal(select(FD_SETSIZE, &readable, nullptr, &unusual, &timeout), 0);
+    assert_true(watch.milliseconds() >= 100);
+    assert_true(timeout.tv_usec == 0 && !FD_ISSET(ends[0], &unusual));
+
+    readable = set_of({pair.server, ends[1]});
+    assert_errno(select(FD_SETSIZE, &readable, nullptr, nullptr, nullptr), EBADF);
+}
+
+TEST(signal_masks_apply_only_during_the_wait) {
+    const Pair pair;
+    const int set = epoll_create1(0);
+    watch(set, EPOLL_CTL_ADD, pair.server, EPOLLIN);
+    signal(SIGUSR1, [](int) {});
+    sigset_t blocked;
+    sigset_t open;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &blocked, &open);
+    pollfd entry{pair.server, POLLIN, 0};
+    fd_set readable = set_of({pair.server});
+    epoll_event event{};
+    raise(SIGUSR1);
+    assert_errno(ppoll(&entry, 1, nullptr, &open), EINTR);
+    raise(SIGUSR1);
+    assert_errno(pselect(pair.server + 1, &readable, nullptr, nullptr, nullptr, &open), EINTR);
+    raise(SIGUSR1);
+    assert_errno(epoll_pwait(set, &event, 1, -1, &open), EINTR);
+    raise(SIGUSR1);
+    assert_errno(epoll_pwait2(set, &event, 1, nullptr, &open), EINTR);
+    put(pair.client, "x");
+    assert_int_equal(pselect(pair.server + 1, &readable, nullptr, nullptr, nullptr, &open), 1);
+}
+
+TEST(epoll_level_edge_and_one_shot) {
+    const Pair pair;
+    const int set = epoll_create(1);
+    epoll_event event{EPOLLIN, {}};
+    assert_errno(epoll_ctl(set, EPOLL_CTL_MOD, pair.server, &event), ENOENT);
+    assert_errno(epoll_ctl(STDERR_FILENO, EPOLL_CTL_ADD, pair.server, &event), EINVAL);
+    watch(set, EPOLL_CTL_ADD, pair.server, EPOLLIN);
+    assert_errno(epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event), EEXIST);
+    assert_int_equal(next_events(set, pair.server, 0), 0);
+    put(pair.client, "x");
+    assert_int_equal(next_events(set, pair.server), EPOLLIN);
+    assert_int_equal(next_events(set, pair.server), EPOLLIN);
+    for (const uint32_t once : {EPOLLET, EPOLLONESHOT}) {
+        watch(set, EPOLL_CTL_MOD, pair.server, EPOLLIN | once);
+        assert_int_equal(next_events(set, pair.server), EPOLLIN);
+        assert_int_equal(next_events(set, pair.server, 50), 0);
+    }
+    watch(set, EPOLL_CTL_MOD, pair.server, EPOLLRDHUP);
+    assert_ok(shutdown(pair.client, SHUT_WR));
+    assert_int_equal(next_events(set, pair.server), EPOLLRDHUP);
+    assert_ok(close(pair.server));
+    assert_int_equal(next_events(set, pair.server, 0), 0);
+}
+
+TEST(epoll_follows_a_socket_added_before_connect) {
+    const uint16_t ports[] = {fresh_port(), fresh_port()};
+    const int listeners[] = {listen_on(ports[0]), plain_listen_on(ports[1])};
+    for (const int index : {0, 1}) {
+        const int set = epoll_create1(0);
+        const int client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+        watch(set, EPOLL_CTL_ADD, client, EPOLLIN | EPOLLOUT | EPOLLET);
+        SocketAddress address{address_a(), ports[index]};
+        assert_errno(connect(client, address, address.length), EINPROGRESS);
+        assert_int_equal(next_events(set, client), EPOLLOUT);
+        assert_int_equal(uses_rdma(client), index == 0);
+        put(accept_from(listeners[index]), "x");
+        assert_int_equal(next_events(set, client), EPOLLIN | EPOLLOUT);
+        assert_ok(close(set));
+    }
+}
+
+TEST(epoll_wakes_for_a_socket_added_while_it_sleeps) {
+    const int set = epoll_create1(0);
+    const int copy = dup(set);
+    std::thread adder{[&] {
+        await_sleep(getpid());
+        const Pair pair;
+        watch(copy, EPOLL_CTL_ADD, dup2(pair.server, 100), EPOLLOUT);
+    }};
+    assert_int_equal(next_events(set, 100), EPOLLOUT);
+    adder.join();
+}
+
+TEST(an_epoll_set_can_be_polled_and_nested) {
+    const Pair pair;
+    const int inner = epoll_create1(0);
+    const int outer = epoll_create1(0);
+    watch(inner, EPOLL_CTL_ADD, pair.server, EPOLLIN);
+    watch(outer, EPOLL_CTL_ADD, inner, EPOLLIN);
+    assert_int_equal(next_events(inner, pair.server, 0), 0);
+    put(pair.client, "x");
+    assert_int_equal(events_of(inner, POLLIN), POLLIN);
+    assert_int_equal(next_events(outer, inner), EPOLLIN);
+    assert_int_equal(next_events(inner, pair.server, 0), EPOLLIN);
+}
+
+TEST(a_listener_with_both_kinds_of_client_is_one_event) {
+    const uint16_t port = fresh_port();
+    const int listener = listen_on(port);
+    const int set = epoll_create1(0);
+    watch(set, EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLONESHOT);
+    connect_to(port);
+    assert_int_equal(next_events(set, listener), EPOLLIN);
+    plain_connect_to(port);
+    assert_int_equal(next_events(set, listener, 50), 0);
+    watch(set, EPOLL_CTL_MOD, listener, EPOLLIN);
+    assert_int_equal(next_events(set, listener), EPOLLIN);
+    assert_true(uses_rdma(accept_from(listener)) != uses_rdma(accept_from(listener)));
+    assert_int_equal(next_events(set, listener, 0), 0);
+}
+
+}  // namespace hawser::test
