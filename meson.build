@@ -26,6 +26,9 @@ threads_dep = dependency('threads')
 ibverbs_dep = dependency('libibverbs', include_type: 'system')
 netlink_dep = dependency('libnl-3.0', include_type: 'system')
 
+# A project that has Hawser as a subproject gets just the libraries, unless it asks for more.
+programs = get_option('programs').disable_auto_if(meson.is_subproject())
+
 public_includes = include_directories('include')
 internal_includes = [public_includes, include_directories('src')]
 internal_library = {
@@ -53,9 +56,14 @@ if private_layout
   rdmacm_mandir = get_option('datadir') / 'hawser' / 'man'
 endif
 
+# Outside /usr a program needs a run path, or the loader quietly gives it rdma-core's librdmacm.
+needs_run_path = get_option('prefix') != '/usr'
+pkgconfig_libdir = ['-L${libdir}'] + (needs_run_path ? ['-Wl,-rpath,${libdir}'] : [])
+
 subdir('include')
 subdir('src')
 subdir('man')
+subdir('cmake')
 if get_option('tests')
   subdir('examples')
   subdir('tests')

@@ -25,6 +25,7 @@ libibcm_dep = declare_dependency(
   include_directories: public_includes,
   dependencies: ibverbs_dep,
   link_with: libibcm,
+  version: '1.1.0',
 )
 meson.override_dependency('libibcm', libibcm_dep)
 
@@ -32,6 +33,6 @@ pkgconfig.generate(
   name: 'libibcm',
   description: 'The InfiniBand communication manager, message by message',
   version: '1.1.0',
-  libraries: ['-L${libdir}', '-libcm'],
+  libraries: pkgconfig_libdir + ['-libcm'],
   requires: 'libibverbs',
 )

@@ -19,7 +19,7 @@ ibcmd_logic_dep = declare_dependency(
   ),
 )
 
-ibumad_dep = dependency('libibumad', include_type: 'system', required: get_option('programs'))
+ibumad_dep = dependency('libibumad', include_type: 'system', required: programs)
 if ibumad_dep.found()
   hawser_ibcmd = executable(
     'hawser-ibcmd',

@@ -6,6 +6,11 @@ foreach name, sources : {'cxx': cxx_sources, 'transport': transport_sources}
   endif
 endforeach
 
+hawser_run_path = needs_run_path ? '$ORIGIN' : ''
+if private_layout
+  hawser_run_path = '$ORIGIN/hawser'
+endif
+
 # A RUNPATH, unlike an RPATH, lets LD_LIBRARY_PATH choose another librdmacm. Helper threads may
 # outlive a dlclose(), so the code stays mapped.
 hawser_version_script = meson.project_source_root() / 'abi' / 'libhawser.map'
@@ -22,7 +27,7 @@ hawser = shared_library(
   link_depends: hawser_version_script,
   version: meson.project_version(),
   install: true,
-  install_rpath: private_layout ? '$ORIGIN/hawser' : '',
+  install_rpath: hawser_run_path,
 )
 
 hawser_dep = declare_dependency(
@@ -38,6 +43,6 @@ hawser_internal_dep = declare_dependency(link_with: hawser_parts, dependencies: 
 pkgconfig.generate(
   name: 'hawser',
   description: 'RDMA connections, streams, messages and block transfer for C++20',
-  libraries: ['-L${libdir}', '-lhawser', '-pthread'],
+  libraries: pkgconfig_libdir + ['-lhawser', '-pthread'],
   requires: 'libibverbs',
 )

@@ -27,15 +27,27 @@ rdmacm = shared_library(
   install_dir: rdmacm_libdir,
 )
 
-rdmacm_dep = declare_dependency(link_with: rdmacm, include_directories: public_includes, dependencies: ibverbs_dep)
+# Programs test for features by rdma-core's version, so this is that of the release whose API we have.
+rdmacm_api_version = '1.5.65.0'
+rdmacm_dep = declare_dependency(
+  link_with: rdmacm,
+  include_directories: public_includes,
+  dependencies: ibverbs_dep,
+  version: rdmacm_api_version,
+)
 
 # In the private layout it has a name of its own, so that it never shadows the system's.
+meson.override_dependency('hawser-rdmacm', rdmacm_dep)
+if meson.is_subproject() and not private_layout
+  meson.override_dependency('librdmacm', rdmacm_dep)
+endif
 pkgconfig.generate(
   name: 'librdmacm',
   filebase: private_layout ? 'hawser-rdmacm' : 'librdmacm',
   description: 'The RDMA connection manager, from Hawser',
-  version: '1.5.65.0',
-  libraries: private_layout ? ['-L${libdir}/hawser', '-Wl,-rpath,${libdir}/hawser', '-lrdmacm'] : ['-L${libdir}', '-lrdmacm'],
-  requires_private: 'libibverbs',
+  version: rdmacm_api_version,
+  libraries: (private_layout ? ['-L${libdir}/hawser', '-Wl,-rpath,${libdir}/hawser'] : pkgconfig_libdir) + ['-lrdmacm'],
+  # Not private: the inline functions of rdma_verbs.h call it.
+  requires: 'libibverbs',
   subdirs: private_layout ? 'hawser/rdmacm' : '.',
 )
