@@ -39,7 +39,7 @@ struct Stride {
     std::uint64_t gap = 0;
 };
 
-struct Destination {
+struct BlockTarget {
     std::string address;
     Stride stride{};
 };
@@ -143,7 +143,7 @@ public:
     static Operation<BlockSender> connect(Loop& loop, std::string_view address, std::string_view header,
                                           const Until& until = default_connect_time,
                                           const LinkOptions& options = {});
-    static Operation<BlockSender> connect(Loop& loop, const std::vector<Destination>& receivers,
+    static Operation<BlockSender> connect(Loop& loop, const std::vector<BlockTarget>& receivers,
                                           std::string_view header, const Until& until = default_connect_time,
                                           const LinkOptions& options = {});
 

@@ -68,14 +68,14 @@ BlockSender::~BlockSender() = default;
 Operation<BlockSender> BlockSender::connect(Loop& loop, std::string_view address, std::string_view header,
                                             const Until& until, const LinkOptions& options) {
     try {
-        return connect(loop, std::vector{Destination{std::string{address}}}, header, until, options);
+        return connect(loop, std::vector{BlockTarget{std::string{address}}}, header, until, options);
     } catch (const std::bad_alloc&) {
         return cxx::ready<BlockSender>(*detail::Access::reactor(loop),
                                        Error{std::errc::not_enough_memory, Step::connect});
     }
 }
 
-Operation<BlockSender> BlockSender::connect(Loop& loop, const std::vector<Destination>& receivers,
+Operation<BlockSender> BlockSender::connect(Loop& loop, const std::vector<BlockTarget>& receivers,
                                             std::string_view header, const Until& until,
                                             const LinkOptions& options) {
     return transport::RingSender::connect(loop, receivers, header, until,

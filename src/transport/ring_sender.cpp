@@ -5,14 +5,14 @@
 namespace hawser::transport {
 namespace {
 
-const char* fault_in_sender(std::span<const Destination> receivers, std::string_view header) {
+const char* fault_in_sender(std::span<const BlockTarget> receivers, std::string_view header) {
     if (receivers.empty() || receivers.size() > most_block_peers) {
         return "a sender has 1 to 64 receivers";
     }
     if (header.size() > longest_header) {
         return "a header has at most 65536 bytes";
     }
-    for (const Destination& receiver : receivers) {
+    for (const BlockTarget& receiver : receivers) {
         if (!stripes_allowed({receiver.stride.offset, receiver.stride.chunk, receiver.stride.gap})) {
             return "a stride with a gap needs a chunk, and none of its numbers may pass 2^48";
         }
@@ -26,7 +26,7 @@ constexpr uint64_t bit_for(size_t index) {
 
 }  // namespace
 
-Operation<BlockSender> RingSender::connect(Loop& loop, std::span<const Destination> receivers,
+Operation<BlockSender> RingSender::connect(Loop& loop, std::span<const BlockTarget> receivers,
                                            std::string_view header, const Until& until,
                                            const LinkSettings& settings) {
     const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
@@ -39,7 +39,7 @@ Operation<BlockSender> RingSender::connect(Loop& loop, std::span<const Destinati
             return cxx::make_error(std::errc::invalid_argument, {Step::connect}, fault);
         }
         auto sender = std::make_shared<RingSender>(reactor, header, settings.max_waiting);
-        for (const Destination& receiver : receivers) {
+        for (const BlockTarget& receiver : receivers) {
             HAWSER_CHECK(sender->add_target(receiver, settings, until.deadline()));
         }
         hand_over_when_settled(promise, std::move(sender), until);
@@ -65,7 +65,7 @@ RingSender::~RingSender() {
     writes_.for_each([this](Write& write) { review(write, 0); });
 }
 
-Result<> RingSender::add_target(const Destination& destination, const LinkSettings& settings,
+Result<> RingSender::add_target(const BlockTarget& destination, const LinkSettings& settings,
                                 Clock::time_point deadline) {
     not_known_lost_ |= bit_for(targets_.size());
     RingTarget& added =

@@ -7,7 +7,7 @@ namespace hawser::transport {
 
 class RingSender : public std::enable_shared_from_this<RingSender> {
 public:
-    static Operation<BlockSender> connect(Loop& loop, std::span<const Destination> receivers,
+    static Operation<BlockSender> connect(Loop& loop, std::span<const BlockTarget> receivers,
                                           std::string_view header, const Until& until,
                                           const LinkSettings& settings);
 
@@ -47,7 +47,7 @@ private:
         RingSender& sender;
     };
 
-    Result<> add_target(const Destination& destination, const LinkSettings& settings,
+    Result<> add_target(const BlockTarget& destination, const LinkSettings& settings,
                         Clock::time_point deadline);
     void advance() noexcept;
     void settle();
