@@ -12,6 +12,7 @@
 
 #include "base/deadline.hpp"
 #include "base/fd.hpp"
+#include "base/first_use.hpp"
 #include "base/log.hpp"
 
 namespace hawser::cm {
@@ -81,15 +82,15 @@ struct AcmConnection {
     uint64_t transactions = 0;
 
     static AcmConnection& get() {
-        static AcmConnection* const connection = [] {
+        return base::at_first_use([] {
             // A child would read its parent's replies. The thread that held the lock is gone there.
-            pthread_atfork(nullptr, nullptr, [] {
-                get().socket.reset();
-                new (&get()) AcmConnection;
-            });
+            pthread_atfork([] { get(); }, nullptr,
+                           [] {
+                               get().socket.reset();
+                               new (&get()) AcmConnection;
+                           });
             return new AcmConnection;
-        }();
-        return *connection;
+        });
     }
 };
 

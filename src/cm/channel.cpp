@@ -18,15 +18,26 @@ base::Result<std::shared_ptr<Channel>> Channel::open() {
     return std::make_shared<Channel>(HAWSER_TRY(Process::get().open_channel()));
 }
 
-void Channel::close() {
-    fd = -1;
-    device_.reset();
+Channel::Hold Channel::hold() {
+    ++holds_;
+    return Hold{this, {shared_from_this()}};
+}
+
+void Channel::let_go() {
+    if (--holds_ == 0 && closing_.exchange(false)) {
+        fd = -1;
+        device_.reset();
+    }
+}
+
+void Channel::lend() {
+    lent_ = hold();
 }
 
 void Channel::take_back() {
     // A synchronous id's channel was never lent, and closes with its id.
-    if (const std::shared_ptr<Channel> self = std::move(lent_)) {
-        close();
+    if (const Hold last = std::move(lent_)) {
+        closing_ = true;
     }
 }
 
@@ -35,7 +46,8 @@ bool Channel::inherited() const {
 }
 
 base::Result<EventPtr> Channel::next_event() {
-    const std::shared_ptr<Channel> keep = shared_from_this();
+    // A blocked read keeps the kernel's ids alive, so they must stay within reach of rdma_destroy_id.
+    const Hold reading = hold();
     for (;;) {
         auto event = std::make_unique<Event>();  // first, so that a shortage of memory loses no event
         HAWSER_TRY(read(*event));

@@ -3,6 +3,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -14,18 +15,24 @@ namespace hawser::cm {
 
 class Id;
 
-// Ids share it, so one that outlives close() gets errors instead of freed memory.
+// Ids share it, so one that outlives its closing gets errors instead of freed memory.
 class Channel : public rdma_event_channel, public std::enable_shared_from_this<Channel> {
 public:
     explicit Channel(base::Fd device);
 
     static base::Result<std::shared_ptr<Channel>> open();
 
-    // The kernel destroys the ids that are still on it.
-    void close();
+    // Puts off the closing of the descriptor, at which the kernel destroys the ids that are still on it.
+    struct LetGo {
+        void operator()(Channel* channel) const { channel->let_go(); }
+        std::shared_ptr<Channel> owner;
+    };
+    using Hold = std::unique_ptr<Channel, LetGo>;
+    Hold hold();
 
-    // A C program holds a plain pointer, so between these two the channel owns itself.
-    void lend() { lent_ = shared_from_this(); }
+    // A C program holds a plain pointer, so between these two the channel owns itself. Taking it back closes
+    // it.
+    void lend();
     void take_back();
 
     // Blocks unless `fd` is non-blocking, and is then a cancellation point.
@@ -36,13 +43,16 @@ public:
 private:
     friend class Id;
 
+    void let_go();
     base::Status read(Event& event);
     bool dispatch(Event& event, bool wanted);
     void track_request(uint32_t handle, Id* id);  // NULL ends it
 
     base::Fd device_;
     unsigned generation_;
-    std::shared_ptr<Channel> lent_;
+    Hold lent_;
+    std::atomic<unsigned> holds_{0};
+    std::atomic<bool> closing_{false};
 
     // Early kernels could send an accepted id's events without the pointer that we gave them.
     std::mutex requests_mutex_;

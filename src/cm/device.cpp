@@ -42,6 +42,7 @@ base::Status Device::open() {
     fabrics_.assign(limits.phys_port_cnt, Fabric::unknown);
     max_responder_resources_ = clamp_to_byte(limits.max_qp_rd_atom);
     max_initiator_depth_ = clamp_to_byte(limits.max_qp_init_rd_atom);
+    in_sysfs_ = ::access(listed_->dev_path, F_OK) == 0;
     context_ = opened.release();
     return {};
 }
@@ -97,7 +98,7 @@ bool Device::close_if_abandoned(bool even_if_unsure) {
         return unplugged_;
     }
     // The program may have destroyed its ids without reading that the device is going.
-    if (!unplugged_ && (::access(listed_->dev_path, F_OK) == 0 || errno != ENOENT)) {
+    if (!unplugged_ && (!in_sysfs_ || ::access(listed_->dev_path, F_OK) == 0 || errno != ENOENT)) {
         return false;
     }
     unplugged_ = true;

@@ -52,6 +52,7 @@ private:
     uint8_t max_initiator_depth_ = 0;
     unsigned users_ = 0;
     std::atomic<bool> unplugged_{false};
+    bool in_sysfs_ = false;   // when it was opened; a chroot may have no /sys
     bool inherited_ = false;  // the context is the parent process's, and not ours to change
 };
 

@@ -67,6 +67,7 @@ base::Status Id::destroy() {
         held->unlock();
         const base::CancelShield uninterrupted;
         events_.wait_for(reported, "rdma_destroy_id", Event::name_of);
+        held->lock();  // a synchronous call settles its event while it still holds the lock
     }
     hold(nullptr);
     delete this;
@@ -86,8 +87,9 @@ base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchro
     }
     const uint32_t reported = HAWSER_TRY(reply).events_reported;
     if (stage_ == Stage::listening && elsewhere &&
-        std::find(former_channels_.begin(), former_channels_.end(), channel_) == former_channels_.end()) {
-        former_channels_.push_back(channel_);
+        std::none_of(former_channels_.begin(), former_channels_.end(),
+                     [&](const Channel::Hold& former) { return former.get() == channel_.get(); })) {
+        former_channels_.push_back(channel_->hold());
     }
     channel_ = std::move(target);
     channel = channel_.get();

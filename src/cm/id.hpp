@@ -180,7 +180,7 @@ private:
 
     std::mutex mutex_;  // guards all below, and the public fields while we change them
     std::shared_ptr<Channel> channel_;
-    std::vector<std::shared_ptr<Channel>> former_channels_;  // a listener's requests stay where they arrived
+    std::vector<Channel::Hold> former_channels_;  // a listener's requests stay where they arrived
     uint32_t handle_ = 0;
     uint32_t events_read_ = 0;
     bool synchronous_ = false;

@@ -109,9 +109,9 @@ void Id::on_reply(Event& incoming) {
 bool Id::on_request(Event& incoming, bool wanted) {
     const uint32_t request = incoming.raw_.id;
     std::shared_ptr<Channel> home = channel_;
-    for (const std::shared_ptr<Channel>& former : former_channels_) {
+    for (const Channel::Hold& former : former_channels_) {
         if (kernel::execute(former->fd, commands::QueryRoute{.id = request})) {
-            home = former;
+            home = former->shared_from_this();
         }
     }
     if (wanted) {

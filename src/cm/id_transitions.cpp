@@ -13,7 +13,7 @@ base::Result<Transition> Id::transition_to(ibv_qp_state state) {
         HAWSER_TRY(kernel::execute(fd(), commands::InitQpAttr{0, handle_, state})));
 }
 
-// On RoCE nothing in it comes from the kernel: there is one partition, at index 0.
+// On RoCE a new QP needs nothing from the kernel: there is one partition, at index 0.
 bool Id::knows_init() const {
     return port_.fabric == Fabric::roce && !is_datagram();
 }
@@ -58,21 +58,13 @@ base::Status Id::prepare_qp(ibv_qp& created) {
 }
 
 base::Status Id::make_qp_ready(const rdma_conn_param* accepted) {
-    const auto ask = [&](auto... states) {
-        return kernel::execute_together(fd(), std::array{commands::InitQpAttr{0, handle_, states}...});
-    };
-    Transition init;
-    std::array<ib_uverbs_qp_attr, 2> later{};
-    if (knows_init()) {
-        init = HAWSER_TRY(init_transition());
-        later = HAWSER_TRY(ask(IBV_QPS_RTR, IBV_QPS_RTS));
-    } else {
-        const auto all = HAWSER_TRY(ask(IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS));
-        init = Transition::from_kernel(all[0]);
-        later = {all[1], all[2]};
-    }
-    Transition receiving = Transition::from_kernel(later[0]);
-    Transition sending = Transition::from_kernel(later[1]);
+    const auto ask = [&](ibv_qp_state state) { return commands::InitQpAttr{0, handle_, state}; };
+    // INIT is asked for even on RoCE, because the rights that a kernel grants grow with its version.
+    const auto answers = HAWSER_TRY(
+        kernel::execute_together(fd(), std::array{ask(IBV_QPS_INIT), ask(IBV_QPS_RTR), ask(IBV_QPS_RTS)}));
+    const Transition init = Transition::from_kernel(answers[0]);
+    Transition receiving = Transition::from_kernel(answers[1]);
+    Transition sending = Transition::from_kernel(answers[2]);
     if (accepted != nullptr) {
         receiving.attributes.max_dest_rd_atomic = accepted->responder_resources;
         sending.attributes.max_rd_atomic = accepted->initiator_depth;

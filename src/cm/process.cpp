@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "base/cancellation.hpp"
+#include "base/first_use.hpp"
 
 namespace hawser::cm {
 namespace {
@@ -30,18 +31,17 @@ bool is_shortage(int error) {
 }  // namespace
 
 void ReleaseDevice::operator()(Device* device) const {
-    Process::get().release(*device);
+    Process::get().release(*device, by_id);
 }
 
 Process& Process::get() {
     // Never destroyed: other threads may still be in the library at exit.
-    static Process* const process = [] {
+    return base::at_first_use([] {
         auto* created = new Process;
         pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
                        [] { get().forget_parent(); });
         return created;
-    }();
-    return *process;
+    });
 }
 
 // The kernel refuses a child's write() on an inherited context, so the child opens its own.
@@ -127,7 +127,7 @@ base::Result<Port> Process::use_port(uint64_t guid, uint32_t index, uint8_t port
     const Fabric fabric = HAWSER_TRY(device->fabric_of(port));
     HAWSER_TRY(device->ensure_default_pd());
     ++device->users_;
-    return Port{DeviceUse{&*device}, fabric};
+    return Port{DeviceUse{&*device, {.by_id = true}}, fabric};
 }
 
 base::Result<std::vector<DeviceUse>> Process::use_all_devices() {
@@ -162,11 +162,14 @@ base::Result<ibv_xrcd*> Process::default_xrcd(Device& device) {
     return device.ensure_default_xrcd();
 }
 
-void Process::release(Device& device) {
+void Process::release(Device& device, bool by_id) {
     const base::CancelShield shield;
     const std::lock_guard lock{mutex_};
     if (--device.users_ == 0 && !device.inherited_) {
-        device.drop_defaults();
+        // Freeing a list leaves the context alone: some programs have closed it by then.
+        if (by_id) {
+            device.drop_defaults();
+        }
         sweep(false);
     }
 }

@@ -17,6 +17,7 @@ namespace hawser::cm {
 
 struct ReleaseDevice {
     void operator()(Device* device) const;
+    bool by_id = false;
 };
 
 // Keeps a device open.
@@ -57,7 +58,7 @@ private:
     Process() = default;
     base::Status start_locked();
     base::Status rescan();
-    void release(Device& device);
+    void release(Device& device, bool by_id);
     void sweep(bool even_if_unsure);
     void forget_parent();
 

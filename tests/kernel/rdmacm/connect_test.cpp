@@ -176,6 +176,8 @@ TEST(a_listener_migrates_with_its_unread_requests) {
     assert_ok(rdma_connect(ends.client, nullptr));
     assert_true(event_waits(ends.passive, 10000));
     assert_ok(rdma_migrate_id(ends.listener, later));
+    ends.passive.reset();
+    const IdOwner bystander = make_id(later);  // would get the request's handle, were that freed
     ends.server.reset(expect(later, RDMA_CM_EVENT_CONNECT_REQUEST)->id);
     add_qp(ends.server);
     assert_ok(rdma_accept(ends.server, nullptr));

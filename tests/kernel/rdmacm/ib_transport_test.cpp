@@ -71,8 +71,9 @@ TEST(read_depths_and_access_follow_the_negotiation) {
     ends.answer();
     const ibv_qp_attr client = query_qp(ends.client->qp);
     const ibv_qp_attr server = query_qp(ends.server->qp);
-    assert_int_equal(client.qp_access_flags, IBV_ACCESS_REMOTE_WRITE);
-    assert_int_equal(server.qp_access_flags,
+    constexpr unsigned classic = 0xF;  // newer kernels grant flushes too
+    assert_int_equal(client.qp_access_flags & classic, IBV_ACCESS_REMOTE_WRITE);
+    assert_int_equal(server.qp_access_flags & classic,
                      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC);
     assert_in_range(client.max_rd_atomic, 3, 4);  // the driver rounds up
     assert_int_equal(server.max_rd_atomic, 0);

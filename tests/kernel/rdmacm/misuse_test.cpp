@@ -1,4 +1,5 @@
 // A call in the wrong state, or with nothing where something is needed, gives an errno.
+#include <malloc.h>
 #include <netdb.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -113,6 +114,18 @@ TEST(an_id_may_outlive_its_channel) {
     channel.reset();
     assert_errno(rdma_listen(id, 1), EBADF);
     assert_ok(rdma_destroy_id(id.release()));
+}
+
+// Ceph shuts down in this order.
+TEST(a_list_may_be_freed_after_the_program_closed_its_contexts) {
+    ibv_context** list = rdma_get_devices(nullptr);
+    listen_on(nullptr, fresh_port());
+    mallopt(M_PERTURB, 0x55);  // so that any use of a closed context crashes
+    for (ibv_context** context = list; *context != nullptr; ++context) {
+        assert_int_equal(ibv_close_device(*context), 0);
+    }
+    rdma_free_devices(list);
+    assert_int_equal(kernel_resources("pd"), 0);
 }
 
 TEST(a_synchronous_event_may_be_acknowledged_by_mistake) {

@@ -150,6 +150,22 @@ TEST(a_cancelled_reader_leaves_no_lock_and_no_unacknowledged_event) {
     }
 }
 
+TEST(an_id_is_destroyed_in_the_kernel_while_its_closed_channel_has_a_reader) {
+    ChannelOwner channel = make_channel();
+    IdOwner listener = listen_on(channel, fresh_port());
+    const int descriptors = open_descriptors();
+    {
+        const EventReader reader{channel};
+        assert_true(eventually([] {
+            return shell("cat /proc/$PPID/task/*/wchan").find("ucma_get_event") != std::string::npos;
+        }));
+        channel.reset();
+        listener.reset();
+        assert_int_equal(kernel_resources("cm_id"), 0);
+    }
+    assert_int_equal(open_descriptors(), descriptors - 1);
+}
+
 TEST(a_synchronous_call_can_be_cancelled) {
     IdOwner listener = listen_on(nullptr, fresh_port());
     pthread_t thread{};
