@@ -107,6 +107,9 @@ bool run_apart(const Test& test) {
 Registration::Registration(const char* file, const char* name, void (*body)(), unsigned seconds) {
     std::string stem = strrchr(file, '/') + 1;
     stem = stem.substr(0, std::min(stem.rfind("_test."), stem.rfind('.')));
+    if (const char* slowdown = getenv("TEST_SLOWDOWN")) {
+        seconds *= static_cast<unsigned>(std::max(atoi(slowdown), 1));
+    }
     registered_tests().push_back({stem + "." + name, name, body, seconds});
 }
 
