@@ -20,7 +20,8 @@ public:
         if (rdma_bind_addr(id_.get(), const_cast<sockaddr*>(address.native())) != 0) {
             return call_error(errno, binding);
         }
-        if (rdma_listen(id_.get(), static_cast<int>(settings.backlog)) != 0) {
+        // Past its own backlog the kernel drops requests in silence, where we would reject them.
+        if (rdma_listen(id_.get(), static_cast<int>(std::max(settings.backlog, 1024U))) != 0) {
             return call_error(errno, {Step::listen, address});
         }
         return {};

@@ -58,7 +58,13 @@ public:
 private:
     void read_events() {
         rdma_cm_event* event = nullptr;
-        for (int i = 0; i < events_at_a_time && rdma_get_cm_event(channel_->native, &event) == 0; ++i) {
+        for (int i = 0; i < events_at_a_time; ++i) {
+            if (rdma_get_cm_event(channel_->native, &event) != 0) {
+                if (errno == EACCES) {
+                    watch_.stop();  // after a change of user it would be readable for ever
+                }
+                return;
+            }
             CmEvent copy = copy_of(*event);
             const bool is_request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST;
             auto* handler = static_cast<CmHandler*>((is_request ? event->listen_id : event->id)->context);

@@ -3,13 +3,15 @@
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdarg>
 #include <tuple>
 
 #include "base/text.hpp"
 #include "cxx/access.hpp"
 #include "cxx/error_details.hpp"
-#include "diagnose/diagnose.hpp"
+#include "diagnose/machine.hpp"
 
 namespace hawser::cxx {
 namespace {
@@ -61,27 +63,50 @@ diagnose::Step diagnosed_step(Step step) {
     }
 }
 
-// A diagnosis surveys the machine. When a thousand connects fail alike, the first speaks for all.
+// A diagnosis surveys the machine. When a thousand connections fail alike, one survey serves all.
 diagnose::Diagnosis explain_once(diagnose::Failure failure, const Site& site) {
     using Key = std::tuple<Step, int, std::optional<int>, int, size_t, Address, Address>;
-    struct Recent {
+    using Line = std::array<char, 400>;
+    struct Survey {
         Key key;
-        diagnose::Diagnosis diagnosis;
         Clock::time_point stale_at;
+        bool found_fault = false;
+        Line what{};
+        Line fix{};
     };
-    static thread_local Recent recent;
+    // A static object's destructor may fail an operation after this thread's own objects have gone.
+    static_assert(std::is_trivially_destructible_v<Survey>);
+    static thread_local Survey last;
 
-    const bool outgoing = !site.peer.empty() && site.step == Step::connect;
-    const Key key{site.step,      failure.error,         failure.event,
-                  failure.status, failure.memory_length, outgoing ? site.local.with_port(0) : site.local,
-                  site.peer};
-    if (key != recent.key || Clock::now() >= recent.stale_at) {
-        failure.step = diagnosed_step(site.step);
-        failure.local = site.local.empty() ? nullptr : site.local.native();
-        failure.peer = site.peer.empty() ? nullptr : site.peer.native();
-        recent = {key, diagnose::explain(failure), Clock::now() + std::chrono::milliseconds{50}};
+    failure.step = diagnosed_step(site.step);
+    failure.local = site.local.empty() ? nullptr : site.local.native();
+    failure.peer = site.peer.empty() ? nullptr : site.peer.native();
+    diagnose::Diagnosis plain = diagnose::explain_without_survey(failure);
+    const Key key{site.step,
+                  failure.error,
+                  failure.event,
+                  failure.status,
+                  failure.memory_length,
+                  site.local.with_port(0),
+                  site.peer.with_port(0)};
+    if (key == last.key && Clock::now() < last.stale_at) {
+        return last.found_fault ? diagnose::Diagnosis{.what = last.what.data(), .fix = last.fix.data()}
+                                : plain;
     }
-    return recent.diagnosis;
+    diagnose::Diagnosis found = diagnose::explain(failure);
+    if (std::max(found.what.size(), found.fix.size()) < sizeof(Line)) {
+        last = {key, Clock::now() + std::chrono::milliseconds{50}, found.what != plain.what};
+        found.what.copy(last.what.data(), found.what.size());
+        found.fix.copy(last.fix.data(), found.fix.size());
+    }
+    return found;
+}
+
+// Whether a reject's private data is words, and not a structure.
+bool is_plain_text(Bytes data) {
+    const std::string_view text = data.text();
+    return !text.empty() && data.chars().find_first_not_of('\0', text.size()) == std::string_view::npos &&
+           std::all_of(text.begin(), text.end(), [](char letter) { return letter >= ' ' && letter <= '~'; });
 }
 
 void add_diagnosis(ErrorDetails& details, const diagnose::Failure& failure, const Site& site) {
@@ -167,6 +192,10 @@ Error event_error(int event_type, int status, const Site& site, Bytes peer_data)
         add_diagnosis(details, {.event = event_type, .status = status}, site);
         details.reject_reason = event_type == RDMA_CM_EVENT_REJECTED ? std::max(status, 0) : 0;
         details.peer_data.assign(peer_data.begin(), peer_data.end());
+        if (event_type == RDMA_CM_EVENT_REJECTED && is_plain_text(peer_data)) {
+            details.cause.append("; it says \"").append(peer_data.text()).append("\"");
+            details.fix.clear();
+        }
     });
 }
 

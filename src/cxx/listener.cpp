@@ -58,6 +58,8 @@ private:
             // Without memory to queue it, it is rejected as well.
             static_cast<void>(or_out_of_memory(
                 Step::accept, [&] { return requests_.push(std::move(request)), Result<>{}; }));
+        } else {
+            static_cast<void>(request->reject("the listener's backlog is full"));
         }
     }
 

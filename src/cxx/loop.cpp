@@ -93,12 +93,15 @@ void Loop::spin_for(std::chrono::nanoseconds time) noexcept {
     reactor_->spin_for(time);
 }
 
+// These two keep the reactor: the loop's thread may destroy the Loop as soon as it sees their effect.
 void Loop::post(Callback<void()> callback) {
-    reactor_->background().post(std::move(callback));
+    const std::shared_ptr<cxx::Reactor> reactor = reactor_;
+    reactor->background().post(std::move(callback));
 }
 
 void Loop::stop() noexcept {
-    reactor_->background().request_stop();
+    const std::shared_ptr<cxx::Reactor> reactor = reactor_;
+    reactor->background().request_stop();
 }
 
 }  // namespace hawser

@@ -80,6 +80,9 @@ NameLookup::~NameLookup() {
 }
 
 Result<> NameLookup::start(std::string_view text, Purpose purpose, Done done) {
+    if (reactor_.inherited()) {
+        return inherited_error(Step::look_up_name);
+    }
     const HostPort parsed =
         HAWSER_CHECK(purpose == Purpose::connect ? parse_target(text) : parse_listen_address(text));
     done_ = std::move(done);

@@ -85,7 +85,8 @@ void Resolver::begin_address() {
     if (left > 1) {
         turn_ends_ = now + std::min<Clock::duration>((deadline_ - now) / left, unhurried_turn);
     }
-    give_up_.set(std::min(turn_ends_, Until{settings_.resolve_timeout}.deadline()));
+    give_up_.set(turn_ends_);
+    patience_ = settings_.resolve_timeout;
     try_ms_ = first_try_ms;
     try_again();
 }
@@ -129,11 +130,24 @@ void Resolver::on_cm_event(const CmEvent& event) {
         id_.set_handler(nullptr);
         observer_.on_route(std::move(id_));
     } else if (event.status == -ETIMEDOUT) {
-        try_ms_ = std::min(2 * try_ms_, longest_try_ms);
-        try_again();
+        on_silence();
     } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
         next(event.error(site()));
     }
+}
+
+// Only the tries count against the time-out. By the clock, an answer that waits in the channel behind
+// thousands of others would be taken for none.
+void Resolver::on_silence() {
+    const std::chrono::milliseconds tried{
+        step_ == Step::resolve_route ? std::max(try_ms_, shortest_route_try_ms) : try_ms_};
+    if (patience_ <= tried) {
+        next(interruption(std::errc::timed_out));
+        return;
+    }
+    patience_ -= tried;
+    try_ms_ = static_cast<int>(std::min<int64_t>({2 * try_ms_, longest_try_ms, patience_.count()}));
+    try_again();
 }
 
 void Resolver::next(const Error& why) {

@@ -55,6 +55,7 @@ private:
     void on_cm_event(const CmEvent& event) override;
     void begin_address();
     void try_again();
+    void on_silence();
     Result<> resolve_address();
     Result<> resolve_route();
     [[nodiscard]] Site site() const;
@@ -72,6 +73,7 @@ private:
     Clock::time_point deadline_;
     Clock::time_point turn_ends_;
     int try_ms_ = 0;
+    std::chrono::milliseconds patience_{};  // what is left of resolve_timeout
     std::optional<Error> best_error_;
     CmId id_;
     Timer give_up_;

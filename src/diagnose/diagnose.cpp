@@ -213,6 +213,11 @@ Diagnosis explain(const Failure& failure, const Machine& machine) {
     return explain_by_errno(failure);
 }
 
+Diagnosis explain_without_survey(const Failure& failure) {
+    auto diagnosis = explain_unaided(failure);
+    return diagnosis ? *std::move(diagnosis) : explain_by_errno(failure);
+}
+
 Diagnosis explain(const Failure& failure) {
     const base::ScopeExit keep_errno{[saved = errno] { errno = saved; }};
     const base::CancelShield shield;

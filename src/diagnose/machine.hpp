@@ -24,6 +24,9 @@ Machine survey(const sockaddr* local = nullptr, const sockaddr* peer = nullptr);
 // explain(), on a picture already taken.
 Diagnosis explain(const Failure& failure, const Machine& machine);
 
+// explain(), for a machine that is known to have no fault.
+Diagnosis explain_without_survey(const Failure& failure);
+
 // What keeps every program from RDMA: modules, devices, /dev/infiniband/rdma_cm.
 std::optional<Diagnosis> stack_fault(const Machine& machine);
 

@@ -5,3 +5,4 @@ injector_dep = declare_dependency(
 )
 
 executable('faults-rdmacm', 'rdmacm_faults_test.cpp', dependencies: [injector_dep, rdmacm_dep], kwargs: test_program)
+executable('faults-cxx', 'cxx_faults_test.cpp', dependencies: [injector_dep, hawser_dep], kwargs: test_program)

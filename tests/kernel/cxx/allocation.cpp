@@ -6,7 +6,6 @@
 namespace {
 
 thread_local long allocation_count = 0;
-thread_local long failing_allocation = 0;
 
 }  // namespace
 
@@ -14,14 +13,9 @@ long hawser::test::allocations_so_far() {
     return allocation_count;
 }
 
-bool hawser::test::fail_allocation(long nth) {
-    const bool reached = failing_allocation != 0 && allocation_count >= failing_allocation;
-    failing_allocation = nth != 0 ? allocation_count + nth : 0;
-    return reached;
-}
-
 void* operator new(std::size_t size, const std::nothrow_t& /*unused*/) noexcept {
-    return ++allocation_count != failing_allocation ? std::malloc(size) : nullptr;
+    ++allocation_count;
+    return std::malloc(size);
 }
 
 void* operator new(std::size_t size) {

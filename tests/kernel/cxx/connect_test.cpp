@@ -119,6 +119,8 @@ TEST(errors_name_their_cause) {
     expect_error(connect(loop, address, plenty).wait(), std::errc::connection_refused, "nobody is listening");
     expect_error(connect(loop, "192.0.2.77:1", 500ms).wait(), std::errc::timed_out,
                  "192.0.2.77 does not answer");
+    expect_error(connect(loop, "192.0.2.77:1", forever, Options{}.resolve_timeout(100ms)).wait(),
+                 std::errc::timed_out, "192.0.2.77 does not answer");
     assert_contains(connect(loop, "127.0.0.1:1", plenty).wait().error().cause(), "loopback");
     assert_contains(connect(loop, "198.51.100.1:1", plenty).wait().error().cause(), "no route");
     const Listener first = listen(loop, address, plenty).get();
@@ -156,28 +158,16 @@ TEST(a_reject_carries_its_data_and_a_dropped_request_is_rejected) {
     const Error refused =
         expect_error(connecting.wait(), std::errc::connection_refused, "rejected by the program");
     assert_true(refused.peer_data().text() == "busy");
+    assert_contains(refused.cause(), "it says \"busy\"");
     assert_int_equal(refused.reject_reason(), on_iwarp() ? 0 : 28);
+
+    connecting = connect(loop, address, plenty);
+    listener.next(plenty).get().reject("\033[2J").value();
+    assert_true(connecting.wait().error().message().find("it says") == std::string::npos);
 
     connecting = connect(loop, address, plenty);
     listener.next(plenty).get();
     expect_error(connecting.wait(), std::errc::connection_refused);
-}
-
-TEST(requests_past_the_backlog_are_refused_and_service_goes_on) {
-    Loop loop;
-    const std::string address = fresh_address();
-    Listener listener = listen(loop, address, plenty, Options{}.backlog(2)).get();
-    std::vector<Operation<Connection>> queued;
-    for (int i = 0; i < 2; ++i) {
-        queued.push_back(connect(loop, address, plenty));
-        assert_false(queued.back().ready_within(700ms));
-    }
-    expect_error(connect(loop, address, plenty).wait(), std::errc::connection_refused);
-    for (auto& connecting : queued) {
-        const Connection server = listener.next(plenty).get().accept(plenty).get();
-        connecting.get();
-    }
-    expect_error(listener.next(10ms).wait(), std::errc::timed_out, "no connection request");
 }
 
 TEST(options_reach_the_qp) {

@@ -6,7 +6,8 @@
 #include <cstring>
 #include <string>
 
-#include <hawser/hawser.hpp>
+#include <hawser/datagram.hpp>
+#include <hawser/listener.hpp>
 
 #include "support/guest.hpp"
 #include "support/test.hpp"

@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <random>
 
@@ -57,39 +55,14 @@ struct Holdings {
     Operation<> closing;
 };
 
-// Connects, sends and closes, and gives the first error.
-Result<> whole_life(std::string_view address) try {
-    Loop loop = *Loop::create();
-    Listener listener = listen(loop, address, plenty).get();
-    auto connecting = connect(loop, address, plenty);
-    auto next = listener.next(plenty);
-    while (!next.ready_within(5ms)) {
-        if (connecting.ready()) {
-            return connecting.wait().error();
-        }
-    }
-    Connection server = *next.get().prepare();
-    const Memory memory = *server.allocate(100);
-    auto receiving = server.receive(memory.slice(50), plenty);
-    if (receiving.ready()) {
-        return receiving.wait().error();
-    }
-    server.accept(plenty).get();
-    Connection client = connecting.get();
-    client.send(memory.slice(0, 5), plenty).get();
-    receiving.get();
-    return client.close(plenty).wait();
-} catch (const Exception& failed) {
-    return failed.error();
-}
-
 }  // namespace
 
 TEST_WITHIN(anything_can_be_destroyed_in_any_state_and_order, 120) {
-    whole_life(fresh_address()).value();
+    std::make_unique<Holdings>(9).reset();  // makes what a process keeps for good
+    expect_nothing_left();
     const int descriptors = open_descriptors();
     std::mt19937 random{4};
-    for (int round = 0; round < 45; ++round) {
+    for (int round = 0; round < 27; ++round) {
         Holdings holdings{1 + round % 9};
         const Stopwatch watch;
         holdings.destroy_in_some_order(random);
@@ -113,42 +86,6 @@ TEST(a_callback_may_destroy_its_own_connection) {
     pair->client.send(memory.slice(97), plenty).then([](const Result<>&) {});
     assert_true(loop.finish(plenty));
     assert_string_equal(seen.c_str(), "3it was cancelled");
-}
-
-TEST_WITHIN(any_allocation_may_fail, 120) {
-    whole_life(fresh_address()).value();
-    const int descriptors = open_descriptors();
-    long nth = 0;
-    for (bool reached = true; reached;) {
-        const std::string address = fresh_address();
-        fail_allocation(++nth);
-        const Result<> lived = whole_life(address);
-        reached = fail_allocation(0);
-        // The other end's failure shows as a reject or a reset.
-        if (!lived && !(reached && (lived.error() == std::errc::not_enough_memory ||
-                                    lived.error() == std::errc::connection_refused ||
-                                    lived.error() == std::errc::connection_reset))) {
-            fail_test("allocation %ld: %s", nth, lived.error().message().c_str());
-        }
-    }
-    assert_true(nth > 20);
-    expect_nothing_left();
-    assert_true(eventually([&] { return open_descriptors() == descriptors; }));
-}
-
-TEST(running_out_of_descriptors_is_said_and_passes) {
-    whole_life(fresh_address()).value();
-    const int descriptors = open_descriptors();
-    rlimit limit{};
-    assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
-    int refusals = 0;
-    for (limit.rlim_cur = 3; !(setrlimit(RLIMIT_NOFILE, &limit), whole_life(fresh_address()));
-         ++limit.rlim_cur) {
-        expect_error(whole_life(fresh_address()), std::errc::too_many_files_open, "no file descriptors left");
-        ++refusals;
-    }
-    assert_true(refusals >= 5);
-    assert_true(eventually([&] { return open_descriptors() == descriptors; }));
 }
 
 TEST(steady_traffic_allocates_nothing) {

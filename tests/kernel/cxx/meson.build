@@ -4,10 +4,12 @@ executable(
   'connect_test.cpp',
   'datagram_test.cpp',
   'lifetime_test.cpp',
+  'limits_test.cpp',
+  'peer_death_test.cpp',
   'transfer_test.cpp',
   allocation_counter,
   dependencies: [test_dep, hawser_dep],
   kwargs: test_program,
 )
-executable('cxx-root', 'removal_test.cpp', dependencies: [test_dep, hawser_dep], kwargs: test_program)
+executable('cxx-root', 'removal_test.cpp', dependencies: [test_dep, hawser_dep, rdmacm_dep], kwargs: test_program)
 executable('c-server', 'c_server.c', dependencies: rdmacm_dep)

@@ -1,4 +1,7 @@
 // Needs root, and removes rxe1.
+#include <rdma/rdma_cma.h>
+
+#include <ctime>
 #include <thread>
 
 #include "kernel/cxx/fixtures.hpp"
@@ -16,6 +19,58 @@ TEST(a_cut_link_fails_a_send_and_close_keeps_its_deadline) {
     expect_error(sent, std::errc::host_unreachable, "stopped answering");
     expect_error(pair.client.closed(plenty).wait(), std::errc::host_unreachable);
     expect_error(closed, std::errc::timed_out, "did not answer");
+}
+
+TEST(a_removed_address_ends_its_waits_and_serves_again_once_back) {
+    const auto change = [](const char* how) {
+        shell(std::string{"ip address "} + how + " 192.0.2.50/24 dev veth0");
+    };
+    Loop loop;
+    const std::string address = fresh_address("192.0.2.50");
+    Listener listener;
+    change("add");
+    assert_true(eventually([&] {  // the device learns of it a moment later
+        auto listening = listen(loop, address, plenty).wait();
+        return listening && (listener = *std::move(listening), true);
+    }));
+    auto connecting = connect(loop, address, plenty, Options{}.ack_timeout(12).retry_count(2));
+    Connection server = listener.next(plenty).get().accept(plenty).get();
+    Connection client = connecting.get();
+    auto receiving = server.receive({}, 2s);
+
+    change("delete");
+    const Stopwatch watch;
+    expect_error(client.send({}, plenty).wait(), std::errc::host_unreachable, "stopped answering");
+    assert_false(receiving.wait().has_value());
+    expect_error(connect(loop, address, 300ms).wait(), std::errc::timed_out, "192.0.2.50 does not answer");
+    assert_contains(listen(loop, "192.0.2.50:0", plenty).wait().error().cause(),
+                    "not an address of this machine");
+    client = {};
+    server = {};
+    assert_in_range(watch.milliseconds(), 0, 10'000);
+
+    change("add");
+    auto next = listener.next(plenty);
+    while (!next.ready_within(50ms)) {
+        if (connecting.ready()) {
+            connecting = connect(loop, address, plenty);
+        }
+    }
+    server = next.get().accept(plenty).get();
+    connecting.get().close(plenty).get();
+    change("delete");
+}
+
+TEST(a_change_of_user_is_named_and_the_loop_does_not_spin) {
+    Loop loop;
+    Pair pair{loop};
+    assert_int_equal(rdma_disconnect(pair.client.native_id()), 0);  // for an event that can't be read
+    assert_ok(seteuid(65534));
+    expect_error(connect(loop, fresh_address(), plenty).wait(), std::errc::permission_denied,
+                 "change of user");
+    const std::clock_t before = std::clock();
+    expect_error(pair.server.closed(1s).wait(), std::errc::timed_out);
+    assert_in_range(std::clock() - before, 0, CLOCKS_PER_SEC / 2);
 }
 
 TEST(device_removal_ends_every_wait) {

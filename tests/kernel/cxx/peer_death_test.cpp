@@ -1,0 +1,146 @@
+// The peer's process is killed at each step of connecting and closing. No wait here may reach its deadline.
+#include <poll.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "kernel/cxx/fixtures.hpp"
+
+using namespace hawser;
+using namespace hawser::test;
+
+namespace {
+
+// Set by one process, and awaited by another that goes on driving its loop.
+class SharedFlag {
+public:
+    void set() const { *flag_ = true; }
+    void await(Loop& loop) const {
+        for (const Stopwatch watch; !*flag_; loop.run(2ms)) {
+            assert_in_range(watch.milliseconds(), 0, 30'000);
+        }
+    }
+
+private:
+    std::atomic<bool>* flag_ = static_cast<std::atomic<bool>*>(
+        mmap(nullptr, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+};
+
+// Leaves the next event unread.
+void await_event(Loop& loop) {
+    pollfd ready{loop.fd(), POLLIN};
+    assert_int_equal(poll(&ready, 1, 30'000), 1);
+}
+
+enum class DeathAt { request, queues, answer, established, own_close, our_close };
+
+// Debian's librdmacm can't be used after a fork, so each round starts from a process that has not used it.
+void at_each_step(void (*round)(DeathAt, const std::string& address)) {
+    for (int step = 0; step <= static_cast<int>(DeathAt::our_close); ++step) {
+        std::printf("step %d\n", step);
+        Child{[&] { round(static_cast<DeathAt>(step), fresh_address()); }}.join();
+    }
+}
+
+void expect_end(Connection& connection, Child& peer, DeathAt step) {
+    auto receiving = connection.receive({}, plenty);
+    auto ending = step == DeathAt::our_close ? connection.close(plenty) : connection.closed(plenty);
+    peer.kill();
+    ending.get();
+    const Error lost = receiving.wait().error();
+    assert_true(lost == std::errc::connection_reset || lost == std::errc::not_connected);
+    assert_false(connection.is_open());
+}
+
+void server_dies(DeathAt step, const std::string& address) {
+    const SharedFlag listening;
+    const SharedFlag arrived;
+    const auto stop_at = [&](DeathAt here) { here == step ? (arrived.set(), pause()) : 0; };
+    Child server{[&] {
+        Loop loop;
+        Listener listener = listen(loop, address, plenty).get();
+        listening.set();
+        await_event(loop);
+        stop_at(DeathAt::request);
+        Connection client = *listener.next(plenty).get().prepare();
+        stop_at(DeathAt::queues);
+        auto accepting = client.accept(plenty);
+        stop_at(DeathAt::answer);
+        accepting.get();
+        stop_at(DeathAt::established);
+        stop_at(DeathAt::our_close);
+        auto closing = client.close(plenty);
+        stop_at(DeathAt::own_close);
+    }};
+    Loop loop;
+    listening.await(loop);
+    auto connecting = connect(loop, address, plenty);
+    arrived.await(loop);
+    if (step < DeathAt::answer) {
+        server.kill();
+        const Error refused = connecting.wait().error();
+        if (!on_iwarp() || refused != std::errc::connection_reset) {
+            expect_error(Result<>{refused}, std::errc::connection_refused);
+        }
+    } else {
+        Connection connection = connecting.get();
+        expect_end(connection, server, step);
+    }
+}
+
+void client_dies(DeathAt step, const std::string& address) {
+    const SharedFlag listening;
+    const SharedFlag requested;
+    const SharedFlag arrived;
+    Child client{[&] {
+        Loop loop;
+        listening.await(loop);
+        auto connecting = connect(loop, address, plenty);
+        requested.await(loop);
+        Connection server = step > DeathAt::answer ? connecting.get() : Connection{};
+        auto closing = step == DeathAt::own_close ? server.close(plenty) : Operation<>{};
+        arrived.set();
+        pause();
+    }};
+    Loop loop;
+    Listener listener = listen(loop, address, plenty).get();
+    listening.set();
+    Request request = listener.next(plenty).get();
+    requested.set();
+    if (step > DeathAt::answer) {
+        Connection connection = request.accept(plenty).get();
+        arrived.await(loop);
+        expect_end(connection, client, step);
+        return;
+    }
+
+    // A process with an unanswered iWARP request dies only once it has the answer, so it is not waited for.
+    arrived.await(loop);
+    const auto kill_at = [&](DeathAt here) {
+        if (here == step) {
+            on_iwarp() ? client.signal(SIGKILL) : client.kill();
+        }
+    };
+    kill_at(DeathAt::request);
+    Connection connection = *request.prepare();
+    kill_at(DeathAt::queues);
+    auto accepting = connection.accept(plenty);
+    kill_at(DeathAt::answer);
+    if (const Result<> accepted = accepting.wait()) {
+        assert_true(on_iwarp());  // where the client's kernel answers for it
+        connection.closed(plenty).get();
+    } else {
+        expect_error(accepted, std::errc::connection_aborted, "the peer gave up");
+    }
+}
+
+}  // namespace
+
+TEST_WITHIN(the_server_is_killed_at_each_step, 120) {
+    at_each_step(server_dies);
+}
+
+TEST_WITHIN(the_client_is_killed_at_each_step, 120) {
+    at_each_step(client_dies);
+}
