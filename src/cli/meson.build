@@ -1,6 +1,6 @@
-cli11_dep = dependency('CLI11', include_type: 'system', required: get_option('programs'))
-fmt_dep = dependency('fmt', include_type: 'system', required: get_option('programs'))
-json_dep = dependency('nlohmann_json', include_type: 'system', required: get_option('programs'))
+cli11_dep = dependency('CLI11', include_type: 'system', required: programs)
+fmt_dep = dependency('fmt', include_type: 'system', required: programs)
+json_dep = dependency('nlohmann_json', include_type: 'system', required: programs)
 have_command = cli11_dep.found() and fmt_dep.found() and json_dep.found()
 if not have_command
   subdir_done()

@@ -50,4 +50,5 @@ pkgconfig.generate(
   # Not private: the inline functions of rdma_verbs.h call it.
   requires: 'libibverbs',
   subdirs: private_layout ? 'hawser/rdmacm' : '.',
+  variables: {'mandir': '${prefix}' / rdmacm_mandir},
 )
