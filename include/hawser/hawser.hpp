@@ -6,5 +6,6 @@
 #include <hawser/datagram.hpp>
 #include <hawser/listener.hpp>
 #include <hawser/loop.hpp>
+#include <hawser/mesh.hpp>
 #include <hawser/messages.hpp>
 #include <hawser/stream.hpp>

@@ -1,6 +1,6 @@
 hawser_needs = [base_dep, diagnose_dep, rdmacm_dep]
 hawser_parts = []
-foreach name, sources : {'cxx': cxx_sources, 'transport': transport_sources}
+foreach name, sources : {'cxx': cxx_sources, 'transport': transport_sources, 'mesh': mesh_sources}
   if sources.length() > 0
     hawser_parts += static_library(name, sources, kwargs: internal_library)
   endif

@@ -1,0 +1,64 @@
+// Plays another node. The input is a byte that picks leader or follower, then steps: a byte below
+// 0x80 is the length of a message that follows, and any other is an action.
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+
+#include "unit/mesh/fake_wire.hpp"
+
+using namespace hawser;
+
+namespace {
+
+void require(bool holds) {
+    if (!holds) {
+        std::abort();
+    }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    transport::FieldReader input{Bytes{data, size}};
+    if (size >= sizeof(LinkTag)) {
+        LinkTag tag;
+        std::copy_n(reinterpret_cast<const std::byte*>(data), tag.size(), tag.begin());
+        const std::optional<mesh::Badge> badge = mesh::decode_badge(tag);
+        require(!badge || mesh::decode_badge(mesh::encode_badge(*badge)) == badge);
+    }
+    const NodeId self = input.get<uint8_t>() % 2;
+    mesh::Entries events;
+    mesh::Peer peer{1 - self,
+                    {self, 7, {1000, 50}},
+                    events,
+                    [](Clock::time_point) -> Result<std::unique_ptr<mesh::Wire>> {
+                        return Error{std::errc::connection_refused, Step::connect};
+                    }};
+    auto end = std::make_shared<test::WireEnd>();
+    Clock::time_point now{};
+    while (!input.overrun()) {
+        const auto step = input.get<uint8_t>();
+        if (step < 0x80) {
+            end->arrived.push_back(transport::copy_message(input.take(step)));
+        } else if (step % 8 == 0) {
+            end = std::make_shared<test::WireEnd>(test::WireEnd{.came_up = true});
+            peer.on_accepted(std::make_unique<test::FakeWire>(end), now);
+        } else if (step % 8 == 1 && peer.session().has_room()) {
+            peer.session().accept("a message");
+        } else if (step % 8 == 2 && !events.empty()) {
+            require(events.front().event.message.size() <= 50);
+            peer.on_given(events.front());
+            events.pop_front();
+            peer.session().confirm();
+        } else if (step % 8 == 3) {
+            end->written.clear();
+        } else if (step % 8 == 4) {
+            end->failed = true;
+        } else if (step % 8 == 5) {
+            now += std::chrono::seconds{1};
+        }
+        require(peer.advance(now) > now);
+        require(events.size() < 128 && peer.session().settled() <= peer.session().accepted());
+    }
+    return 0;
+}

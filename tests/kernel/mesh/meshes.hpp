@@ -1,0 +1,70 @@
+// Nodes on the guest's two devices.
+#pragma once
+
+#include <hawser/mesh.hpp>
+
+#include "support/guest.hpp"
+#include "support/test.hpp"
+
+namespace hawser::test {
+
+using namespace std::chrono_literals;
+using Kind = MeshEvent::Kind;
+constexpr auto roomy = 30s;
+
+// Even nodes are on the first device, and odd ones on the second.
+inline NodeList fresh_nodes(NodeId count) {
+    NodeList nodes;
+    for (NodeId node = 0; node < count; ++node) {
+        nodes.push_back((node % 2 == 0 ? address_a() : address_b()) + (":" + std::to_string(fresh_port())));
+    }
+    return nodes;
+}
+
+struct Cluster {
+    explicit Cluster(NodeId count, MeshOptions its_options = {})
+        : nodes(fresh_nodes(count)), options(std::move(its_options)), meshes(count) {}
+
+    Mesh& start(NodeId node) { return meshes[node] = Mesh::join(loop, nodes, node, roomy, options).get(); }
+    Mesh& operator[](NodeId node) { return meshes[node]; }
+
+    void run_until(const std::function<bool()>& condition) {
+        for (const Stopwatch watch; !condition(); loop.run(5ms)) {
+            assert_true(watch.milliseconds() < 30'000);
+        }
+    }
+
+    Loop loop;
+    NodeList nodes;
+    MeshOptions options;
+    std::vector<Mesh> meshes;
+};
+
+inline MeshEvent expect_event(Mesh& mesh, Kind kind, NodeId node, std::string_view text = {}) {
+    MeshEvent event = mesh.receive(roomy).get();
+    if (event.kind != kind || event.node != node || event.message.chars() != text) {
+        fail_test("node %u wanted event %d about node %u, and got %d about node %u: %.40s %s", mesh.self(),
+                  static_cast<int>(kind), node, static_cast<int>(event.kind), event.node,
+                  event.message.bytes().printable().c_str(), event.error ? event.error->message().c_str() : "");
+    }
+    return event;
+}
+
+template <class T>
+void expect_failure(const Result<T>& result, std::errc code, std::string_view words = {}) {
+    if (result || result.error() != code) {
+        fail_test("wanted '%s', and got '%s'", std::make_error_code(code).message().c_str(),
+                  result ? "success" : result.error().message().c_str());
+    }
+    assert_contains(result.error().message(), words);
+}
+
+// Nodes 0 and 1, linked.
+inline void link_two(Cluster& cluster) {
+    cluster.start(0);
+    cluster.start(1);
+    expect_event(cluster[0], Kind::up, 1);
+    expect_event(cluster[1], Kind::up, 0);
+}
+
+}  // namespace hawser::test
