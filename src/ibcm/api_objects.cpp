@@ -71,7 +71,14 @@ HAWSER_EXPORT int ib_cm_query_state(ib_cm_id* cm_id, ib_cm_state* state, ib_cm_l
 }
 
 HAWSER_EXPORT int ib_cm_listen(ib_cm_id* cm_id, __be64 service_id, __be64 service_mask) {
-    return enter([&] { return execute_for(cm_id, ucm::Listen{{service_id, service_mask}}); }, cm_id);
+    const auto body = [&]() -> base::Status {
+        // A request names its listener only by the uid, which such an id may lack.
+        if (static_cast<Id*>(cm_id)->came_with_request) {
+            return base::Errno{EINVAL};
+        }
+        return execute_for(cm_id, ucm::Listen{{service_id, service_mask}});
+    };
+    return enter(body, cm_id);
 }
 
 HAWSER_EXPORT int ib_cm_notify(ib_cm_id* cm_id, ibv_event_type event) {

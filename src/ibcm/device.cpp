@@ -78,7 +78,9 @@ base::Result<Event*> Device::take_waiting_event() {
 
     if (reply.event == IB_CM_REQ_RECEIVED || reply.event == IB_CM_SIDR_REQ_RECEIVED) {
         Id& listener = *static_cast<Id*>(ucm::pointer_at(reply.uid));
-        event->deliver(reply, adopt_spare_id(reply.id, listener.context), listener.shared_from_this());
+        Id& id = adopt_spare_id(reply.id, listener.context);
+        id.came_with_request = true;
+        event->deliver(reply, id, listener.shared_from_this());
         return event.release();
     }
     // By handle, because an id that came with a request has no uid until it sends a REP.

@@ -14,6 +14,7 @@ namespace hawser::ibcm {
 struct Id : ib_cm_id, std::enable_shared_from_this<Id> {
     Id() : ib_cm_id{} {}
 
+    bool came_with_request = false;
     base::EventCount events;
     uint32_t events_delivered = 0;  // guarded by the device's mutex
 };

@@ -96,9 +96,11 @@ base::Result<ucm::Response> ServiceLink::exchange(const ucm::Request& request, c
     }
     ucm::Response response;
     HAWSER_TRY(round_trip(request, response));
-    if (response.silence_doorbell != 0) {
-        char ring = 0;
-        ::recv(doorbell_.get(), &ring, 1, MSG_DONTWAIT);
+    // With the byte left in, every later wait for an event would spin.
+    char ring = 0;
+    if (response.silence_doorbell != 0 && ::recv(doorbell_.get(), &ring, 1, MSG_DONTWAIT) < 0 &&
+        errno != EAGAIN) {
+        give_up(errno);
     }
     HAWSER_LOG(debug, "command %s to hawser-ibcmd: %s", name,
                response.error == 0 ? "done" : base::errno_text(response.error).c_str());

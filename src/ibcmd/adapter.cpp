@@ -63,6 +63,16 @@ Address address_on(const Port& port, const Path& path, uint8_t gid_index, uint16
     return address;
 }
 
+std::optional<Route> route_on(const Port& port, const Path& path, const Address* arrival) {
+    const PortGid* source = find_gid(port, path, arrival);
+    const std::optional<uint16_t> pkey_index = find_pkey(port, base::big_endian(path.pkey));
+    if (source == nullptr || !pkey_index) {
+        return std::nullopt;
+    }
+    return Route{address_on(port, path, source->index, *pkey_index), path.rate,
+                 clamp_timeout(path.packet_life_time + 1U)};
+}
+
 }  // namespace
 
 const Port* Adapter::port(uint8_t number) const {
@@ -71,16 +81,20 @@ const Port* Adapter::port(uint8_t number) const {
     return found != ports.end() ? &*found : nullptr;
 }
 
+bool Adapter::is_infiniband(uint8_t port_number) const {
+    const Port* found = port(port_number);
+    return found != nullptr && !found->roce;
+}
+
 std::optional<Route> Adapter::route(const Path& path, const Address* arrival) const {
+    std::optional<Route> best;
     for (const Port& each : ports) {
-        const PortGid* source = find_gid(each, path, arrival);
-        const std::optional<uint16_t> pkey_index = find_pkey(each, base::big_endian(path.pkey));
-        if (source != nullptr && pkey_index) {
-            return Route{address_on(each, path, source->index, *pkey_index), path.rate,
-                         clamp_timeout(path.packet_life_time + 1U)};
+        const std::optional<Route> found = route_on(each, path, arrival);
+        if (found && (!best || (arrival != nullptr && arrival->port == each.number))) {
+            best = found;
         }
     }
-    return std::nullopt;
+    return best;
 }
 
 WirePath to_wire(const Path& path, uint8_t ack_delay) {

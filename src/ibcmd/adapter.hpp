@@ -51,9 +51,10 @@ struct Port {
 
 struct Adapter {
     [[nodiscard]] const Port* port(uint8_t number) const;
+    [[nodiscard]] bool is_infiniband(uint8_t port_number) const;
 
     // Nothing, unless one port has both the path's source GID and its partition. Where a GID has
-    // several entries, that of `arrival` is preferred.
+    // several entries, on one port or more, that of `arrival` is preferred.
     [[nodiscard]] std::optional<Route> route(const Path& path, const Address* arrival = nullptr) const;
 
     uint64_t guid;

@@ -72,9 +72,12 @@ void ClientSocket::turn_away(int error) const {
 
 base::Result<kernel::ucm::Request> ClientSocket::receive() const {
     kernel::ucm::Request request;
-    const ssize_t size =
-        HAWSER_TRY(base::from_syscall(::recv(fd(), &request, sizeof request, MSG_DONTWAIT | MSG_TRUNC)));
-    if (size != sizeof request) {
+    iovec part{&request, sizeof request};
+    msghdr message{};
+    message.msg_iov = &part;
+    message.msg_iovlen = 1;
+    const ssize_t size = HAWSER_TRY(base::from_syscall(::recvmsg(fd(), &message, MSG_DONTWAIT)));
+    if (size != sizeof request || (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
         return base::Errno{size == 0 ? ECONNRESET : EPROTO};
     }
     return request;
@@ -85,8 +88,11 @@ base::Status ClientSocket::respond(const kernel::ucm::Response& response) const 
     return {};
 }
 
+// A client that can't be told of an event would wait for ever, so it is made to leave.
 void ClientSocket::ring() const {
-    ::send(doorbell_.get(), "!", 1, never_wait);
+    if (::send(doorbell_.get(), "!", 1, never_wait) < 0) {
+        ::shutdown(fd(), SHUT_RDWR);
+    }
 }
 
 ServiceSocket::ServiceSocket(const std::string& device) : path_(kernel::ibcmd_socket_path(device)) {

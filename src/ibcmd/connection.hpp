@@ -42,9 +42,11 @@ struct Terms {
     uint64_t transaction = 0;
     uint32_t remote_id = 0;
     uint64_t remote_guid = 0;
+    Address peer{};  // where messages go, which need not be the QP's route
     Route route{};
     std::optional<Route> alternate;
-    bool paths_changed = false;  // by a LAP or a migration
+    std::optional<Route> proposed;  // by a LAP that has no answer yet
+    bool paths_changed = false;     // by an accepted LAP or a migration
     uint16_t pkey = 0;
     uint8_t mtu = 0;
 

@@ -25,6 +25,9 @@ struct Limits {
 constexpr size_t most_orphans = 65536;
 constexpr std::chrono::milliseconds longest_orphan_interval{2000};
 
+// How long a client can make the service sleep, at the price of its connection.
+constexpr std::chrono::microseconds longest_stall{4000};
+
 constexpr Quota sending_threads{4, 32, 64};
 constexpr Quota unsent_datagrams{32768, 65536, 262144};
 

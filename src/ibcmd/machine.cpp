@@ -60,7 +60,7 @@ void Machine::begin_exchange(Connection& id, const Route& route, uint64_t servic
     }
     id.service_id = service_id;
     id.service_mask = ServiceRange::exact;
-    id.terms = {.transaction = id.local_id, .route = route};
+    id.terms = {.transaction = id.local_id, .peer = route.address, .route = route};
 }
 
 void Machine::destroy(Handle handle) {
@@ -145,10 +145,27 @@ void Machine::forget_peer(Connection& id) {
     }
 }
 
+// On InfiniBand the LIDs in a message are the QP's, and only the packet shows a way back that works.
+// On RoCE the path is the better guide, since an IPv4 packet's traffic class is not reported.
+void Machine::follow_peer(Connection& id, const Address& from) {
+    if (adapter_.is_infiniband(from.port)) {
+        id.terms.peer = from;
+    }
+}
+
+void Machine::settle_lap(Connection& id, bool accepted) {
+    if (accepted) {
+        id.terms.alternate = id.terms.proposed;
+        id.terms.paths_changed = true;
+    }
+    enter(id, IB_CM_ESTABLISHED);
+}
+
 // For a transition that settles whatever the id was waiting for.
 void Machine::enter(Connection& id, ib_cm_state state) {
     stop_resending(id);
     id.answer.reset();
+    id.terms.proposed.reset();
     id.state = state;
     id.lap_state = IB_CM_LAP_IDLE;
 }
@@ -210,7 +227,7 @@ void Machine::give_up(Connection& id) {
     ib_cm_event_type error = IB_CM_SIDR_REQ_ERROR;
     if (id.awaits_apr()) {
         error = IB_CM_LAP_ERROR;
-        enter(id, IB_CM_ESTABLISHED);
+        settle_lap(id, false);
     } else if (id.in(IB_CM_DREQ_SENT)) {
         error = IB_CM_DREQ_ERROR;
         enter_timewait(id);
@@ -224,7 +241,7 @@ void Machine::give_up(Connection& id) {
 }
 
 void Machine::send(const Connection& id, const Message& message) {
-    datagrams_.push_back({id.terms.route.address, message, id.owner});
+    datagrams_.push_back({id.terms.peer, message, id.owner});
 }
 
 void Machine::send_until_answered(Connection& id, const Message& message) {
@@ -236,6 +253,11 @@ void Machine::send_until_answered(Connection& id, const Message& message) {
 // For messages that have no id to answer them.
 void Machine::reply(Arrival arrival, const Message::Body& body) {
     datagrams_.push_back({arrival.from, {arrival.message.transaction, body}, Owner{}});
+}
+
+// The first answer may have been lost because its path is dead, so this one retraces the duplicate's.
+void Machine::repeat(const Connection& id, Arrival duplicate, const Message& answer) {
+    datagrams_.push_back({duplicate.from, answer, id.owner});
 }
 
 void Machine::send_rej(Connection& id, uint16_t reason, const Info& info, const PrivateData& data) {

@@ -95,7 +95,7 @@ private:
 
     void admit(const Req& req, Arrival arrival, Handle listener, ibv_qp_type qp_type);
     void reject_req(const Req& req, Arrival arrival, uint16_t reason);
-    void on_repeated_rep(const Rep& rep);
+    void on_repeated_rep(const Rep& rep, Arrival arrival);
     bool end_stale_connection(PeerKey qp);
     Connection* rejected_by(const Rej& rej);
 
@@ -105,6 +105,8 @@ private:
     void begin_exchange(Connection& id, const Route& route, uint64_t service_id);
     void remember_peer(Connection& id, uint64_t guid, uint32_t remote_id, uint32_t qpn);
     void forget_peer(Connection& id);
+    void follow_peer(Connection& id, const Address& from);
+    void settle_lap(Connection& id, bool accepted);
     void take_leave(Connection& id);
     void erase(Connection& id);
 
@@ -119,6 +121,7 @@ private:
     void send(const Connection& id, const Message& message);
     void send_until_answered(Connection& id, const Message& message);
     void reply(Arrival arrival, const Message::Body& body);
+    void repeat(const Connection& id, Arrival duplicate, const Message& answer);
     void send_rej(Connection& id, uint16_t reason, const Info& info, const PrivateData& data);
     void send_dreq(Connection& id, const PrivateData& data);
     void send_drep(Connection& id, const PrivateData& data);

@@ -142,6 +142,7 @@ base::Status Machine::execute(Connection& id, const ucm::Notify& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_ESTABLISHED) && id.lap_state == IB_CM_LAP_IDLE));
     HAWSER_TRY(require(id.terms.alternate.has_value(), "there is no alternate path"));
     id.terms.route = *id.terms.alternate;
+    id.terms.peer = id.terms.route.address;
     id.terms.paths_changed = true;
     return {};
 }
@@ -260,8 +261,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendLap& command) {
     // The receiver can't learn these from the packet, which travels on the old path.
     lap.path.sender_lid = base::big_endian(path.slid);
     lap.path.receiver_lid = base::big_endian(path.dlid);
-    id.terms.alternate = route;
-    id.terms.paths_changed = true;
+    id.terms.proposed = route;
     id.lap_state = IB_CM_LAP_SENT;
     send_until_answered(id, {id.local_id, lap, data});
     return {};
@@ -273,7 +273,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendApr& command) {
     const Info info = HAWSER_TRY(info_at(command.info, command.info_len));
     const PrivateData data = HAWSER_TRY(private_data_for<Apr>(command.data, command.data_len));
     const Apr apr{{}, id.local_id, id.terms.remote_id, static_cast<uint8_t>(command.status), info};
-    enter(id, IB_CM_ESTABLISHED);
+    settle_lap(id, apr.status == IB_CM_APR_SUCCESS);
     send(id, {id.terms.transaction, apr, data});
     return {};
 }

@@ -26,7 +26,7 @@ void Machine::receive(const Address& from, const Message& message) {
 void Machine::on(const Rep& rep, Arrival arrival) {
     Connection* id = find(rep.receiver, 0);
     if (id == nullptr || !id->awaits_rep()) {
-        on_repeated_rep(rep);
+        on_repeated_rep(rep, arrival);
         return;
     }
     if (by_remote_id_.contains({rep.ca_guid, rep.sender})) {
@@ -55,12 +55,12 @@ void Machine::on(const Rep& rep, Arrival arrival) {
     };
 }
 
-void Machine::on_repeated_rep(const Rep& rep) {
+void Machine::on_repeated_rep(const Rep& rep, Arrival arrival) {
     const Connection* id = find(rep.receiver, rep.sender);
     if (id != nullptr && id->in(IB_CM_ESTABLISHED) && id->terms.rtu) {
-        send(*id, *id->terms.rtu);
+        repeat(*id, arrival, *id->terms.rtu);
     } else if (id != nullptr && id->in(IB_CM_MRA_REP_SENT)) {
-        send(*id, *id->answer);
+        repeat(*id, arrival, *id->answer);
     }
 }
 
@@ -108,8 +108,8 @@ void Machine::on(const Rej& rej, Arrival arrival) {
         return;
     }
     const bool connecting = id->awaits_rep() || id->owes_rep() || id->awaits_rtu();
-    const bool refutable =
-        id->in(IB_CM_ESTABLISHED) && (!id->terms.paths_changed || id->lap_state == IB_CM_LAP_SENT);
+    const bool unconfirmed = id->lap_state == IB_CM_LAP_IDLE && !id->terms.paths_changed;
+    const bool refutable = id->in(IB_CM_ESTABLISHED) && (unconfirmed || id->lap_state == IB_CM_LAP_SENT);
     if (connecting && rej.reason != IB_CM_REJ_STALE_CONN) {
         enter_idle(*id);
     } else if (connecting || refutable || id->owes_rtu() || id->in(IB_CM_DREQ_SENT)) {
@@ -126,11 +126,12 @@ void Machine::on(const Dreq& dreq, Arrival arrival) {
         return;
     }
     if (id != nullptr && id->in(IB_CM_TIMEWAIT) && id->answer) {
-        send(*id, *id->answer);
+        repeat(*id, arrival, *id->answer);
     } else if (id == nullptr || id->orphan || id->in(IB_CM_TIMEWAIT, IB_CM_IDLE)) {
         reply(arrival, Drep{{}, dreq.receiver, dreq.sender});
     } else if (id->awaits_rtu() || id->in(IB_CM_ESTABLISHED, IB_CM_DREQ_SENT)) {
         enter(*id, IB_CM_DREQ_RCVD);
+        follow_peer(*id, arrival.from);
         id->terms.transaction = arrival.message.transaction;
         report(*id, arrival);
     }
@@ -147,7 +148,7 @@ void Machine::on(const Drep& drep, Arrival arrival) {
 void Machine::on(const Lap& lap, Arrival arrival) {
     Connection* id = find(lap.receiver, lap.sender);
     if (id != nullptr && id->lap_state == IB_CM_MRA_LAP_SENT) {
-        send(*id, *id->answer);
+        repeat(*id, arrival, *id->answer);
     }
     if (id == nullptr || !id->in(IB_CM_ESTABLISHED) || id->lap_state != IB_CM_LAP_IDLE) {
         return;
@@ -158,8 +159,8 @@ void Machine::on(const Lap& lap, Arrival arrival) {
         reply(arrival, Apr{{}, lap.receiver, lap.sender, IB_CM_APR_INVALID_GID});
         return;
     }
-    id->terms.alternate = route;
-    id->terms.paths_changed = true;
+    follow_peer(*id, arrival.from);
+    id->terms.proposed = route;
     id->terms.transaction = arrival.message.transaction;
     id->lap_state = IB_CM_LAP_RCVD;
     Notice& notice = report(*id, arrival);
@@ -170,7 +171,7 @@ void Machine::on(const Lap& lap, Arrival arrival) {
 void Machine::on(const Apr& apr, Arrival arrival) {
     Connection* id = find(apr.receiver, apr.sender);
     if (id != nullptr && id->awaits_apr()) {
-        enter(*id, IB_CM_ESTABLISHED);
+        settle_lap(*id, apr.status == IB_CM_APR_SUCCESS);
         report(*id, arrival, apr.info).reply.u.apr_resp = {apr.status};
     }
 }

@@ -18,8 +18,8 @@ std::optional<ibv_qp_type> passive_qp_type(const Req& req) {
 }
 
 // A RoCE path may have no LIDs.
-bool has_alternate(const Req& req) {
-    return req.alternate.sender_lid != 0 || req.alternate.sender_gid != Gid{};
+bool has_alternate(const Req& req, bool infiniband) {
+    return req.alternate.sender_lid != 0 || (!infiniband && req.alternate.sender_gid != Gid{});
 }
 
 // A REQ from another subnet can't know the LIDs that count here; the packet that brought it does.
@@ -34,6 +34,18 @@ Path local_view(const Req& req, WirePath wire, const Address& from, const Port* 
         }
     }
     return from_wire(wire, req.pkey, req.mtu);
+}
+
+// On InfiniBand the packet also says whether the way needs a GRH, and gives a LID that was left out.
+Path primary_view(const Req& req, const Address& from, const Port* port) {
+    WirePath wire = req.primary;
+    if (port != nullptr && !port->roce) {
+        wire.hop_limit = from.global ? from.hop_limit : 0;
+        if (wire.sender_lid == 0 || (wire.sender_lid == permissive_lid && wire.subnet_local != 0)) {
+            wire.sender_lid = from.remote_lid;
+        }
+    }
+    return local_view(req, wire, from, port);
 }
 
 void take_terms(const Req& req, Terms& terms) {
@@ -68,7 +80,7 @@ void describe(const Req& req, ib_ucm_req_event_resp& event) {
 void Machine::on(const Req& req, Arrival arrival) {
     if (const Connection* original = find(by_remote_id_, {req.ca_guid, req.sender})) {
         if (original->in(IB_CM_MRA_REQ_SENT)) {
-            send(*original, *original->answer);
+            repeat(*original, arrival, *original->answer);
         }
         return;
     }
@@ -100,17 +112,19 @@ void Machine::reject_req(const Req& req, Arrival arrival, uint16_t reason) {
 
 void Machine::admit(const Req& req, Arrival arrival, Handle listener, ibv_qp_type qp_type) {
     const Port* port = adapter_.port(arrival.from.port);
-    const Path primary = local_view(req, req.primary, arrival.from, port);
-    const Path other = has_alternate(req) ? local_view(req, req.alternate, arrival.from, port) : Path{};
+    const bool two_paths = has_alternate(req, adapter_.is_infiniband(arrival.from.port));
+    const Path primary = primary_view(req, arrival.from, port);
+    const Path other = two_paths ? local_view(req, req.alternate, arrival.from, port) : Path{};
     const std::optional<Route> route = adapter_.route(primary, &arrival.from);
     const std::optional<Route> alternate = adapter_.route(other, &arrival.from);
-    if (!route || (has_alternate(req) && !alternate)) {
+    if (!route || (two_paths && !alternate)) {
         reject_req(req, arrival, route ? IB_CM_REJ_INVALID_ALT_GID : IB_CM_REJ_INVALID_GID);
         return;
     }
 
     Connection& id = at(create(at(listener).owner));
     begin_exchange(id, *route, req.service_id);
+    follow_peer(id, arrival.from);
     id.state = IB_CM_REQ_RCVD;
     id.terms.transaction = arrival.message.transaction;
     id.terms.alternate = alternate;

@@ -1,12 +1,13 @@
 #include "ibcmd/mad_port.hpp"
 
 #include <infiniband/umad.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cstring>
 #include <mutex>
+#include <thread>
 
 #include "base/byte_order.hpp"
 
@@ -104,20 +105,20 @@ base::Result<MadPort::Packet> MadPort::receive() const {
 }
 
 base::Status MadPort::send(const Address& to, const Mad& mad) const {
-    constexpr useconds_t first_pause = 50;
-    constexpr useconds_t last_pause = 51200;
+    constexpr std::chrono::microseconds first_pause{50};
+    constexpr std::chrono::microseconds last_pause{51200};
     UmadBuffer buffer;
     store_address(to, buffer.address());
     std::memcpy(buffer.mad(), mad.data(), mad.size());
     // The kernel says EINVAL while a MAD with the same transaction id is still on its way out.
-    for (useconds_t pause = first_pause;; pause *= 2) {
+    for (auto pause = first_pause;; pause *= 2) {
         if (umad_send(fd_.get(), static_cast<int>(agent_), buffer.get(), sizeof mad, 0, 0) == 0) {
             return {};
         }
         if (errno != EINVAL || pause > last_pause) {
             return base::last_errno();
         }
-        ::usleep(pause);
+        std::this_thread::sleep_for(pause);
     }
 }
 

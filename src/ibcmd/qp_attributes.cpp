@@ -89,17 +89,19 @@ base::Result<ib_uverbs_qp_attr> qp_attributes(const Connection& connection, uint
     const Terms& terms = connection.terms;
     const bool knows_peer = connection.owes_rep() || connection.awaits_rtu() || connection.owes_rtu() ||
                             connection.in(IB_CM_ESTABLISHED);
+    const std::optional<Route>& to_load =
+        terms.paths_changed && !terms.proposed ? terms.alternate : terms.proposed;
     ib_uverbs_qp_attr attr{};
     attr.qp_state = target;
     if (target == IBV_QPS_INIT && (knows_peer || connection.awaits_rep())) {
         fill_for_init(terms, attr);
     } else if (target == IBV_QPS_RTR && knows_peer) {
         fill_for_rtr(terms, attr);
-    } else if (target == IBV_QPS_RTS && knows_peer && !terms.paths_changed) {
-        fill_for_rts(terms, attr);
-    } else if (target == IBV_QPS_RTS && knows_peer && terms.alternate) {
-        add_alternate_path(*terms.alternate, attr);
+    } else if (target == IBV_QPS_RTS && knows_peer && to_load) {
+        add_alternate_path(*to_load, attr);
         add_rearm(attr);
+    } else if (target == IBV_QPS_RTS && knows_peer) {
+        fill_for_rts(terms, attr);
     } else {
         return base::Errno{EINVAL};
     }

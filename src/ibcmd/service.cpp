@@ -15,6 +15,7 @@
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "ibcmd/failure.hpp"
+#include "ibcmd/interruptions.hpp"
 
 namespace hawser::ibcmd {
 namespace {
@@ -32,6 +33,7 @@ base::Fd catch_signals() {
     }
     ::pthread_sigmask(SIG_BLOCK, &caught, nullptr);
     std::signal(SIGPIPE, SIG_IGN);
+    Interruptions::prepare();
     return base::Fd{checked(::signalfd(-1, &caught, SFD_CLOEXEC), "signalfd")};
 }
 
@@ -134,6 +136,7 @@ void Service::run_until_signalled() {
     for (const auto& entry : clients_) {
         broker_.detach(entry.first);
     }
+    const Interruptions interruptions;
     clients_.clear();
     carry_out_actions();
     sender_.flush(farewell_patience);
@@ -150,6 +153,7 @@ void Service::wait_and_handle() {
     if (count < 0 && errno != EINTR) {
         checked(count, "epoll_wait");
     }
+    const Interruptions interruptions;
     const Time now = base::Clock::now();
     broker_.advance(now);
     carry_out_actions();

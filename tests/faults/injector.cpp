@@ -90,6 +90,10 @@ std::array<int, 5> kernel_holdings() {
 
 }  // namespace
 
+bool call_should_fail(const char* call) {
+    return should_fail(call);
+}
+
 Spared::Spared() {
     ++sparing;
 }

@@ -17,6 +17,9 @@ constexpr int injected_call_error = 117;  // EUCLEAN; allocations fail with ENOM
 // recovers. Descriptors, memory and kernel objects must then be back where they began.
 void fail_each_call(const std::function<int()>& flow, std::initializer_list<int> consequences = {});
 
+// For a test that shadows further calls: counts one, and sets errno if it is the one to fail.
+bool call_should_fail(const char* call);
+
 // Keeps the injector out of a flow's own bookkeeping, on this thread.
 class Spared {
 public:

@@ -6,3 +6,6 @@ injector_dep = declare_dependency(
 
 executable('faults-rdmacm', 'rdmacm_faults_test.cpp', dependencies: [injector_dep, rdmacm_dep], kwargs: test_program)
 executable('faults-cxx', 'cxx_faults_test.cpp', dependencies: [injector_dep, hawser_dep], kwargs: test_program)
+if ibumad_dep.found()
+  executable('faults-ibcm', 'ibcm_faults_test.cpp', link_with: ibcm_rig, dependencies: [injector_dep, libibcm_dep], kwargs: test_program)
+endif

@@ -182,9 +182,7 @@ TEST(a_stopped_service_is_given_up_after_ten_seconds) {
     Ibcmd service{Side::a};
     const Program program{Side::a};
     ib_cm_id* id = program.create();
-    service.process().signal(SIGSTOP);
-    const std::string status = "cat /proc/" + std::to_string(service.process().pid()) + "/status";
-    assert_true(eventually([&] { return shell(status).find("(stopped)") != std::string::npos; }));
+    service.stop();
     const Stopwatch watch;
     assert_errno(ib_cm_listen(id, htobe64(test_service), 0), ETIMEDOUT);
     assert_in_range(watch.milliseconds(), 10000, 20000);

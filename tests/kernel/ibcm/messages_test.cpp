@@ -152,6 +152,10 @@ TEST(an_alternate_path_is_proposed_and_answered) {
     assert_int_equal(apr->param.apr_rcvd.info_len, 72);
     assert_pattern(apr->param.apr_rcvd.apr_info, 72);
 
+    assert_ok(ib_cm_send_lap(active, &alternate, nullptr, 0));
+    rig.server.expect(IB_CM_LAP_RECEIVED);
+    assert_ok(ib_cm_send_apr(passive, IB_CM_APR_SUCCESS, nullptr, 0, nullptr, 0));
+    rig.client.expect(IB_CM_APR_RECEIVED);
     ibv_qp_attr attr{.qp_state = IBV_QPS_RTS};
     int mask = 0;
     assert_ok(ib_cm_init_qp_attr(active, &attr, &mask));

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -52,6 +53,12 @@ Ibcmd::~Ibcmd() {
         terminate();
     }
     fclose(output_);
+}
+
+void Ibcmd::stop() {
+    process_->signal(SIGSTOP);
+    siginfo_t stopped{};
+    assert_ok(waitid(P_PID, static_cast<id_t>(process_->pid()), &stopped, WSTOPPED));
 }
 
 void Ibcmd::terminate() {

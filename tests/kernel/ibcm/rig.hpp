@@ -27,6 +27,7 @@ public:
     ~Ibcmd();
 
     uint64_t counter(const std::string& name);
+    void stop();  // until SIGCONT
     void terminate();
     Child& process() { return *process_; }
 

@@ -1,8 +1,11 @@
 // What keeps one client or peer from harming the rest.
 #include <infiniband/umad.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 
@@ -23,6 +26,41 @@ base::Fd raw_client() {
     kernel::ucm::Greeting greeting;
     assert_int_equal(recv(socket.get(), &greeting, sizeof greeting, 0), sizeof greeting);
     return socket;
+}
+
+// A loopback socket whose last close waits a minute, for data that the listener never takes.
+base::Fd lingering_socket(const base::Fd& listener) {
+    SocketAddress address{"127.0.0.1", 0};
+    assert_ok(bind(listener.get(), address, address.length));
+    assert_ok(getsockname(listener.get(), address, &address.length));
+    assert_ok(listen(listener.get(), 1));
+    base::Fd stuck{socket(AF_INET, SOCK_STREAM, 0)};
+    const int small = 4096;
+    const linger minute{1, 60};
+    assert_ok(setsockopt(stuck.get(), SOL_SOCKET, SO_SNDBUF, &small, sizeof small));
+    assert_ok(setsockopt(stuck.get(), SOL_SOCKET, SO_LINGER, &minute, sizeof minute));
+    assert_ok(connect(stuck.get(), address, address.length));
+    const std::vector<char> bytes(65536);
+    assert_true(eventually([&] {
+        while (send(stuck.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0) {
+        }
+        tcp_info info{};
+        socklen_t size = sizeof info;
+        return getsockopt(stuck.get(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && info.tcpi_backoff > 0;
+    }));
+    return stuck;
+}
+
+void send_with_descriptor(const base::Fd& client, base::Fd passed) {
+    kernel::ucm::Request request = kernel::ucm::flatten(kernel::ucm::CreateId{});
+    iovec part{&request, sizeof request};
+    alignas(cmsghdr) char space[CMSG_SPACE(sizeof(int))] = {};
+    const msghdr message{nullptr, 0, &part, 1, space, sizeof space, 0};
+    cmsghdr* control = CMSG_FIRSTHDR(&message);
+    *control = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    const int fd = passed.get();
+    memcpy(CMSG_DATA(control), &fd, sizeof fd);
+    assert_ok(sendmsg(client.get(), &message, 0));
 }
 
 int listen_error(uint64_t service_id, uint64_t mask = 0) {
@@ -100,6 +138,23 @@ TEST(clients_that_break_the_framing_or_never_read_are_dropped) {
     }
     assert_int_equal(rig.service_a.counter("clients"), 2);
     rig.connect();
+}
+
+TEST(a_descriptor_that_is_slow_to_close_stalls_nobody) {
+    Ibcmd service{Side::a};
+    const Program other{Side::a};
+    for (const bool left_unread : {false, true}) {
+        const base::Fd listener{socket(AF_INET, SOCK_STREAM, 0)};
+        base::Fd stuck = lingering_socket(listener);
+        const base::Fd client = raw_client();
+        service.stop();  // so that the last close is the service's
+        assert_ok(left_unread ? send(client.get(), "hello", 5, 0) : 0);
+        send_with_descriptor(client, std::move(stuck));
+        service.process().signal(SIGCONT);
+        other.create();
+        assert_true(eventually([&] { return service.counter("clients") == 1; }));
+        other.create();
+    }
 }
 
 TEST(requests_to_absent_hosts_hold_nobody_up) {

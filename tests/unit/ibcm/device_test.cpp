@@ -278,6 +278,7 @@ TEST(a_request_brings_an_id_whose_events_have_no_uid) {
     assert_true(rej.cm_id == request.cm_id && rej.param.rej_rcvd.reason == 4 &&
                 rej.param.rej_rcvd.ari_length == 72);
     assert_string_equal(static_cast<char*>(rej.param.rej_rcvd.ari), info);
+    assert_errno(ib_cm_listen(request.cm_id, 1, 0), EINVAL);
     opened.held.reset();
     expect_destroy(8, 1);
     assert_ok(ib_cm_destroy_id(request.cm_id));

@@ -97,7 +97,10 @@ struct Host {
 
     // From the other host of the pair.
     [[nodiscard]] Address arrival() const { return {.port = 1, .remote_lid = lid_of(peer(), 1), .sl = 3}; }
-    void receive(const Message& message) { broker.receive(arrival(), encode(message, standard_class)); }
+    void receive(const Message& message) { receive(message, arrival()); }
+    void receive(const Message& message, const Address& from) {
+        broker.receive(from, encode(message, standard_class));
+    }
     [[nodiscard]] uint8_t peer() const { return number == 1 ? 2 : 1; }
 
     uint8_t number;

@@ -112,28 +112,6 @@ TEST(uc_and_xrc_get_only_their_own_attributes) {
     }
 }
 
-TEST(a_routed_request_takes_its_lids_from_the_packet) {
-    Pair pair;
-    pair.client.path.hop_limit = 9;
-    pair.client.path.flow_label = base::big_endian(0x12345U);
-    pair.request(pair.client.request());
-    const ib_uverbs_ah_attr address = attributes(pair.server, pair.passive, IBV_QPS_RTR).ah_attr;
-    assert_true(address.dlid == 0x110 && address.sl == 3 && address.is_global == 1);
-    assert_true(address.grh.hop_limit == 9 && address.grh.flow_label == 0x12345);
-    assert_memory_equal(address.grh.dgid, port_gid(1, 1).data(), sizeof(Gid));
-}
-
-TEST(the_roce_version_follows_the_hop_limit_or_the_request) {
-    const Gid gid = port_gid(1, 1);
-    const Adapter adapter{1, 15, {{1, true, 0, 0, {{gid, 2, false}, {gid, 3, true}}, {0xffff}}}};
-    Path path = path_between(1, 2);
-    assert_int_equal(adapter.route(path)->address.gid_index, 2);
-    path.hop_limit = 64;
-    assert_int_equal(adapter.route(path)->address.gid_index, 3);
-    const Address by_v1{.port = 1, .global = true, .gid_index = 2};
-    assert_int_equal(adapter.route(path, &by_v1)->address.gid_index, 2);
-}
-
 TEST(requests_that_cannot_be_served_are_rejected_with_the_reason) {
     const std::pair<void (*)(Req&), uint16_t> cases[] = {
         {[](Req& req) { ++req.service_id; }, 8},

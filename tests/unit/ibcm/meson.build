@@ -3,6 +3,7 @@ executable(
   'broker_test.cpp',
   'machine_test.cpp',
   'message_test.cpp',
+  'paths_test.cpp',
   'sender_test.cpp',
   'simulation_test.cpp',
   dependencies: [test_dep, ibcmd_logic_dep],
