@@ -31,7 +31,7 @@ extern "C" {
 
 /* Options at level SOL_RDMA. Each is an int. */
 enum {
-    /* Set before rconnect: fail with ETIMEDOUT after this many milliseconds in all. 0: no limit. */
+    /* Set before rconnect: fail with ETIMEDOUT after this many milliseconds in all. 0: the default. */
     HAWSER_RDMA_CONNECT_TIMEOUT = 0x4800,
     /* Set before rconnect: if the route uses an iWARP device, fail with EPROTONOSUPPORT before
      * anything is sent. */

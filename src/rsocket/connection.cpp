@@ -69,6 +69,7 @@ base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
     send_ring_ = start + send_at;
     receive_ring_ = start + receive_at;
     greeting_ = {.big_endian = std::endian::native == std::endian::big,
+                 .says_goodbye = true,
                  .credits = static_cast<uint16_t>(sizes.receive_queue),
                  .iomap_entries = sizes.iomap_entries,
                  .table_address = address_of(tables_.slots),
@@ -149,6 +150,9 @@ void Connection::post_what_is_due() {
     if (unannounced_ > 0) {
         announce_mappings();
     }
+    if (leave_ == Leave::due && has_control_room()) {
+        post_control(Control::leaving);
+    }
     if (completion_wanted_ && has_control_room()) {
         completion_wanted_ = false;
         post({.signalled = true});
@@ -194,6 +198,7 @@ uint32_t Connection::write_room() const {
 void Connection::stage(Pieces& data, size_t bytes) {
     data.gather(send_ring_ + send_offset_ + held_, bytes);
     held_ += static_cast<uint32_t>(bytes);
+    leave_ = Leave::not_taken;
 }
 
 void Connection::write(Pieces& data, bool no_delay) {
@@ -254,7 +259,24 @@ void Connection::post(Link::Transfer transfer) {
 void Connection::send_control(Control control) {
     stop_merging();
     ended_ = ended_ || control == Control::disconnect;
+    post_control(control);
+}
+
+void Connection::post_control(Control control) {
     post({.message = Message::of(control), .signalled = true});
+    leave_ = Leave::taken;
+    if (protocol_.peer_says_goodbye()) {
+        last_data_ = link_->posted();
+    }
+}
+
+void Connection::take_leave() {
+    stop_merging();
+    if (leave_ == Leave::not_taken && protocol_.peer_says_goodbye()) {
+        leave_ = Leave::due;
+        post_what_is_due();
+    }
+    request_completion();
 }
 
 void Connection::request_completion() {

@@ -29,6 +29,7 @@ public:
     [[nodiscard]] bool has_link() const { return link_ != nullptr; }
 
     [[nodiscard]] Protocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
+    [[nodiscard]] bool input_is_whole() const { return protocol_.input_is_whole(); }
     [[nodiscard]] bool peer_has_room() const { return protocol_.sending.room() > 0; }
     [[nodiscard]] uint32_t readable() const { return protocol_.receiving.readable(); }
     // So many bytes can always gather without a read.
@@ -51,11 +52,13 @@ public:
 
     // There is always room for the three that end a stream.
     void send_control(Control control);
+    // The process may vanish next. The connection stays usable.
+    void take_leave();
     // Makes sure that a completion follows all that was posted. The peer's program sees nothing.
     void request_completion();
     void probe();
     [[nodiscard]] bool probe_completed() const { return !probe_ && !completion_wanted_; }
-    [[nodiscard]] bool data_completed() const { return !last_data_ && held_ == 0; }
+    [[nodiscard]] bool data_completed() const { return !last_data_ && held_ == 0 && leave_ != Leave::due; }
     [[nodiscard]] bool all_completed() const { return link_->has_completed(link_->posted()); }
 
     // connection_iomap.cpp
@@ -71,6 +74,8 @@ private:
     // A long send is cut up so that copying overlaps with sending, and starts small to start soon.
     static constexpr size_t first_piece = 16384;
     static constexpr size_t largest_piece = 65536;
+
+    enum class Leave { not_taken, due, taken };
 
     struct Mapping {
         const void* buffer;
@@ -93,6 +98,7 @@ private:
     void post_held(bool as_leader);
     void post_what_is_due();
     void post_grant();
+    void post_control(Control control);
     void announce_mappings();
     uint32_t receive_messages();
 
@@ -107,6 +113,7 @@ private:
     Protocol protocol_;
     const char* violation_ = nullptr;
     bool ended_ = false;  // we have sent `disconnect`
+    Leave leave_ = Leave::not_taken;
 
     // In pages_.
     Protocol::Tables tables_;
@@ -123,8 +130,8 @@ private:
     Burst burst_;
 
     // Transfers that have not yet completed.
-    std::optional<uint32_t> leader_;  // small sends wait for it
-    std::optional<uint32_t> last_data_;
+    std::optional<uint32_t> leader_;     // small sends wait for it
+    std::optional<uint32_t> last_data_;  // or a goodbye that the peer needs
     std::optional<uint32_t> probe_;
 };
 

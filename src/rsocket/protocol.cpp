@@ -28,6 +28,7 @@ const char* Protocol::receive(Message message, bool had_payload) {
             if (peer_stage_ != PeerStage::open) {
                 return "data after the end of the stream";
             }
+            peer_leaving_ = false;
             return receiving.arrive(message.value) ? nullptr : "data beyond its credits or buffers";
         case Opcode::grant:
             return receive_grant(static_cast<uint16_t>(message.value), had_payload);
@@ -80,6 +81,9 @@ void Protocol::receive_control(Control control) {
             break;
         case Control::reset:
             peer_stage_ = PeerStage::reset;
+            break;
+        case Control::leaving:
+            peer_leaving_ = true;
             break;
     }
 }

@@ -31,6 +31,12 @@ public:
     [[nodiscard]] const char* receive(Message message, bool had_payload);
 
     [[nodiscard]] PeerStage peer_stage() const { return peer_stage_; }
+    [[nodiscard]] bool peer_says_goodbye() const { return theirs_.says_goodbye; }
+    // If the connection ended now, would we have all that the peer sent? Without goodbyes, we must
+    // assume so.
+    [[nodiscard]] bool input_is_whole() const {
+        return !peer_says_goodbye() || peer_leaving_ || peer_stage_ != PeerStage::open;
+    }
 
     // From `offset` to the end of the first buffer that the peer has mapped there.
     [[nodiscard]] std::optional<Region> mapped_at(uint64_t offset) const;
@@ -56,6 +62,7 @@ private:
     Greeting theirs_;
     Tables tables_;
     bool swap_ = false;
+    bool peer_leaving_ = false;
     PeerStage peer_stage_ = PeerStage::open;
     std::vector<IomapEntry> mapped_;  // checked copies of the table's entries
 };

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 #include <condition_variable>
 #include <csignal>
@@ -46,12 +47,14 @@ struct Enrolled {
     base::Deadline due = base::Deadline::never();
 };
 
+using Timers = std::set<std::pair<base::Deadline, uintptr_t>>;
+
 struct Service {
     std::mutex mutex;  // guards all below; taken after any socket's lock
     std::condition_variable stopped;
     std::unique_ptr<SharedDescriptors> shared;  // holds still while there is a thread or a ticket
     std::unordered_map<uintptr_t, Enrolled> tickets;
-    std::set<std::pair<base::Deadline, uintptr_t>> timers;
+    Timers timers;  // one for each ticket
     uintptr_t last_key = first_ticket_key;
     base::Deadline asleep_until = at_once;
     base::Deadline retire_at = base::Deadline::never();  // if there are still no tickets then
@@ -60,6 +63,7 @@ struct Service {
     base::Status open();
     void start_thread();
     void wake_by(base::Deadline when);
+    void set_timer(uintptr_t key, base::Deadline when);
 
     void run();
     std::optional<base::Deadline> plan_sleep();
@@ -113,6 +117,12 @@ void Service::wake_by(base::Deadline when) {
     }
 }
 
+void Service::set_timer(uintptr_t key, base::Deadline when) {
+    Timers::node_type timer = timers.extract({std::exchange(tickets.at(key).due, when), key});
+    timer.value().first = when;
+    timers.insert(std::move(timer));
+}
+
 void Service::run() {
     const Inside inside;
     pthread_setname_np(pthread_self(), "hawser-rsocket");
@@ -138,7 +148,7 @@ void Service::run() {
 std::optional<base::Deadline> Service::plan_sleep() {
     const std::lock_guard lock{mutex};
     if (!tickets.empty()) {
-        asleep_until = timers.empty() ? base::Deadline::never() : timers.begin()->first;
+        asleep_until = timers.begin()->first;
     } else if (!retire_at.expired()) {
         asleep_until = retire_at;
     } else {
@@ -179,7 +189,8 @@ CmEvent copy_of(cm::EventPtr event) {
                  .initiator_depth = given.initiator_depth,
                  .request = cm::IdPtr{is_request ? &cm::Id::from(*event->id) : nullptr}};
     if (const auto* data = static_cast<const uint8_t*>(given.private_data)) {
-        copy.private_data.assign(data, data + given.private_data_len);
+        copy.data_size = given.private_data_len;
+        std::copy_n(data, copy.data_size, copy.data.begin());
     }
     event.reset();
     return copy;
@@ -221,10 +232,9 @@ void Service::fire_timers() {
     const base::Deadline now{base::Clock::now()};
     std::unique_lock lock{mutex};
     while (!timers.empty() && timers.begin()->first < now) {
-        Enrolled& enrolled = tickets.at(timers.begin()->second);
-        timers.erase(timers.begin());
-        enrolled.due = base::Deadline::never();
-        if (std::shared_ptr<ServiceClient> client = enrolled.client.lock()) {
+        const uintptr_t key = timers.begin()->second;
+        set_timer(key, base::Deadline::never());
+        if (std::shared_ptr<ServiceClient> client = tickets.at(key).client.lock()) {
             lock.unlock();
             survive([&] { client->on_timer(); });
             client.reset();
@@ -252,7 +262,9 @@ base::Result<Ticket> Ticket::issue(std::weak_ptr<ServiceClient> client) {
     do {
         service.last_key = std::max(service.last_key + 1, first_ticket_key);
     } while (service.tickets.contains(service.last_key));
+    Timers timer{{base::Deadline::never(), service.last_key}};
     service.tickets.emplace(service.last_key, Enrolled{std::move(client)});
+    service.timers.merge(timer);
     Ticket ticket;
     ticket.key_ = service.last_key;
     return ticket;
@@ -296,10 +308,8 @@ void Ticket::call_at(base::Deadline when) const {
     }
     Service& service = the_service();
     const std::lock_guard lock{service.mutex};
-    if (base::Deadline& due = service.tickets.at(key_).due; when < due) {
-        service.timers.emplace(when, key_);
-        service.timers.erase({due, key_});
-        due = when;
+    if (when < service.tickets.at(key_).due) {
+        service.set_timer(key_, when);
         service.wake_by(when);
     }
 }

@@ -3,8 +3,10 @@
 // while some socket holds a ticket.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/deadline.hpp"
@@ -12,15 +14,18 @@
 
 namespace hawser::rsocket {
 
-// A copy of an event, which is already acknowledged.
+// A copy of an event, which is already acknowledged. Making one can't fail, so none is lost.
 struct CmEvent {
     uintptr_t ticket = 0;
     rdma_cm_event_type type{};
     int status = 0;
     uint8_t responder_resources = 0;
     uint8_t initiator_depth = 0;
-    std::vector<uint8_t> private_data;
+    std::array<uint8_t, UINT8_MAX> data{};
+    size_t data_size = 0;
     cm::IdPtr request;  // destroying it refuses the connection
+
+    [[nodiscard]] std::span<const uint8_t> private_data() const { return {data.data(), data_size}; }
 };
 
 class ServiceClient {
@@ -65,7 +70,7 @@ public:
     [[nodiscard]] bool watch(int fd) const;
     void unwatch(int fd) const;
 
-    // One on_timer, at the earliest time asked for since the last one.
+    // One on_timer, at the earliest time asked for since the last one. Never allocates.
     void call_at(base::Deadline when) const;
 
 private:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/c_edge.hpp"
 #include "base/log.hpp"
 
 namespace hawser::rsocket {
@@ -137,7 +138,12 @@ void Stream::judge_link() {
     }
 }
 
+// rdma_cm disconnects alike for a peer that is done and for one that gave up with bytes unsent.
 void Stream::lose_peer() {
+    if (!read_ended() && !connection_->input_is_whole()) {
+        break_off(ECONNRESET, "the peer went away without closing");
+        return;
+    }
     peer_finished_ = peer_gone_ = true;
     drop_id();
 }
@@ -214,7 +220,8 @@ void Stream::handle(CmEvent& event) {
             handle_while_connected(event);
             break;
         default:
-            if (const base::Status advanced = advance_connect(event); !advanced) {
+            if (const base::Status advanced = base::guarded([&] { return advance_connect(event); });
+                !advanced) {
                 fail_set_up(advanced.error());
             }
     }
@@ -238,7 +245,9 @@ void Stream::handle_while_connected(const CmEvent& event) {
 void Stream::establish() {
     state_ = State::connected;
     linked_ = true;
-    give_up_at_ = base::Deadline::never();
+    if (!lingering_) {
+        give_up_at_ = base::Deadline::never();
+    }
     restart_keepalive();
     send_ending();
     refresh();

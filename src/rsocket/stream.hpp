@@ -2,7 +2,7 @@
 // Linux TCP socket does.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <memory>
 
 #include "rsocket/connection.hpp"
@@ -63,12 +63,13 @@ private:
         connected,  // for good, whatever becomes of the connection
     };
 
-    // A listener's connections, by stage. Its lock is taken before theirs.
+    // A listener's connections, by stage. Its lock is taken before theirs. They move on by splicing,
+    // which can't fail.
     struct Backlog {
         size_t limit = 0;
-        std::deque<std::shared_ptr<Stream>> unanswered;
-        std::vector<std::shared_ptr<Stream>> answered;
-        std::deque<std::shared_ptr<Stream>> established;
+        std::list<std::shared_ptr<Stream>> unanswered;
+        std::list<std::shared_ptr<Stream>> answered;
+        std::list<std::shared_ptr<Stream>> established;
     };
 
     // stream.cpp
@@ -134,6 +135,7 @@ private:
 
     // stream_close.cpp
     void send_ending();
+    void take_leave();
     [[nodiscard]] bool delivered() const;
     [[nodiscard]] bool ending_delivered() const;
     void await_delivery(Lock& lock, base::Deadline deadline);

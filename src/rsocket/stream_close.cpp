@@ -104,7 +104,7 @@ void Stream::close_connection(Lock& lock) {
     while (!ending_delivered() && !ending_limit.expired()) {
         await_quietly(lock, ending_limit);
     }
-    if (abortive || ending_delivered()) {
+    if (abortive || (state_ != State::accepting && ending_delivered())) {
         discard();
         return;
     }
@@ -115,12 +115,16 @@ void Stream::close_connection(Lock& lock) {
     refresh();
 }
 
-void Stream::start_flush() {
-    const Lock lock{mutex_};
-    if (!delivered()) {
-        connection_->request_completion();
+void Stream::take_leave() {
+    if (live() && !peer_gone_) {
+        connection_->take_leave();
         publish();
     }
+}
+
+void Stream::start_flush() {
+    const Lock lock{mutex_};
+    take_leave();
 }
 
 void Stream::finish_flush(base::Deadline deadline) {

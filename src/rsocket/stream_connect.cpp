@@ -1,7 +1,6 @@
 // Binding and connecting. The service thread takes a connect from step to step.
 #include <rdma/rsocket.h>
 
-#include "base/c_edge.hpp"
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
@@ -17,6 +16,9 @@ constexpr int first_address_timeout_ms = 50;
 constexpr int address_attempts = 7;
 constexpr int first_route_timeout_ms = 1000;
 constexpr int route_attempts = 4;
+
+// As long as TCP tries by default. rdma_cm would wait far longer for a listener that is stopped.
+constexpr std::chrono::milliseconds usual_connect_limit{127000};
 
 constexpr uint8_t most_retries = 7;
 
@@ -111,10 +113,9 @@ base::Status Stream::start_connect(const Address& peer) {
     resolve_attempts_ = 0;
     state_ = State::resolving_address;
     HAWSER_TRY(resolve());
-    if (options_.connect_limit_ms > 0) {
-        give_up_at_ = base::Deadline::after(std::chrono::milliseconds{options_.connect_limit_ms});
-        ticket_.call_at(give_up_at_);
-    }
+    const std::chrono::milliseconds limit{options_.connect_limit_ms};
+    give_up_at_ = base::Deadline::after(limit.count() > 0 ? limit : usual_connect_limit);
+    ticket_.call_at(give_up_at_);
     connect_unreported_ = true;
     publish();
     return {};
@@ -167,7 +168,7 @@ base::Status Stream::advance_connect(const CmEvent& event) {
                             .peer = peer_.get()});
         return base::Errno{connect_error_of(event)};
     }
-    const std::optional<Greeting> theirs = Greeting::decode(event.private_data);
+    const std::optional<Greeting> theirs = Greeting::decode(event.private_data());
     if (!theirs) {
         HAWSER_LOG(error, "%s accepted the connection, but is no rsocket", peer_.text().c_str());
         return base::Errno{ENOTSUP};
@@ -178,7 +179,7 @@ base::Status Stream::advance_connect(const CmEvent& event) {
 }
 
 base::Status Stream::send_request() {
-    connection_ = HAWSER_TRY(base::guarded([&] { return Connection::create(*id_, options_.sizes); }));
+    connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
     std::array<uint8_t, Greeting::af_ib_request_prefix + Greeting::size> data{};
     const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
     const auto greeting = connection_->greeting().encode();

@@ -61,6 +61,7 @@ base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*
         }
     }
     if (every_send_flushes.load(std::memory_order_relaxed)) {
+        take_leave();
         await_delivery(lock, base::Deadline::after(last_send_limit));
     }
     return partial(data, status);

@@ -63,8 +63,7 @@ void Stream::on_request(CmEvent& event) {
 base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
     const Lock lock{mutex_};
     const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
-    const auto theirs =
-        Greeting::decode(std::span{event.private_data}.subspan(std::min(prefix, event.private_data.size())));
+    const auto theirs = Greeting::decode(event.private_data().subspan(std::min(prefix, event.data_size)));
     if (!theirs) {
         return base::Errno{EPROTO};
     }
@@ -114,12 +113,11 @@ void Stream::answer_requests() {
     Backlog& backlog = *backlog_;
     std::erase_if(backlog.answered, [](const std::shared_ptr<Stream>& child) {
         const Lock lock{child->mutex_};
-        return child->broken_;  // its time ran out
+        return child->broken_;  // its handshake failed, or its time ran out
     });
     while (options_.defers_accept == 0 && !backlog.unanswered.empty() &&
            backlog.answered.size() + backlog.established.size() < backlog.limit) {
-        backlog.answered.push_back(backlog.unanswered.front());
-        backlog.unanswered.pop_front();
+        backlog.answered.splice(backlog.answered.end(), backlog.unanswered, backlog.unanswered.begin());
         if (!backlog.answered.back()->answer()) {
             backlog.answered.pop_back();
         }
@@ -136,8 +134,10 @@ void Stream::on_settled(const std::shared_ptr<Stream>& child, bool established) 
         return;
     }
     std::erase(backlog_->unanswered, child);
-    if (std::erase(backlog_->answered, child) > 0 && established) {
-        backlog_->established.push_back(child);
+    auto& answered = backlog_->answered;
+    if (const auto place = std::find(answered.begin(), answered.end(), child);
+        place != answered.end() && established) {
+        backlog_->established.splice(backlog_->established.end(), answered, place);
         publish(POLLIN | POLLRDNORM);
     }
     answer_requests();

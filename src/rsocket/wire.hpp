@@ -1,4 +1,4 @@
-// The bytes that stream rsockets exchange. docs/rsockets.md describes the protocol.
+// The bytes that stream rsockets exchange. The protocol is rdma-core's.
 #pragma once
 
 #include <array>
@@ -37,6 +37,7 @@ struct Greeting {
     static constexpr size_t af_ib_request_prefix = 36;
 
     bool big_endian = false;
+    bool says_goodbye = false;  // our addition: no orderly end comes without a control message
     uint16_t credits = 0;
     uint32_t iomap_entries = 0;
     uint64_t table_address = 0;  // the slots, and then the iomap entries
@@ -56,8 +57,9 @@ uint32_t round_iomap_entries(uint32_t wanted);
 
 enum class Opcode : uint8_t { data = 0, unused = 2, grant = 4, iomap = 6, control = 7 };
 
-// `reset` is our addition; other implementations ignore it, and act on the `disconnect` behind it.
-enum class Control : uint32_t { disconnect = 0, shutdown = 2, reset = 0x525354 };
+// The last two are our additions, which other implementations ignore. `reset` has a `disconnect`
+// behind it. `leaving` says that the stream is whole if the sender now vanishes.
+enum class Control : uint32_t { disconnect = 0, shutdown = 2, reset = 0x525354, leaving = 0x425945 };
 
 struct Message {
     static constexpr unsigned value_bits = 29;

@@ -6,6 +6,9 @@ fuzz_targets = {
   'cm_mad': [ibcmd_logic_dep],
   'ibcmd_command': [ibcmd_logic_dep],
   'preload_config': preload_logic_dep,
+  'rsocket_config': [rsocket_logic_dep],
+  'rsocket_greeting': [rsocket_logic_dep],
+  'rsocket_message': [rsocket_logic_dep],
   'acm_reply': [cm_dep],
 }
 

@@ -127,13 +127,18 @@ TEST_BOTH(a_killed_peer_ends_every_wait) {
     assert_ok(s.epoll_ctl(set, EPOLL_CTL_ADD, fds[3], &event));
     assert_true(s.fill(fds[1]) > 0);
 
-    const Blocked reader{[&] { assert_bytes(s.take(fds[0], 1), ""); }};
+    const Blocked reader{[&] {
+        char byte = 0;
+        const ssize_t got = s.read(fds[0], &byte, 1);
+        assert_true(got == 0 || (got < 0 && errno == ECONNRESET));
+        assert_int_equal(s.read(fds[0], &byte, 1), 0);
+    }};
     const Blocked writer{[&] {
         while (s.write(fds[1], pattern(100000).data(), 100000) > 0) {
         }
         assert_int_equal(errno, ECONNRESET);
     }};
-    const Blocked poller{[&] { assert_int_equal(s.await(fds[2], POLLIN), POLLIN); }};
+    const Blocked poller{[&] { assert_true(s.await(fds[2], POLLIN) & POLLIN); }};
     const Blocked waiter{[&] { assert_int_equal(s.epoll_wait(set, &event, 1, 20000), 1); }};
     child.kill();
 }

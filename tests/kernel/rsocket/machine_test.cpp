@@ -108,6 +108,53 @@ TEST(data_survives_a_slow_link_and_a_quick_close) {
     });
 }
 
+TEST(data_survives_loss_repeats_and_reordering) {
+    with_netem([] {
+        shape_link("delay 2ms reorder 5% loss 1% duplicate 1%");
+        const Pair pair = pair_across_link();
+        const std::string all = pattern(150000);
+        const std::jthread writer{[&] {
+            for (size_t at = 0; at < all.size(); at += 1500) {
+                rs.put(pair.client, std::string_view{all}.substr(at, 1500));
+            }
+            assert_ok(rshutdown(pair.client, SHUT_WR));
+        }};
+        assert_bytes(rs.take_rest(pair.server), all);
+    });
+}
+
+// Once the link is back, rdma_cm tells the reader of the disconnect, as it would after a close.
+TEST(bytes_lost_on_a_cut_link_are_reported_at_both_ends) {
+    with_netem([] {
+        const Pair pair = pair_across_link();
+        rs.put(pair.client, "first");
+        assert_int_equal(rs.await(pair.server, POLLIN), POLLIN);
+        shape_link("loss 100%");
+        rs.put(pair.client, "lost");
+        assert_errno(rread(pair.client, std::string(1, 0).data(), 1), ETIMEDOUT);
+        shape_link("delay 0ms");
+        assert_bytes(rs.take(pair.server, 100), "first");
+        assert_errno(rread(pair.server, std::string(1, 0).data(), 1), ECONNRESET);
+    });
+}
+
+TEST(removing_an_address_ends_its_connections) {
+    const char* const host = "2001:db8::7";
+    const std::string where = host + std::string{"/64 dev veth0"};
+    shell("ip addr add " + where + " nodad");
+    SocketAddress address{host, 0};
+    assert_true(eventually([&] { return rbind(rs.stream(0, AF_INET6), address, address.length) == 0; }));
+    const Listener door = rs.listener(host);
+    const Pair pair{rs.connected(door.address), rs.accepted(door)};
+    shell("ip addr del " + where);
+    // Some packets may get through before the device hears of it.
+    assert_true(eventually([&] { return rwrite(pair.client, "x", 1) < 0; }, std::chrono::seconds{30}));
+    assert_true(rs.events(pair.client) & POLLHUP);
+    assert_ok(rclose(pair.server));
+    assert_true(rbind(rs.stream(0, AF_INET6), address, address.length) < 0);
+    static_cast<void>(rs.pair());
+}
+
 TEST(a_silent_host_is_unreachable) {
     SocketAddress silent{"192.0.2.99", 7471};
     assert_errno(rconnect(rs.stream(), silent, silent.length), EHOSTUNREACH);

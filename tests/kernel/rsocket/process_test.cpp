@@ -57,7 +57,7 @@ TEST(a_child_keeps_nothing_of_its_parent_alive) {
     const int fd = rs.accepted(door);
     assert_bytes(rs.take(fd, 1), "x");
     parent.kill();
-    assert_int_equal(rs.await(fd, POLLIN, 10000), POLLIN);
+    assert_int_equal(rs.await(fd, POLLIN, 10000), POLLIN | POLLERR | POLLHUP);
     for (const int type : {SOCK_STREAM, SOCK_DGRAM}) {
         const int again = rsocket(AF_INET, type, 0);
         assert_true(eventually([&] { return rbind(again, second, second.length) == 0; }));

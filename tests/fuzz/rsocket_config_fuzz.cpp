@@ -1,0 +1,31 @@
+// The text of the files in /etc/rdma/rsocket.
+#include <cstdlib>
+
+#include "rsocket/config.hpp"
+#include "rsocket/wire.hpp"
+
+using namespace hawser::rsocket;
+
+namespace {
+
+void require(bool holds) {
+    if (!holds) {
+        std::abort();
+    }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    const std::string text{reinterpret_cast<const char*>(data), size};
+    if (const std::optional<uint32_t> value = parse_setting(text)) {
+        require(text.find(std::to_string(*value)) != std::string::npos);
+    }
+    const Sizes sizes = Config::parse([&](const char*) { return std::optional{text}; }).sizes;
+    for (const uint32_t buffer : {sizes.receive_buffer, sizes.send_buffer}) {
+        require(buffer >= Sizes::min_buffer && buffer <= Sizes::max_buffer);
+    }
+    require(sizes.receive_buffer % 2 == 0 && sizes.iomap_entries == round_iomap_entries(sizes.iomap_entries));
+    require(sizes.send_queue <= Sizes::max_queue && sizes.receive_queue <= Sizes::max_queue);
+    return 0;
+}

@@ -1,0 +1,70 @@
+// What a peer sends after the greeting: a stream's messages and table writes, or a datagram.
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/byte_order.hpp"
+#include "rsocket/datagram_wire.hpp"
+#include "rsocket/protocol.hpp"
+
+using namespace hawser::rsocket;
+
+namespace {
+
+void require(bool holds) {
+    if (!holds) {
+        std::abort();
+    }
+}
+
+void check_datagram(std::span<const uint8_t> packet) {
+    for (const int family : {AF_INET, AF_INET6}) {
+        if (const auto header = UdpHeader::decode(packet, family)) {
+            require(header->size <= packet.size() && header->qp_number < 1U << 24);
+            const auto again = UdpHeader::decode(header->encode(Address::wildcard(family)).bytes, family);
+            require(again && again->qp_number == header->qp_number && again->is_reply == header->is_reply);
+        }
+    }
+    if (const auto header = UdHeader::decode(packet)) {
+        require(header->size() <= packet.size());
+        require(UdHeader::decode(header->encode().bytes)->sender.text() == header->sender.text());
+    }
+}
+
+// Each step is a letter and a 32-bit number.
+void check_stream(std::span<const uint8_t> script, bool iwarp) {
+    constexpr uint32_t half = 256;
+    const Greeting both{.credits = 8, .iomap_entries = 2, .table_slots = 2, .first_buffer = {4096, 1, half}};
+    struct {
+        Region slots[SendWindow::slot_count];
+        IomapEntry iomap[2];
+    } tables;
+    Protocol protocol{both, both, {tables.slots, tables.iomap}, iwarp};
+    for (; script.size() >= 5; script = script.subspan(5)) {
+        const auto number = hawser::base::load_big_endian<uint32_t>(&script[1]);
+        if (const size_t word = script[0] - size_t{'A'}; word < sizeof tables / sizeof number) {
+            std::memcpy(reinterpret_cast<char*>(&tables) + word * sizeof number, &number, sizeof number);
+        } else if (script[0] == 'r') {
+            protocol.receiving.consume(std::min(number, protocol.receiving.readable()));
+        } else if (script[0] == 'g' && protocol.receiving.grant_due()) {
+            const ReceiveWindow::Grant grant = protocol.receiving.grant();
+            require(grant.slot < 2 && (grant.offset == 0 || grant.offset == half));
+        } else if (script[0] == 's' && protocol.sending.room() > 0) {
+            require(!protocol.sending.take(std::clamp(number, 1U, protocol.sending.room())).wraps());
+        } else if (script[0] == 'w') {
+            const std::optional<Region> target = protocol.mapped_at(number);
+            require(!target || (target->length > 0 && !target->wraps()));
+        } else if (protocol.receive(Message::decode(number), script[0] == 'p') != nullptr) {
+            return;
+        }
+        require(protocol.receiving.readable() <= 2 * half && protocol.receiving.read_offset() < 2 * half);
+    }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    check_datagram({data, size});
+    check_stream({data, size}, size % 2 == 0);
+    return 0;
+}

@@ -1,0 +1,104 @@
+// What a message costs: work requests, completions and allocations.
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "sockets.hpp"
+
+using namespace hawser::test;
+
+namespace {
+
+thread_local int allocations = 0;
+
+// The work requests with stream data, as the device gets them.
+struct Posted {
+    std::atomic<int> all, signalled, inlined;
+} posted;
+
+decltype(ibv_context_ops::post_send) device_post_send = nullptr;
+
+int counting_post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
+    if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && ntohl(request->imm_data) >> 29 == 0) {
+        ++posted.all;
+        posted.signalled += (request->send_flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
+        posted.inlined += (request->send_flags & IBV_SEND_INLINE) != 0 ? 1 : 0;
+    }
+    return device_post_send(qp, request, refused);
+}
+
+Pair counted_pair() {
+    for (ibv_context** device = rdma_get_devices(nullptr); *device != nullptr; ++device) {
+        device_post_send = std::exchange((*device)->ops.post_send, counting_post_send);
+    }
+    return rs.pair();
+}
+
+}  // namespace
+
+// The sanitizers bring an allocator of their own.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+extern "C" void* __libc_malloc(size_t size);
+extern "C" [[gnu::visibility("default")]] void* malloc(size_t size) noexcept {
+    ++allocations;
+    return __libc_malloc(size);
+}
+#endif
+
+TEST(a_small_message_is_one_inline_write_and_few_are_signalled) {
+    const Pair pair = counted_pair();
+    for (int round = 0; round < 200; ++round) {
+        for (const auto& [from, to] : {pair, Pair{pair.server, pair.client}}) {
+            rs.put(from, pattern(64));
+            assert_bytes(rs.take(to, 64), pattern(64));
+        }
+    }
+    assert_int_equal(posted.all, 400);
+    assert_int_equal(posted.inlined, 400);
+    assert_in_range(posted.signalled, 0, 400 / 64);
+}
+
+TEST(messages_and_waits_allocate_nothing) {
+    const Pair pair = rs.pair();
+    const int set = repoll_create(0);
+    epoll_event event{.events = EPOLLIN};
+    assert_ok(repoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
+    if (allocations == 0) {
+        skip_test("allocations can't be counted under a sanitizer");
+    }
+    std::array<char, 640> bytes{};
+    const auto exchange = [&] {
+        for (int burst = 0; burst < 10; ++burst) {
+            assert_int_equal(rwrite(pair.client, bytes.data(), 64), 64);
+        }
+        assert_int_equal(repoll_wait(set, &event, 1, -1), 1);
+        assert_int_equal(rs.await(pair.server, POLLIN), POLLIN);
+        assert_int_equal(rrecv(pair.server, bytes.data(), bytes.size(), MSG_WAITALL), bytes.size());
+    };
+    assert_int_equal(rs.await(pair.server, POLLIN, 20), 0);  // a first sleep makes room for its watcher
+    allocations = 0;
+    for (int round = 0; round < 100; ++round) {
+        exchange();
+    }
+    assert_int_equal(allocations, 0);
+}
+
+TEST(a_large_send_goes_in_large_writes) {
+    const Pair pair = counted_pair();
+    const std::string all = pattern(1 << 20);
+    const std::jthread writer{[&] { rs.put(pair.client, all); }};
+    assert_bytes(rs.take(pair.server, all.size()), all);
+    assert_in_range(posted.all, 16, 20);
+}
+
+TEST(no_delay_posts_at_once_until_the_queue_backs_up) {
+    const Pair pair = counted_pair();
+    rs.set(pair.client, IPPROTO_TCP, TCP_NODELAY, 1);
+    const std::string all = pattern(64 * 1000);
+    for (int sent = 1; sent <= 1000; ++sent) {
+        rs.put(pair.client, std::string_view{all}.substr((sent - 1) * 64, 64));
+        assert_true(sent > 16 || posted.all == sent);
+    }
+    assert_bytes(rs.take(pair.server, all.size()), all);
+    assert_in_range(posted.all, 17, 500);
+}
