@@ -83,7 +83,7 @@ RingReceiver::Peer::Peer(cxx::Reactor& reactor, std::shared_ptr<NoteChannel> its
           channel->link().end(Error{std::errc::timed_out, Step::handshake}, Goodbye::dropped);
       }) {}
 
-// A peer may stay without a seat only for a while.
+// A peer may stay without a seat, or after it has finished, only for a while.
 void RingReceiver::admit(std::shared_ptr<Channel> channel) noexcept {
     try {
         Peer& peer =
@@ -104,7 +104,9 @@ void RingReceiver::advance() noexcept {
         listener_->drop();
         close_mailboxes(Error{std::errc::not_enough_memory, Step::receive});
     }
-    if (ledger_.over()) {
+    // A program that hears of the end may leave at once, so the senders get their confirmation first.
+    const auto seated = [](const Peer& peer) { return peer.seat.has_value(); };
+    if (ledger_.over() && std::none_of(peers_.begin(), peers_.end(), seated)) {
         close_mailboxes(cxx::make_error(std::errc::no_message_available, {Step::receive, local_address()},
                                         "the senders have finished"));
     } else if (listener_->failure() && peers_.empty()) {
@@ -142,6 +144,7 @@ Violation RingReceiver::on_note(Peer& peer, const Note& received) {
         peer.done = true;
         peer.regions.clear();
         ledger_.finish(*peer.seat);
+        peer.patience.set_after(peer.channel->link().settings().peer_timeout);
     } else {
         return "a note that only a receiver sends";
     }

@@ -10,3 +10,4 @@ if ibumad_dep.found()
   executable('faults-ibcm', 'ibcm_faults_test.cpp', link_with: ibcm_rig, dependencies: [injector_dep, libibcm_dep], kwargs: test_program)
 endif
 executable('faults-rsocket', 'rsocket_faults_test.cpp', dependencies: [injector_dep, rdmacm_dep], kwargs: test_program)
+executable('faults-link', 'link_faults_test.cpp', dependencies: [injector_dep, hawser_dep], kwargs: test_program)

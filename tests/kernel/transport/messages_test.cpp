@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "kernel/cxx/allocation.hpp"
 #include "links.hpp"
 
 using namespace hawser;
@@ -22,7 +23,7 @@ void expect_message(Messages& end, size_t size, unsigned seed) {
 TEST(messages_of_every_awkward_size_arrive_whole) {
     Pair<Messages> pair;
     for (const size_t size :
-         {0UL, 1UL, 68UL, 69UL, 4083UL, 4084UL, 4085UL, 8168UL, 256 * kib - 1, 256 * kib, mib}) {
+         std::initializer_list<size_t>{0, 1, 68, 69, 4083, 4084, 4085, 8168, 256 * kib - 1, 256 * kib, mib}) {
         pair.client.send(pattern(size, 3), ample).get();
         expect_message(pair.server, size, 3);
     }
@@ -55,9 +56,12 @@ TEST(both_ends_may_send_a_largest_message_before_either_receives) {
         end.send(pattern(mib), ample).get();
         expect_message(end, 10, 0);
         expect_message(end, mib, 0);
-        done.post();
+        end.close(ample).get();
     };
-    Remote<Messages> remote{talk};
+    Remote<Messages> remote{[&](Loop& loop, Messages& end) {
+        talk(loop, end);
+        done.post();
+    }};
     talk(remote.loop, remote.end);
     done.wait();
 }
@@ -65,7 +69,7 @@ TEST(both_ends_may_send_a_largest_message_before_either_receives) {
 TEST(drafts_are_filled_in_place_and_sent_or_cancelled) {
     Pair<Messages> pair{LinkOptions{}.buffer_count(4)};
     std::vector<Draft> drafts;
-    for (const size_t size : {10UL, 4000UL, 4000UL, 4000UL, 4000UL, 4000UL, 300 * kib}) {
+    for (const size_t size : std::initializer_list<size_t>{10, 4000, 4000, 4000, 4000, 4000, 300 * kib}) {
         drafts.push_back(*pair.client.draft(size + 50));
         drafts.back().truncate(size);
         fill_pattern(drafts.back().bytes(), 0, 5);
@@ -194,4 +198,25 @@ TEST(a_spinning_loop_carries_round_trips_with_one_frame_each_way) {
     }
     assert_in_range(remote.end.stats().frames_sent, 200, 202);
     assert_in_range(remote.end.stats().frames_received, 200, 202);
+}
+
+TEST(steady_messages_allocate_nothing) {
+    Pair<Messages> pair;
+    const Data data = pattern(20'000);
+    const auto round = [&] {
+        for (const size_t size : {size_t{0}, size_t{64}, size_t{3000}, data.size()}) {
+            pair.client.send({data.data(), size}, ample).get();
+            pair.server.post(pair.server.receive(ample).get().bytes()).value();
+            pair.client.send_draft(*pair.client.draft(pair.client.receive(ample).get().size()), ample).get();
+            pair.server.receive(ample).get();
+        }
+    };
+    // Growing and shrinking the window allocates, and a slow machine may do either at any time.
+    int clean_rounds = 0;
+    for (int count = 0; count < 40; ++count) {
+        const long before = allocations_so_far();
+        round();
+        clean_rounds += allocations_so_far() == before ? 1 : 0;
+    }
+    assert_in_range(clean_rounds, 25, 39);
 }

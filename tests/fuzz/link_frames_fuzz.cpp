@@ -1,0 +1,102 @@
+// Frames that pass a link's checks never outnumber its receives, and never overrun a message.
+//
+// The input is a byte that chooses a stream or messages, then for each frame: a byte for what this
+// end does first, a byte of length, and the frame.
+#include <cstdlib>
+
+#include "transport/grammar.hpp"
+#include "transport/window.hpp"
+
+using namespace hawser::transport;
+
+namespace {
+
+constexpr uint32_t message_limit = 1000;
+constexpr unsigned most_buffers = 8;
+
+void require(bool condition) {
+    if (!condition) {
+        std::abort();
+    }
+}
+
+class FuzzedEnd {
+public:
+    explicit FuzzedEnd(bool messages)
+        : messages_(messages),
+          grammar_(messages ? Grammar::of_messages(message_limit) : Grammar::of_stream()) {}
+
+    void act(uint8_t choices) {
+        for (; (choices & 1) != 0 && unread_ > 0; --unread_) {
+            window_.release_data_frame();
+        }
+        if (const unsigned wish = window_.take_growth_wish()) {
+            window_.grow_to(wish);
+        }
+        if ((choices & 2) != 0) {
+            window_.shrink();
+        }
+        receives_ += window_.take_receives_to_post();
+        require(receives_ + unread_ <= most_buffers + reserved_receives);
+        if ((choices & 4) != 0 && window_.data_credits() > 0) {
+            window_.next_header(Lane::data);
+        }
+        if ((choices & 8) != 0 && window_.can_send_control()) {
+            window_.next_header(Lane::control);
+        }
+    }
+
+    bool take(ByteView frame) {
+        FrameHeader header;
+        if (vet_frame(frame, header) != nullptr || window_.arrived(header) != nullptr) {
+            return false;
+        }
+        require(receives_-- > 0 && window_.data_credits() <= most_buffers);
+        unread_ += header.lane == Lane::data ? 1 : 0;
+        for (ByteView rest = frame.subspan(frame_header_size); !rest.empty();) {
+            const Record record = first_record(rest);
+            require(record.size() <= rest.size());
+            if (header.lane == Lane::data && !take_data(record)) {
+                return false;
+            }
+            rest = rest.subspan(record.size());
+        }
+        return true;
+    }
+
+private:
+    bool take_data(const Record& record) {
+        if (grammar_.check(record) != nullptr) {
+            return false;
+        }
+        if (record.type == RecordType::begin || record.type == RecordType::abandon) {
+            missing_ = record.number();
+            require(missing_ <= message_limit);
+        } else if (messages_ && (record.type == RecordType::bytes || record.type == RecordType::wrote)) {
+            const size_t size = record.type == RecordType::bytes ? record.body.size() : record.number();
+            require(size <= missing_);
+            missing_ -= size;
+        } else if (messages_ && record.type == RecordType::want) {
+            require(decode_want(record).size <= missing_);
+        }
+        return true;
+    }
+
+    bool messages_;
+    Grammar grammar_;
+    Window window_{{2, 2, most_buffers, most_buffers, true}};
+    unsigned receives_ = 2 + reserved_receives;
+    unsigned unread_ = 0;
+    size_t missing_ = 0;
+};
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    FieldReader input{std::as_bytes(std::span{data, size})};
+    FuzzedEnd end{input.get<uint8_t>() % 2 != 0};
+    do {
+        end.act(input.get<uint8_t>());
+    } while (end.take(input.take(input.get<uint8_t>())));
+    return 0;
+}

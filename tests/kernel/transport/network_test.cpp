@@ -1,0 +1,152 @@
+// Needs root: spoils the network, and removes devices and addresses.
+#include <thread>
+
+#include "traffic.hpp"
+
+using namespace hawser;
+using namespace hawser::test;
+
+namespace {
+
+// Soft iWARP has one device, whose traffic goes through the loopback interface.
+class Netem {
+public:
+    explicit Netem(const std::string& rule) { apply("replace", " netem " + rule); }
+    ~Netem() { apply("del", ""); }
+    Netem(const Netem&) = delete;
+    Netem& operator=(const Netem&) = delete;
+
+private:
+    static void apply(const std::string& verb, const std::string& rule) {
+        shell(std::string{"for link in "} + (on_iwarp() ? "lo" : "veth0 veth1") + "; do tc qdisc " + verb +
+              " dev $link root" + rule + " || exit; done");
+    }
+};
+
+}  // namespace
+
+TEST(a_cut_is_noticed_on_an_idle_link_within_the_default_time) {
+    Pair<Messages> pair;
+    pair.client.check(ample).get();
+    const Netem cut{"loss 100%"};
+    const Stopwatch watch;
+    assert_fails(pair.client.closed(ample).wait(), host_unreachable);
+    assert_fails(pair.server.receive(ample).wait(), host_unreachable);
+    assert_in_range(watch.milliseconds(), 0, 7500 + 1500);
+}
+
+TEST(a_cut_ends_every_wait_of_a_busy_stream) {
+    Pair<Stream> pair{LinkOptions{}.peer_timeout(1s)};
+    Region offered = *pair.server.allocate(mib, RemoteAccess::read);
+    const Data data = pattern(16 * mib);
+    Data room(data.size());
+    Data copy(mib);
+    auto sending = pair.client.send(data, forever);
+    auto receiving = pair.server.receive_all(room, forever);
+    while (pair.client.stats().direct_bytes == 0) {
+        pair.loop.run(1ms);
+    }
+    const Netem cut{"loss 100%"};
+    const Stopwatch watch;
+    auto reading = pair.client.read(copy, offered.remote(), forever);
+    auto checking = pair.server.check(forever);
+    auto closing = pair.client.close(forever);
+    for (Operation<>* operation : {&sending, &reading, &checking, &closing}) {
+        assert_fails(operation->wait(), host_unreachable);
+    }
+    assert_pattern({room.data(), error_of(receiving.wait()).transferred()}, 0, 0);
+    assert_in_range(watch.milliseconds(), 0, 5000);
+}
+
+TEST(closing_across_a_cut_never_claims_delivery) {
+    Pair<Messages> pair;
+    const Netem cut{"loss 100%"};
+    pair.client.send("lost", ample).get();
+    assert_fails(pair.client.close(300ms).wait(), timed_out);
+    Loop loop;
+    assert_fails(Stream::connect(loop, at_port(1), 300ms, from_b()).wait(), timed_out);
+}
+
+TEST(a_sender_that_is_cut_off_is_fenced_before_its_block_is_used_again) {
+    Loop loop;
+    Data memory(1000);
+    const LinkOptions options = LinkOptions{}.peer_timeout(1s);
+    BlockReceiver receiver =
+        BlockReceiver::listen(loop, any_port(), Ring::divide(memory, 1), ample, options).get();
+    BlockSender sender =
+        BlockSender::connect(loop, receiver.local_address().to_string(), "", ample, from_b()).get();
+    const Data data = pattern(1000);
+    Operation<> writing;
+    {
+        const Netem cut{"loss 100%"};
+        writing = sender.write(data, ample);
+        assert_contains(error_of(receiver.receive(ample).wait()).cause(), "sender 0 was lost at block 0");
+    }
+    assert_false(sender.finish(ample).wait().has_value());  // its device has tried again meanwhile
+    assert_true(memory == Data(1000));
+}
+
+TEST(traffic_survives_loss_delay_and_reordering) {
+    // Soft-RoCE repairs a loss only at a time-out, which is about a second unless it is set.
+    const LinkOptions options =
+        LinkOptions{}.direct_threshold(16 * kib).connection(Options{}.ack_timeout(14));
+    for (const char* rule : {"loss 1%", "delay 3ms 1ms reorder 10% duplicate 1%"}) {
+        const Netem spoilt{rule};
+        cross_traffic<Stream>(options, {256 * kib, 40'000});
+        cross_traffic<Messages>(options, {256 * kib, 40'000});
+    }
+}
+
+TEST(a_removed_address_leaves_no_wait_hanging) {
+    shell("ip addr add 192.0.2.77/24 dev veth0");
+    Loop loop;
+    const LinkOptions options = LinkOptions{}.peer_timeout(1s);
+    if (!on_iwarp()) {
+        shell("ip neigh replace 192.0.2.77 lladdr $(cat /sys/class/net/veth0/address) dev veth1");
+    }
+    Result<MessageListener> listener = MessageListener{};
+    assert_true(eventually([&] {
+        listener = Messages::listen(loop, "192.0.2.77:0", ample, options).wait();
+        return listener.has_value();
+    }));
+    Messages client =
+        Messages::connect(loop, listener->local_address().to_string(), ample, from_b(options)).get();
+    Messages server = listener->accept(ample).get();
+    shell("ip addr del 192.0.2.77/24 dev veth0");
+    const Stopwatch watch;
+    for (Messages* end : {&client, &server}) {
+        assert_true(error_of(end->receive(ample).wait()) != std::errc::timed_out);
+    }
+    assert_in_range(watch.milliseconds(), 0, 5000);
+}
+
+TEST(a_removed_device_ends_every_wait_and_serves_again_once_it_is_back) {
+    std::jthread unplugging;
+    {
+        Pair<Stream> pair;
+        MessageListener listener = Messages::listen(pair.loop, any_port()).get();
+        Data memory(1000);
+        BlockReceiver ring = BlockReceiver::listen(pair.loop, any_port(), Ring::divide(memory, 2)).get();
+        const Region outlives_the_device = *pair.server.allocate(4096, RemoteAccess::write);
+        const Data data = pattern(8 * mib);
+        auto sending = pair.server.send(data, ample);
+        auto receiving = pair.server.receive(memory, ample);
+        unplugging = std::jthread{[] {
+            shell(on_iwarp() ? "rdma link delete siw0; rdma link add siw0 type siw netdev veth0"
+                             : "rdma link delete rxe0; rdma link add rxe0 type rxe netdev veth0");
+        }};
+        assert_fails(listener.accept(ample).wait(), no_such_device);
+        assert_fails(ring.receive(ample).wait(), no_such_device);
+        for (const Error& error : {error_of(sending.wait()), error_of(receiving.wait()),
+                                   error_of(pair.client.closed(ample).wait())}) {
+            assert_true(error != std::errc::timed_out);
+        }
+        fill_pattern(outlives_the_device.bytes(), 0, 0);
+    }
+    unplugging.join();
+    Loop loop;
+    assert_true(eventually([&] { return Stream::listen(loop, any_port()).wait().has_value(); }));
+    Pair<Messages> again;
+    again.client.send("back", ample).get();
+    assert_true(again.server.receive(ample).get().chars() == "back");
+}
