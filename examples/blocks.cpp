@@ -25,7 +25,7 @@ static void receive_blocks(hawser::Loop& loop, const char* address) {
 
 static void send_blocks(hawser::Loop& loop, const char* side, const char* target) {
     const unsigned offset = std::strcmp(side, "left") == 0 ? 0 : 1024;
-    const hawser::Destination ring{target, {.offset = offset, .chunk = 1024, .gap = 1024}};
+    const hawser::BlockTarget ring{target, {.offset = offset, .chunk = 1024, .gap = 1024}};
     auto sender = hawser::BlockSender::connect(loop, {ring}, /*header=*/side).get();
 
     const hawser::Region samples = sender.allocate(64 << 10).value();

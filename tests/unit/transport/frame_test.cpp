@@ -105,7 +105,7 @@ TEST(a_frame_passes_only_when_cut_between_records) {
         WireBytes frame(frame_header_size);
         put_frame_header(frame.data(), sent);
         std::vector<size_t> ends{frame.size()};
-        for (unsigned count = random() % 8; count > 0; --count) {
+        for (auto count = random() % 8; count > 0; --count) {
             append_record(frame, random() % 2 == 0 ? RecordType::bytes : RecordType::message, 1 + any());
             ends.push_back(frame.size());
         }
@@ -130,17 +130,17 @@ TEST(a_message_in_any_parts_must_add_up_to_its_size) {
             return grammar.check(first_record(record.bytes())) == nullptr;
         };
         const WireBytes payload(5001);
-        uint32_t left = 1 + random() % 5000;
+        uint32_t left = 1 + static_cast<uint32_t>(random() % 5000);
         assert_true(passes({RecordType::begin, left}));
         while (left > 0) {
             assert_non_null(Grammar{grammar}.check({RecordType::message, {}}));
             assert_non_null(Grammar{grammar}.check({RecordType::bytes, {payload.data(), left + 1}}));
-            uint32_t part = 1 + random() % left;
+            uint32_t part = 1 + static_cast<uint32_t>(random() % left);
             if (random() % 2 == 0) {
                 assert_null(grammar.check({RecordType::bytes, {payload.data(), part}}));
             } else {
                 assert_true(passes(SmallRecord{Want{seed, part}}));
-                part = random() % (part + 1);
+                part = static_cast<uint32_t>(random() % (part + 1));
                 assert_true(passes({RecordType::wrote, part}));
             }
             left -= part;

@@ -38,7 +38,7 @@ TEST(a_block_is_whole_only_if_every_sender_filled_its_part) {
         std::vector<uint64_t> held;
         uint64_t delivered = 0;
         for (int step = 0; step < 500; ++step) {
-            const unsigned who = random() % senders;
+            const size_t who = random() % senders;
             std::optional<unsigned>& seat = seats[who];
             if (!seat) {
                 assert_null(ledger.join({who * 10, 10, 20}, seat.emplace()));

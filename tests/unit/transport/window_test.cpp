@@ -114,9 +114,9 @@ struct ModelLink {
 
     // Some kinds of step are made rare, so that queues build up behind them.
     void run_randomly(std::mt19937& random, unsigned steps) {
-        const unsigned rare = random() % 1024;
+        const auto rare = static_cast<unsigned>(random() % 1024);
         for (; steps > 0; --steps) {
-            const unsigned choice = random() % (2 * ModelEnd::kinds_of_step);
+            const auto choice = static_cast<unsigned>(random() % (2 * ModelEnd::kinds_of_step));
             if ((rare >> choice & 1) == 0 || random() % 8 == 0) {
                 (choice % 2 == 0 ? a : b).step(choice / 2, choice % 2 == 0 ? b : a, random() % 4 != 0);
             }
@@ -152,8 +152,8 @@ void check_random_traffic(unsigned seed, unsigned bursts, unsigned largest_burst
     for (; bursts > 0; --bursts) {
         for (const int side : {0, 1}) {
             ModelEnd& end = side == 0 ? link.a : link.b;
-            const unsigned more_data = random() % largest_burst;
-            const unsigned more_control = random() % 6;
+            const unsigned more_data = static_cast<unsigned>(random() % largest_burst);
+            const auto more_control = static_cast<unsigned>(random() % 6);
             end.data_to_send += more_data;
             end.control_to_send += more_control;
             data[side] += more_data;
@@ -162,7 +162,7 @@ void check_random_traffic(unsigned seed, unsigned bursts, unsigned largest_burst
                 end.window.shrink();
             }
         }
-        link.run_randomly(random, random() % (20 * largest_burst));
+        link.run_randomly(random, static_cast<unsigned>(random() % (20 * largest_burst)));
         if (bursts == 1 || random() % 4 == 0) {
             link.run_until_quiet();
             assert_true(link.b.data_received == data[0] && link.a.data_received == data[1]);
