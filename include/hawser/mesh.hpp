@@ -92,6 +92,7 @@ public:
     Operation<> broadcast(Bytes message, const Until& until, std::vector<NodeId>* missed = nullptr);
 
     // Succeeds once the node's program, or that of every other node, has had all that was sent before.
+    // Of messages that came back, it overlooks only those whose events this program has already had.
     Operation<> flush(NodeId node, const Until& until);
     Operation<> flush(const Until& until);
 

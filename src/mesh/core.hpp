@@ -50,8 +50,8 @@ private:
         Request* request = nullptr;
         NodeId node = 0;
         bool met = false;
-        uint64_t accepted = 0;     // a flush waits for this many to be settled
-        uint64_t handed_back = 0;  // and fails if this count changes
+        uint64_t accepted = 0;    // a flush waits for this many to be settled
+        uint64_t taken_back = 0;  // and fails if more than this many have been handed back
     };
 
     struct Request {

@@ -142,7 +142,7 @@ void Core::begin(Request wanted, std::optional<NodeId> only, cxx::Promise<>& pro
         Node& node = *nodes_[id];
         claim.request = &request;
         claim.node = id++;
-        claim.handed_back = node.peer.session().handed_back();
+        claim.taken_back = node.peer.session().taken_back();
         if (request.sends() && until.stop_token().stop_requested()) {
             settle(claim, std::errc::operation_canceled);
         } else if (request.sends() && node.sends_in_line >= settings_.link.max_waiting) {
@@ -196,7 +196,7 @@ void Core::serve(Node& node) {
     }
     const Session& session = node.peer.session();
     for (Claim* claim = nullptr; (claim = node.flushes.front()) && claim->accepted <= session.settled();) {
-        settle(*claim, claim->handed_back == session.handed_back()
+        settle(*claim, claim->taken_back == session.handed_back()
                            ? std::nullopt
                            : std::optional{std::errc::connection_reset});
     }

@@ -42,7 +42,9 @@ uint64_t Session::settled() const {
 
 void Session::on_given(const Entry& entry) {
     unread_ -= cost_of(entry);
-    if (entry.event.kind == MeshEvent::Kind::message && entry.mark == era_) {
+    if (entry.event.kind == MeshEvent::Kind::unconfirmed) {
+        ++taken_back_;
+    } else if (entry.mark == era_) {
         ++given_;
         given_untold_ += cost_of(entry);
     }

@@ -31,6 +31,7 @@ public:
     [[nodiscard]] uint64_t accepted() const { return accepted_; }
     [[nodiscard]] uint64_t settled() const;  // the first this many are confirmed or handed back
     [[nodiscard]] uint64_t handed_back() const { return handed_back_; }
+    [[nodiscard]] uint64_t taken_back() const { return taken_back_; }  // those of them that it was given
 
     // To the program: it is given a message's event, and later is known to have had all it was given.
     void on_given(const Entry& entry);
@@ -71,6 +72,7 @@ private:
     Entries fresh_;
     uint64_t accepted_ = 0;
     uint64_t handed_back_ = 0;
+    uint64_t taken_back_ = 0;
     uint64_t peer_confirmed_ = 0;
 
     // Numbers of incoming messages.

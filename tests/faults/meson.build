@@ -11,3 +11,4 @@ if ibumad_dep.found()
 endif
 executable('faults-rsocket', 'rsocket_faults_test.cpp', dependencies: [injector_dep, rdmacm_dep], kwargs: test_program)
 executable('faults-link', 'link_faults_test.cpp', dependencies: [injector_dep, hawser_dep], kwargs: test_program)
+executable('faults-mesh', 'mesh_faults_test.cpp', dependencies: [injector_dep, hawser_dep], kwargs: test_program)

@@ -6,6 +6,8 @@ fuzz_targets = {
   'link_handshake': [hawser_internal_dep],
   'link_frames': [hawser_internal_dep],
   'block_notes': [hawser_internal_dep],
+  'mesh_messages': [hawser_internal_dep],
+  'node_list': [hawser_internal_dep],
   'cm_mad': [ibcmd_logic_dep],
   'ibcmd_command': [ibcmd_logic_dep],
   'preload_config': preload_logic_dep,

@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <random>
@@ -27,8 +28,10 @@ TEST(messages_wait_for_a_node_that_starts_later) {
         const NodeId late = 1 - early;
         cluster.start(early).send(late, "one", 0s).get();
         cluster[early].post(late, "").value();
-        cluster.run_until([&] { return cluster[early].status(late).error() == std::errc::connection_refused; });
-        expect_failure(cluster[early].flush(10ms).wait(), std::errc::timed_out, "not all was confirmed by node");
+        cluster.run_until(
+            [&] { return cluster[early].status(late).error() == std::errc::connection_refused; });
+        expect_failure(cluster[early].flush(10ms).wait(), std::errc::timed_out,
+                       "not all was confirmed by node");
         expect_event(cluster.start(late), Kind::up, early);
         expect_event(cluster[late], Kind::message, early, "one");
         expect_event(cluster[late], Kind::message, early, "");
@@ -89,7 +92,46 @@ TEST(a_restart_hands_back_what_the_program_never_had) {
         expect_failure(flush.wait(), std::errc::connection_reset, "came back");
         expect_event(cluster[other], Kind::up, sender);
         expect_event(cluster[other], Kind::message, sender, "meanwhile");
+        cluster[sender].flush(other, roomy).get();
     }
+}
+
+TEST(flush_and_close_fail_for_a_loss_that_the_program_has_not_seen) {
+    Cluster cluster{2};
+    link_two(cluster);
+    cluster[0].post(1, "unread").value();
+    cluster[1] = {};
+    cluster.start(1);
+    expect_failure(cluster[0].flush(roomy).wait(), std::errc::connection_reset, "came back");
+    expect_failure(cluster[0].flush(roomy).wait(), std::errc::connection_reset, "came back");
+    expect_failure(cluster[0].close(roomy).wait(), std::errc::connection_reset, "came back");
+    expect_event(cluster[0], Kind::down, 1);
+    expect_event(cluster[0], Kind::unconfirmed, 1, "unread");
+}
+
+// With a queue this small, a confirmation is never held back to wait for company.
+TEST(a_program_killed_as_it_receives_has_confirmed_nothing) {
+    Cluster cluster{2, MeshOptions{}.queue_size(1)};
+    const Baton received;
+    Child doomed{[&] {
+        Loop loop;
+        Mesh mesh = Mesh::join(loop, cluster.nodes, 1, roomy, cluster.options).get();
+        expect_event(mesh, Kind::up, 0);
+        mesh.post(0, "ready").value();
+        expect_event(mesh, Kind::message, 0, "fatal");
+        received.post();
+        pause();
+    }};
+    expect_event(cluster.start(0), Kind::up, 1);
+    expect_event(cluster[0], Kind::message, 1, "ready");
+    cluster[0].post(1, "fatal").value();
+    auto flush = cluster[0].flush(roomy);
+    assert_false(flush.ready_within(300ms));
+    received.wait();
+    doomed.kill();
+    expect_event(cluster[0], Kind::down, 1);
+    cluster.start(1);
+    expect_event(cluster[0], Kind::unconfirmed, 1, "fatal");
 }
 
 TEST(a_full_queue_makes_sends_wait_in_order) {
@@ -155,7 +197,8 @@ TEST(close_says_what_was_not_confirmed) {
 TEST(strangers_and_other_lists_get_no_link) {
     Cluster cluster{3};
     cluster.start(0);
-    auto client = Messages::connect(cluster.loop, cluster.nodes[0], roomy, LinkOptions{}.source(address_b())).get();
+    auto client =
+        Messages::connect(cluster.loop, cluster.nodes[0], roomy, LinkOptions{}.source(address_b())).get();
     expect_failure(client.closed(roomy).wait(), std::errc::connection_reset);
     const auto plain = Messages::listen(cluster.loop, cluster.nodes[2], roomy).get();
     cluster[1] = Mesh::join(cluster.loop, {cluster.nodes[1], cluster.nodes[0]}, 0, roomy).get();

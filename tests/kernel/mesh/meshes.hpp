@@ -45,7 +45,8 @@ inline MeshEvent expect_event(Mesh& mesh, Kind kind, NodeId node, std::string_vi
     if (event.kind != kind || event.node != node || event.message.chars() != text) {
         fail_test("node %u wanted event %d about node %u, and got %d about node %u: %.40s %s", mesh.self(),
                   static_cast<int>(kind), node, static_cast<int>(event.kind), event.node,
-                  event.message.bytes().printable().c_str(), event.error ? event.error->message().c_str() : "");
+                  event.message.bytes().printable().c_str(),
+                  event.error ? event.error->message().c_str() : "");
     }
     return event;
 }

@@ -76,10 +76,12 @@ private:
             ++own_.sent[node];
         }
         if (!std::exchange(flushing_[node], true)) {
-            mesh_.flush(node, forever).then([this, node, sent = own_.sent[node].load()](const Result<>& flushed) {
-                flushing_[node] = false;
-                own_.flushed[node] = flushed ? std::max(sent, own_.flushed[node].load()) : own_.flushed[node].load();
-            });
+            mesh_.flush(node, forever)
+                .then([this, node, sent = own_.sent[node].load()](const Result<>& flushed) {
+                    flushing_[node] = false;
+                    own_.flushed[node] =
+                        flushed ? std::max(sent, own_.flushed[node].load()) : own_.flushed[node].load();
+                });
         }
     }
 
@@ -89,7 +91,8 @@ private:
 
     void note(const MeshEvent& event) {
         if (event.kind == Kind::up || event.kind == Kind::down) {
-            assert_int_not_equal(own_.up[event.node].exchange(event.kind == Kind::up), event.kind == Kind::up);
+            assert_int_not_equal(own_.up[event.node].exchange(event.kind == Kind::up),
+                                 event.kind == Kind::up);
             own_.downs += event.kind == Kind::down ? 1 : 0;
             own_.restarts += event.restarted ? 1 : 0;
             return;
@@ -136,7 +139,9 @@ public:
             std::array<unsigned, node_count> before{};
             std::copy_n(diary(to).heard, node_count, before.begin());
             for (NodeId from = 0; from < node_count; ++from) {
-                await([&] { return !children_[to] || !children_[from] || diary(to).heard[from] > before[from]; });
+                await([&] {
+                    return !children_[to] || !children_[from] || diary(to).heard[from] > before[from];
+                });
             }
         }
     }
@@ -234,5 +239,6 @@ TEST(a_node_comes_back_with_its_device) {
     expect_event(cluster[0], Kind::down, 1);
     assert_false(expect_event(cluster[0], Kind::up, 1).restarted);
     expect_event(cluster[0], Kind::message, 1, "meanwhile");
-    cluster.run_until([&] { return shell("rdma resource show cm_id link rxe1").find("LISTEN") != std::string::npos; });
+    cluster.run_until(
+        [&] { return shell("rdma resource show cm_id link rxe1").find("LISTEN") != std::string::npos; });
 }
