@@ -1,5 +1,4 @@
 // libibcm's flows, with each allocation and each call on the service's sockets failing in turn.
-// tests/kernel/ibcm/run.sh runs this.
 #undef _FORTIFY_SOURCE  // its inline recv() and poll() would clash with those below
 
 #include <dlfcn.h>

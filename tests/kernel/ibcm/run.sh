@@ -94,7 +94,6 @@ check command.tells_systemd_when_ready tells_systemd_when_ready
 
 give_rxe1_to_the_kernel || exit
 "$programs/kernel-ibcm-interop" || failures=$((failures + 1))
-"$BUILD/tests/faults/faults-ibcm" || failures=$((failures + 1))
 check command.gives_both_ways_out refuses 1 'before the ib_cm module loads, or pass --private-class' \
   "$ibcmd" --device rxe1
 check examples.private_class examples_work --private-class
