@@ -1,77 +1,72 @@
-// A client of echo_coroutines that lives in a libuv loop:  echo_libuv HOST:PORT TEXT
+// An echo server that lives in a libuv loop, until SIGTERM:  echo_libuv [ADDRESS:PORT]
 #include <uv.h>
 
+#include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <hawser/hawser.hpp>
 using namespace std::chrono_literals;
 
+constexpr size_t longest_message = 4096;
+
+// Its waiting callbacks own it, so it goes when the last of them has run.
 struct Client {
-    void start(const char* target) {
-        // This is all that joins the two loops.
-        uv_poll_init(uv_default_loop(), &poll, loop.fd());
-        poll.data = &loop;
-        uv_poll_start(&poll, UV_READABLE, [](uv_poll_t* ready, int /*status*/, int /*events*/) {
-            static_cast<hawser::Loop*>(ready->data)->process();
-        });
-
-        hawser::connect(loop, target, 5s).then([this](hawser::Result<hawser::Connection> connected) {
-            if (succeeded(connected)) {
-                server = *std::move(connected);
-                exchange();
-            }
-        });
-    }
-
-    void exchange() {
-        auto allocated = server.allocate(2 * text.size());
-        if (!succeeded(allocated)) {
-            return;
-        }
-        memory = *std::move(allocated);
-        std::memcpy(memory.data(), text.data(), text.size());
-        const hawser::Slice reply = memory.slice(text.size());
-        server.receive(reply, 5s).then([this, reply](const hawser::Result<size_t>& size) {
-            if (succeeded(size)) {
-                std::printf("echo: %s\n", hawser::Bytes{reply.data(), *size}.printable().c_str());
-                server.close(5s).then(
-                    [this](const hawser::Result<>& closed) { succeeded(closed), finish(); });
-            }
-        });
-        server.send(memory.slice(0, text.size()), 5s).then([this](const hawser::Result<>& sent) {
-            succeeded(sent);
-        });
-    }
-
-    template <class T>
-    bool succeeded(const hawser::Result<T>& result) {
-        if (!result) {
-            std::fprintf(stderr, "%s\n", result.error().message().c_str());
-            status = 1;
-            finish();
-        }
-        return result.has_value();
-    }
-
-    void finish() { uv_poll_stop(&poll); }
-
-    std::string_view text;
-    hawser::Loop loop;
-    hawser::Memory memory;
-    hawser::Connection server;
-    uv_poll_t poll{};
-    int status = 0;
+    hawser::Connection connection;
+    hawser::Memory memory = *connection.allocate(2 * longest_message);
+    hawser::Slice filling = memory.slice(0, longest_message);
+    hawser::Slice sending = memory.slice(longest_message);
 };
 
-int main(int argc, char** argv) {
-    if (argc != 3) {
-        std::fprintf(stderr, "usage: echo_libuv HOST:PORT TEXT\n");
-        return 2;
+void report(const hawser::Result<>& result) {
+    if (!result && result.error() != std::errc::connection_reset) {
+        std::fprintf(stderr, "%s\n", result.error().message().c_str());
     }
-    Client client{.text = argv[2]};
-    client.start(argv[1]);
+}
+
+void echo(const std::shared_ptr<Client>& client) {
+    client->connection.receive(client->filling, 60s).then([client](const hawser::Result<size_t>& size) {
+        if (!size) {
+            report(size.error());
+            return;
+        }
+        std::swap(client->filling, client->sending);
+        echo(client);
+        client->connection.send(client->sending.slice(0, *size), 5s).then(report);
+    });
+}
+
+void take_requests(hawser::Listener& listener) {
+    listener.next(hawser::forever).then([&listener](hawser::Result<hawser::Request> request) {
+        try {
+            const std::shared_ptr<Client> client{new Client{*request->prepare()}};
+            echo(client);
+            client->connection.accept(5s).then(report);
+        } catch (const hawser::Exception& error) {
+            report(error.error());
+        }
+        if (request) {
+            take_requests(listener);
+        }
+    });
+}
+
+int main(int argc, char** argv) try {
+    hawser::Loop loop;
+    hawser::Listener listener = hawser::listen(loop, argc > 1 ? argv[1] : ":7471", 5s).get();
+    take_requests(listener);
+
+    // This is all that joins the two loops.
+    uv_poll_t poll{.data = &loop};
+    uv_poll_init(uv_default_loop(), &poll, loop.fd());
+    uv_poll_start(&poll, UV_READABLE, [](uv_poll_t* ready, int /*status*/, int /*events*/) {
+        static_cast<hawser::Loop*>(ready->data)->process();
+    });
+
+    uv_signal_t terminate{};
+    uv_signal_init(uv_default_loop(), &terminate);
+    uv_signal_start(&terminate, [](uv_signal_t* handle, int /*number*/) { uv_stop(handle->loop); }, SIGTERM);
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-    uv_close(reinterpret_cast<uv_handle_t*>(&client.poll), nullptr);
-    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-    return client.status;
+    uv_poll_stop(&poll);
+} catch (const hawser::Exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
 }

@@ -16,13 +16,28 @@ hello_pair() {
   grep 'nobody is listening.*Fix: ' "$out"
 }
 
-coroutines_and_libuv() {
-  timeout 40 "$examples/echo_coroutines" "$host:7472" 2>"$out" &
-  trap 'kill $!' EXIT
-  eventually 20 rdma_listening 7472
-  [ "$("$examples/echo_libuv" "$host:7472" one)" = 'echo: one' ]
-  [ "$("$examples/echo_libuv" "$host:7472" two)" = 'echo: two' ]
-  [ ! -s "$out" ]
+# echoes SERVER PORT STATUS: the status is the server's after SIGTERM.
+echoes() {
+  local status=0
+  "$examples/$1" "$host:$2" 2>"$out" &
+  trap 'kill $! 2>/dev/null || true' EXIT
+  eventually 20 rdma_listening "$2"
+  [ "$("$examples/echo_client" "$host:$2" one two '')" = $'echo: one\necho: two\necho: ' ]
+  [ "$("$examples/echo_client" "$host:$2" again)" = 'echo: again' ]
+  kill $!
+  wait $! || status=$?
+  cat "$out"
+  [[ $status == "$3" && ! -s $out ]]
+  "$examples/echo_client" "$host:$2" nobody || status=$?
+  [ "$status" = 3 ]
+}
+
+coroutine_server() { echoes echo_coroutines 7472 143; }
+libuv_server() { echoes echo_libuv 7474 0; }
+
+datagrams() {
+  [ "$HAWSER_FABRIC" != iwarp ] || skip 'iWARP has no datagrams'
+  [ "$("$examples/echo_datagrams" "$host:7475" "${TEST_ADDRESS_B:-192.0.2.2}:0")" = $'echo: to one\nheard: to all' ]
 }
 
 plain_c_server_on_the_systems_library() {
@@ -46,7 +61,7 @@ only_the_public_api_is_exported() {
   fails grep -E 'RDMACM_(1\.[4-9]|PRIVATE)|ibv_get_async_event' "$out"
 }
 
-for name in hello_pair coroutines_and_libuv plain_c_server_on_the_systems_library \
+for name in hello_pair coroutine_server libuv_server datagrams plain_c_server_on_the_systems_library \
   library_path_chooses_the_librdmacm only_the_public_api_is_exported; do
   check "$name" "$name"
 done
