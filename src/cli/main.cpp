@@ -17,7 +17,9 @@ using Action = std::function<int()>;
 class PlainHelp : public CLI::Formatter {
 public:
     std::string make_option_opts(const CLI::Option* option) const override {
-        return option->get_type_size() != 0 ? " " + option->get_type_name() : "";
+        const std::string type = option->get_type_name();
+        return option->get_type_size() != 0 && option->nonpositional() ? " " + type.substr(0, type.find(':'))
+                                                                       : "";
     }
 };
 
@@ -66,8 +68,7 @@ void add_reach(CLI::App& command, EndOptions& end) {
 }
 
 CLI::Option* add_end(CLI::App& command, EndOptions& end) {
-    command.add_option("address", end.address, "The peer, or with -l the local address")
-        ->type_name("HOST:PORT")
+    command.add_option("address", end.address, "The peer's HOST:PORT, or with -l the local [ADDR]:PORT")
         ->required();
     CLI::Option* listen = command.add_flag("-l,--listen", end.listen, "Listen for the other end");
     add_reach(command, end);
@@ -87,12 +88,12 @@ void add_doctor(CLI::App& app, Action& action, DoctorOptions& options) {
         add_command(app, "doctor", "Check this machine, and the way to a peer", action, doctor, options);
     CLI::Option* peer =
         command
-            .add_option("peer", options.end.address, "With a port, its listener gets one short connection")
-            ->type_name("HOST[:PORT]")
+            .add_option("peer", options.end.address, "HOST, or HOST:PORT to make one short connection too")
             ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; });
     add_reach(command, options.end);
     command.get_option("--from")->needs(peer);
     command.add_flag("--json", options.json, "Print JSON");
+    command.footer("Exits with 0 if all is well, and 1 if not. It changes nothing.");
 }
 
 void add_run(CLI::App& app, Action& action, RunOptions& options) {
@@ -113,11 +114,16 @@ void add_ping(CLI::App& app, Action& action, PingOptions& options) {
     add_seconds(command, "-i,--interval", options.interval, Seconds{0}, PingOptions::longest_interval,
                 "Pause between them (default 0)")
         ->excludes(listen);
+    command.footer("On host b:  hawser ping -l :7471\nOn host a:  hawser ping b:7471");
 }
 
 void add_cat(CLI::App& app, Action& action, EndOptions& options) {
-    add_end(add_command(app, "cat", "Join standard input and output to a peer's", action, cat, options),
-            options);
+    CLI::App& command =
+        add_command(app, "cat", "Join standard input and output to a peer's", action, cat, options);
+    add_end(command, options);
+    command.footer(
+        "On host b:  hawser cat -l :7471 </dev/null >copy\nOn host a:  hawser cat b:7471 <file\n"
+        "Exits with 0 only if everything arrived and was written.");
 }
 
 void add_bench(CLI::App& app, Action& action, BenchOptions& options) {
@@ -125,14 +131,15 @@ void add_bench(CLI::App& app, Action& action, BenchOptions& options) {
         add_command(app, "bench", "Measure connections, latency and bandwidth", action, bench, options);
     CLI::Option* listen = add_end(command, options.end);
     command.add_flag("--once", options.once, "Exit after one client")->needs(listen);
-    command.add_option("-t,--test", options.tests, "The tests to run, with commas (default all)")
+    command
+        .add_option("-t,--test", options.tests, "Any of connect,latency,messages,stream,blocks (default all)")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->check(CLI::IsMember(bench_test_names()))
         ->type_name("NAME")
         ->excludes(listen);
     add_number(command, "-s,--size", options.size, 1, BenchOptions::largest_size,
-               "Bytes in a message or block, with K or M (default 64, or 1M for bandwidth)")
+               "Bytes, K or M in each (default 64; 1M for bandwidth)")
         ->excludes(listen);
     add_seconds(command, "--time", options.time, Seconds{0.001}, BenchOptions::longest_time,
                 "How long each test runs (default 2)")
@@ -140,6 +147,7 @@ void add_bench(CLI::App& app, Action& action, BenchOptions& options) {
     command.add_flag("--checksum", options.checksum, "Check every byte that arrives")->excludes(listen);
     command.add_flag("--spin", options.spin, "Poll at both ends instead of sleeping")->excludes(listen);
     command.add_flag("--json", options.json, "Print JSON")->excludes(listen);
+    command.footer("On host b:  hawser bench -l :7471\nOn host a:  hawser bench b:7471");
 }
 
 // The program of `hawser run` and its arguments must reach it untouched, so CLI11 never sees them.
@@ -159,6 +167,7 @@ std::vector<std::string> take_program(std::vector<std::string>& words) {
 int dispatch(std::vector<std::string> words) {
     CLI::App app{"Check, use and measure RDMA connections.", "hawser"};
     app.formatter(std::make_shared<PlainHelp>());
+    app.get_formatter()->column_width(24);
     app.set_version_flag("-V,--version", "hawser " HAWSER_VERSION);
     app.require_subcommand(0, 1);
 
@@ -173,6 +182,9 @@ int dispatch(std::vector<std::string> words) {
     add_ping(app, action, ping_options);
     add_cat(app, action, cat_options);
     add_bench(app, action, bench_options);
+
+    app.footer(
+        "'hawser SUBCOMMAND --help' shows its options. If nothing connects, start with 'hawser doctor'.");
 
     try {
         app.parse(std::vector<std::string>{words.rbegin(), words.rend()});

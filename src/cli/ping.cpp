@@ -16,6 +16,10 @@ namespace {
 // The private data of a client's request and of a server's answer.
 constexpr const char* ping_greeting = "hawser ping 1";
 
+std::string trips_text(uint64_t count) {
+    return fmt::format("{} round trip{}", count, count == 1 ? "" : "s");
+}
+
 class EchoServer {
 public:
     explicit EchoServer(const PingOptions& options) : options_(options) {}
@@ -51,7 +55,7 @@ private:
         try {
             Connection connection = *request.prepare(Options{}.private_data(ping_greeting));
             const uint64_t echoes = co_await echo(std::move(connection));
-            say(fmt::format("{}: {} round trips", peer, echoes));
+            say(fmt::format("{}: {}", peer, trips_text(echoes)));
         } catch (const Exception& error) {
             complain(error.what());
             failed = true;
@@ -107,9 +111,9 @@ struct RoundTrips {
 
     [[nodiscard]] std::string summary() const {
         if (count == 0) {
-            return "0 round trips";
+            return trips_text(0);
         }
-        return fmt::format("{} round trips: min {}, avg {}, max {}", count, duration_text(least),
+        return fmt::format("{}: min {}, avg {}, max {}", trips_text(count), duration_text(least),
                            duration_text(total / static_cast<double>(count)), duration_text(most));
     }
 };
@@ -125,10 +129,14 @@ Connection connect_and_show(Loop& loop, const EndOptions& end, const std::stop_t
         wishes.source(end.from);
     }
     const Clock::time_point start = Clock::now();
+    // A process does this once, and it would swell the first step. A fault shows in the connect's error.
+    const Result<std::vector<Device>> devices = Device::all();
+    const Seconds opening = Clock::now() - start;
     Connection connection = connect(loop, end.address, {end.timeout, stop}, wishes).get();
     const Seconds total = Clock::now() - start;
     say(fmt::format("connected to {} from {} on {}", connection.peer_address().to_string(),
                     connection.local_address().to_string(), base::printable(connection.device()->name())));
+    show_step("open devices", opening);
     for (const Step step : {Step::look_up_name, Step::resolve_address, Step::resolve_route,
                             Step::create_queues, Step::connect}) {
         show_step(to_string(step), connection.time_of(step));
