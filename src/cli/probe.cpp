@@ -158,7 +158,7 @@ Finding Probe::run() const {
     const addrinfo hints{.ai_family = source_.family(), .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
     if (const int code = ::getaddrinfo(host_.c_str(), nullptr, &hints, &found)) {
-        return {"peer", Verdict::fault, diagnose::explain({.step = diagnose::Step::look_up, .status = code})};
+        return {"peer", Verdict::fault, diagnose::look_up_fault(host_, code)};
     }
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses{found, ::freeaddrinfo};
     Finding furthest;

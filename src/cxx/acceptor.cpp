@@ -2,7 +2,26 @@
 
 #include <algorithm>
 
+#include "diagnose/machine.hpp"
+
 namespace hawser::cxx {
+namespace {
+
+// Any other failure would leave a listener that only seems whole.
+bool is_unusable_address(const Error& error) {
+    return error == std::errc::no_such_device || error == std::errc::address_not_available ||
+           error == std::errc::address_family_not_supported;
+}
+
+// The kernel binds a loopback address even where no client can connect to one.
+Result<> check_loopback_works(const Site& site) {
+    if (const auto fault = diagnose::way_fault(diagnose::survey(), site.local.native(), nullptr)) {
+        return make_error(std::errc::no_such_device, site, fault->what, fault->fix);
+    }
+    return {};
+}
+
+}  // namespace
 
 // One listening id.
 class Acceptor::Binding final : private CmHandler {
@@ -20,6 +39,10 @@ public:
         if (rdma_bind_addr(id_.get(), const_cast<sockaddr*>(address.native())) != 0) {
             return call_error(errno, binding);
         }
+        loopback_only_ = diagnose::is_loopback(address.native());
+        if (loopback_only_) {
+            HAWSER_CHECK(check_loopback_works(binding));
+        }
         // Past its own backlog the kernel drops requests in silence, where we would reject them.
         if (rdma_listen(id_.get(), static_cast<int>(std::max(settings.backlog, 1024U))) != 0) {
             return call_error(errno, {Step::listen, address});
@@ -32,7 +55,10 @@ public:
 private:
     void on_cm_event(const CmEvent& event) override {
         if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-            acceptor_.on_request(event);
+            // The kernel takes a loopback address for a wildcard, which would let every host in.
+            if (!loopback_only_ || diagnose::is_loopback(event.request->local_address().native())) {
+                acceptor_.on_request(event);
+            }
         } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
             acceptor_.on_removal(*this, event);
         }
@@ -40,17 +66,8 @@ private:
 
     Acceptor& acceptor_;
     CmId id_;
+    bool loopback_only_ = false;
 };
-
-namespace {
-
-// Any other failure would leave a listener that only seems whole.
-bool is_unusable_address(const Error& error) {
-    return error == std::errc::no_such_device || error == std::errc::address_not_available ||
-           error == std::errc::address_family_not_supported;
-}
-
-}  // namespace
 
 Acceptor::Acceptor(std::shared_ptr<Reactor> reactor, Settings settings, AcceptorObserver& observer)
     : reactor_(std::move(reactor)), settings_(std::move(settings)), observer_(observer), lookup_(*reactor_) {

@@ -111,6 +111,7 @@ Result<> DatagramPort::make_queues() {
     is_roce_ = port.link_layer == IBV_LINK_LAYER_ETHERNET;
     domain_ =
         HAWSER_CHECK(settings_.private_domain ? Domain::create_private(context) : Domain::shared(context));
+    HAWSER_CHECK(domain_->keep_open(local_));  // for a Destination that outlives this
     HAWSER_CHECK(queue_pair_.create(*reactor_, id_.get(), *domain_, settings_, *this, site));
     if (queue_pair_.has_foreign_queues()) {
         return make_error(std::errc::operation_not_supported, site,

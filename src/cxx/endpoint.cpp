@@ -285,9 +285,14 @@ void Endpoint::disconnect() noexcept {
         return;
     }
     state_ = State::disconnecting;
-    if (rdma_disconnect(id_.get()) != 0) {
-        // On iWARP it fails once the peer has closed, and the event is on its way.
-        queue_pair_.stop();
+    if (rdma_disconnect(id_.get()) == 0) {
+        return;
+    }
+    queue_pair_.stop();
+    // On iWARP it fails once the peer has closed, and the event is on its way. Elsewhere the peer has
+    // not been told, so no answer will come.
+    if (rdma_disconnect(id_.get()) != 0 && !id_.is_iwarp()) {
+        end(call_error(errno, site(Step::close)));
     }
 }
 

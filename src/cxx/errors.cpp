@@ -109,14 +109,14 @@ bool is_plain_text(Bytes data) {
            std::all_of(text.begin(), text.end(), [](char letter) { return letter >= ' ' && letter <= '~'; });
 }
 
-void add_diagnosis(ErrorDetails& details, const diagnose::Failure& failure, const Site& site) {
-    diagnose::Diagnosis diagnosis = explain_once(failure, site);
+void set_words(ErrorDetails& details, diagnose::Diagnosis diagnosis) {
     details.cause = std::move(diagnosis.what);
     details.fix = std::move(diagnosis.fix);
 }
 
 Error diagnosed_error(int code, const diagnose::Failure& failure, const Site& site) noexcept {
-    return build_error(code, site, [&](ErrorDetails& details) { add_diagnosis(details, failure, site); });
+    return build_error(code, site,
+                       [&](ErrorDetails& details) { set_words(details, explain_once(failure, site)); });
 }
 
 int event_code(int type, int status) {
@@ -189,7 +189,7 @@ Error call_error(int code, const Site& site) noexcept {
 
 Error event_error(int event_type, int status, const Site& site, Bytes peer_data) noexcept {
     return build_error(event_code(event_type, status), site, [&](ErrorDetails& details) {
-        add_diagnosis(details, {.event = event_type, .status = status}, site);
+        set_words(details, explain_once({.event = event_type, .status = status}, site));
         details.reject_reason = event_type == RDMA_CM_EVENT_REJECTED ? std::max(status, 0) : 0;
         details.peer_data.assign(peer_data.begin(), peer_data.end());
         if (event_type == RDMA_CM_EVENT_REJECTED && is_plain_text(peer_data)) {
@@ -213,17 +213,13 @@ Error look_up_error(int status, std::string_view host) noexcept {
     int code = status == EAI_MEMORY ? ENOMEM : EHOSTUNREACH;
     code = status == 0 ? ETIMEDOUT : code;
     return build_error(code, site, [&](ErrorDetails& details) {
-        add_diagnosis(details, {.error = code, .status = status}, site);
-        details.cause = "\"" + base::printable(host) + "\": " + details.cause;
+        set_words(details, diagnose::look_up_fault(host, status));
     });
 }
 
 Error private_data_error(size_t size, size_t limit, const Site& site) noexcept {
     return build_error(EMSGSIZE, site, [&](ErrorDetails& details) {
-        diagnose::Diagnosis diagnosis =
-            diagnose::explain({.private_data_length = size, .private_data_limit = limit});
-        details.cause = std::move(diagnosis.what);
-        details.fix = std::move(diagnosis.fix);
+        set_words(details, diagnose::explain({.private_data_length = size, .private_data_limit = limit}));
     });
 }
 

@@ -76,6 +76,9 @@ const char* classify_host(HostPort& parsed, bool bracketed) {
         parsed.numeric = ipv6_address(host);
         return parsed.numeric.empty() ? "has no valid IPv6 address, or names an unknown interface" : nullptr;
     }
+    if (!parsed.port && whole_number<uint16_t>(host)) {
+        return "is only a port: a colon goes before it, and to connect a host too";
+    }
     // The resolver would read 10.1 as 10.0.0.1, and 010.0.0.1 as 8.0.0.1.
     if (!host.empty() && host.find_first_not_of("0123456789.") == std::string_view::npos) {
         parsed.numeric = ipv4_address(host);

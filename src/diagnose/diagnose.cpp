@@ -28,13 +28,6 @@ bool is_binding(const Failure& failure) {
                               failure.step == Step::resolve_address);
 }
 
-Diagnosis explain_look_up(const Failure& failure) {
-    const std::string why =
-        failure.status != 0 ? ::gai_strerror(failure.status) : "the name service did not answer in time";
-    return {Cause::unknown_host, "the name can't be looked up: " + base::printable(why),
-            "check its spelling, and `getent ahosts NAME`"};
-}
-
 Diagnosis port_in_use(unsigned port) {
     return {Cause::port_in_use,
             (port != 0 ? base::format("port %u", port) : "the port") + " is already in use",
@@ -70,12 +63,15 @@ std::optional<Diagnosis> explain_unaided(const Failure& failure) {
         return Diagnosis{Cause::out_of_descriptors, "there are no file descriptors left",
                          "raise the limit with `ulimit -n`, or `LimitNOFILE=` in a systemd unit"};
     }
-    if (failure.event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    // A request that is not yet accepted gets no event; the kernel only refuses its id from then on.
+    const bool id_closed =
+        failure.error == ENXIO && failure.step != Step::open && failure.step != Step::look_up;
+    if (failure.event == RDMA_CM_EVENT_DEVICE_REMOVAL || id_closed) {
         return Diagnosis{Cause::device_removed, "the RDMA device was removed",
                          "destroy everything made on it, since the removal waits for that"};
     }
     if (failure.step == Step::look_up && (failure.status != 0 || error == ETIMEDOUT)) {
-        return explain_look_up(failure);
+        return look_up_fault("", failure.status);
     }
     if (auto refusal = explain_refusal(failure)) {
         return refusal;
@@ -202,6 +198,13 @@ Diagnosis explain_by_errno(const Failure& failure) {
 }
 
 }  // namespace
+
+Diagnosis look_up_fault(std::string_view name, int status) {
+    const std::string why = status != 0 ? ::gai_strerror(status) : "the name service did not answer in time";
+    const std::string quoted = name.empty() ? "" : "\"" + base::printable(name) + "\" ";
+    return {Cause::unknown_host, "the name " + quoted + "can't be looked up: " + base::printable(why),
+            "check its spelling, and `getent ahosts " + (name.empty() ? "NAME" : shell_word(name)) + "`"};
+}
 
 Diagnosis explain(const Failure& failure, const Machine& machine) {
     if (auto diagnosis = explain_unaided(failure)) {

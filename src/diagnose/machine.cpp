@@ -30,13 +30,6 @@ bool is_specific(const sockaddr* address) {
     return std::any_of(ip.begin(), ip.end(), [](unsigned char byte) { return byte != 0; });
 }
 
-bool is_loopback(const sockaddr* address) {
-    const auto ip = kernel::ip_bytes(address);
-    return ip.size() == sizeof(in_addr)
-               ? ip[0] == IN_LOOPBACKNET
-               : !ip.empty() && std::equal(ip.begin(), ip.end(), in6addr_loopback.s6_addr);
-}
-
 bool is_link_local(const sockaddr* address) {
     const auto ip = kernel::ip_bytes(address);
     return ip.size() == sizeof(in6_addr) && ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80;
@@ -210,6 +203,13 @@ std::optional<Diagnosis> route_fault(const Machine& machine, const sockaddr* pee
 }
 
 }  // namespace
+
+bool is_loopback(const sockaddr* address) {
+    const auto ip = kernel::ip_bytes(address);
+    return ip.size() == sizeof(in_addr)
+               ? ip[0] == IN_LOOPBACKNET
+               : !ip.empty() && std::equal(ip.begin(), ip.end(), in6addr_loopback.s6_addr);
+}
 
 Machine survey(const sockaddr* local, const sockaddr* peer) {
     Machine machine{.rdma = kernel::read_inventory(), .memory = kernel::read_locked_memory()};

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "diagnose/diagnose.hpp"
@@ -19,6 +20,8 @@ struct Machine {
     std::optional<base::Result<unsigned>> route;  // the interface towards the peer, if there is a peer
 };
 
+bool is_loopback(const sockaddr* address);
+
 Machine survey(const sockaddr* local = nullptr, const sockaddr* peer = nullptr);
 
 // explain(), on a picture already taken.
@@ -26,6 +29,9 @@ Diagnosis explain(const Failure& failure, const Machine& machine);
 
 // explain(), for a machine that is known to have no fault.
 Diagnosis explain_without_survey(const Failure& failure);
+
+// `status` is an EAI_ code, or 0 if the name service did not answer.
+Diagnosis look_up_fault(std::string_view name, int status);
 
 // What keeps every program from RDMA: modules, devices, /dev/infiniband/rdma_cm.
 std::optional<Diagnosis> stack_fault(const Machine& machine);

@@ -72,6 +72,11 @@ TEST(each_address_of_a_name_is_tried) {
                  "nobody is listening");
 }
 
+TEST(a_listener_passes_over_the_addresses_of_a_name_that_have_no_device) {
+    Loop loop;
+    assert_true(listen(loop, "several:0", plenty).get().local_address().host() == address_a());
+}
+
 TEST(the_deadline_covers_the_name_look_up) {
     const Stopwatch watch;
     {
@@ -80,7 +85,7 @@ TEST(the_deadline_covers_the_name_look_up) {
             expect_error(connect(loop, "slow:1", 300ms).wait(), std::errc::timed_out, "\"slow\"");
         assert_true(late.step() == Step::look_up_name);
         expect_error(connect(loop, "unknown:1", plenty).wait(), std::errc::host_unreachable,
-                     "can't be looked up");
+                     "`getent ahosts unknown`");
     }
     assert_in_range(watch.milliseconds(), 300, 5000);
 }
@@ -127,6 +132,10 @@ TEST(errors_name_their_cause) {
     expect_error(listen(loop, address, plenty).wait(), std::errc::address_in_use, "already in use");
     expect_error(connect(loop, address, plenty, Options{}.send_depth(1 << 23)).wait(),
                  std::errc::invalid_argument, "this device allows");
+    expect_error(connect(loop, address, plenty, Options{}.inline_size(1 << 20)).wait(),
+                 std::errc::invalid_argument, "inline_size is 1048576");
+    expect_error(listen(loop, "127.0.0.1:0", plenty).wait(), std::errc::no_such_device, "loopback");
+    expect_error(listen(loop, "7471", plenty).wait(), std::errc::invalid_argument, "is only a port");
     const Pair pair{loop};
     assert_contains(pair.client.allocate(64 << 20).error().message(), "locked");
 }

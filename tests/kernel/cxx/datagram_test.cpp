@@ -68,3 +68,14 @@ TEST(a_multicast_member_hears_the_group_until_it_leaves) {
     }
     expect_nothing_left();
 }
+
+// librdmacm closes an unplugged device that no id refers to, which would leave the destination dangling.
+TEST(a_destination_that_outlives_its_endpoint_keeps_an_id_on_the_device) {
+    Loop loop;
+    DatagramEndpoint endpoint = open_on(loop, address_a());
+    Destination destination = endpoint.resolve(endpoint.local_address().to_string(), plenty).get();
+    endpoint = {};
+    assert_int_equal(kernel_resources("cm_id"), 1);
+    destination = {};
+    expect_nothing_left();
+}

@@ -73,6 +73,19 @@ TEST(a_change_of_user_is_named_and_the_loop_does_not_spin) {
     assert_in_range(std::clock() - before, 0, CLOCKS_PER_SEC / 2);
 }
 
+TEST(a_loopback_listener_takes_no_request_for_another_address) {
+    shell("rdma link add rxe_lo type rxe netdev lo");
+    Child{[] {
+        Loop loop;
+        Listener listener = listen(loop, "127.0.0.1:0", plenty).get();
+        const Address outside = Address::parse(address_a())->with_port(listener.local_address().port());
+        expect_error(connect(loop, outside.to_string(), plenty, Options{}.source(address_b())).wait(),
+                     std::errc::connection_refused);
+        expect_error(listener.next(10ms).wait(), std::errc::timed_out);
+    }}.join();
+    shell("rdma link delete rxe_lo");
+}
+
 TEST(device_removal_ends_every_wait) {
     std::jthread unplugging;
     {
@@ -83,6 +96,8 @@ TEST(device_removal_ends_every_wait) {
         const Memory memory = *pair.server.allocate(100);
         std::array<std::byte, 8> bytes{};
         auto receiving = pair.client.receive(memory, plenty);
+        auto connecting = connect(loop, listener.local_address().to_string(), plenty);
+        Request unanswered = listener.next(plenty).get();
         auto next = listener.next(plenty);
         auto datagram = datagrams.receive(bytes, plenty);
         unplugging =
@@ -91,6 +106,9 @@ TEST(device_removal_ends_every_wait) {
         expect_error(datagram.wait(), std::errc::no_such_device, "was removed");
         const Error ended = receiving.wait().error();  // whichever end hears first tells the other
         assert_true(ended == std::errc::no_such_device || ended == std::errc::connection_reset);
+        assert_false(connecting.wait().has_value());
+        assert_true(eventually([&] { return loop.process(), kernel_resources("cm_id") == 0; }));
+        assert_contains(unanswered.accept(plenty).wait().error().message(), "was removed");
     }
     unplugging.join();
     Loop loop;
