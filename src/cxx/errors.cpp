@@ -114,11 +114,6 @@ void set_words(ErrorDetails& details, diagnose::Diagnosis diagnosis) {
     details.fix = std::move(diagnosis.fix);
 }
 
-Error diagnosed_error(int code, const diagnose::Failure& failure, const Site& site) noexcept {
-    return build_error(code, site,
-                       [&](ErrorDetails& details) { set_words(details, explain_once(failure, site)); });
-}
-
 int event_code(int type, int status) {
     if (type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         return ENODEV;
@@ -184,7 +179,17 @@ Error format_error(std::errc code, const Site& site, std::string_view fix, const
 }
 
 Error call_error(int code, const Site& site) noexcept {
-    return diagnosed_error(code, {.error = code}, site);
+    bool port_in_use = false;
+    Error error = build_error(code, site, [&](ErrorDetails& details) {
+        diagnose::Diagnosis diagnosis = explain_once({.error = code}, site);
+        port_in_use = diagnosis.cause == diagnose::Cause::port_in_use;
+        set_words(details, std::move(diagnosis));
+    });
+    // Where a wildcard is involved, the kernel gives the code of an address that is not this machine's.
+    if (port_in_use) {
+        return make_error(std::errc::address_in_use, site, error.cause(), error.fix());
+    }
+    return error;
 }
 
 Error event_error(int event_type, int status, const Site& site, Bytes peer_data) noexcept {
@@ -224,7 +229,10 @@ Error private_data_error(size_t size, size_t limit, const Site& site) noexcept {
 }
 
 Error registration_error(int code, size_t bytes) noexcept {
-    return diagnosed_error(code, {.error = code, .memory_length = bytes}, {Step::register_memory});
+    const Site site{Step::register_memory};
+    return build_error(code, site, [&](ErrorDetails& details) {
+        set_words(details, explain_once({.error = code, .memory_length = bytes}, site));
+    });
 }
 
 Error inherited_error(Step step) noexcept {

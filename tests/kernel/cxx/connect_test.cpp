@@ -60,6 +60,17 @@ TEST(a_wildcard_listener_takes_both_families) {
     }
 }
 
+TEST(a_wildcard_listener_does_not_settle_for_one_family) {
+    Loop loop;
+    const std::string address = fresh_address();
+    const std::string wildcard = address.substr(address.rfind(':'));
+    for (const auto& [first, second] :
+         {std::pair{address, wildcard}, {wildcard, address}, {wildcard, wildcard}}) {
+        const Listener holder = listen(loop, first, plenty).get();
+        expect_error(listen(loop, second, plenty).wait(), std::errc::address_in_use, "already in use");
+    }
+}
+
 TEST(each_address_of_a_name_is_tried) {
     Loop loop;
     const std::string port = std::to_string(fresh_port());
