@@ -9,6 +9,7 @@
 #include <climits>
 
 #include "base/fd.hpp"
+#include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "rsocket/wire.hpp"
 
@@ -71,9 +72,10 @@ Config Config::parse(const Reader& read) {
 }
 
 const Config& Config::get() {
-    static const Config config =
-        parse([](const char* name) { return read_start_of(std::string{config_folder} + name); });
-    return config;
+    return base::at_first_use([] {
+        return new Config{
+            parse([](const char* name) { return read_start_of(std::string{config_folder} + name); })};
+    });
 }
 
 int tcp_setting(const char* name, int otherwise) {

@@ -123,6 +123,7 @@ uint32_t Connection::progress() {
     }
     if (held_ > 0 && !leader_) {
         post_held(true);
+        burst_.resumed(base::Clock::now);
     }
     post_what_is_due();
     return edges;
@@ -169,8 +170,8 @@ void Connection::post_grant() {
     Link::Transfer transfer{.message = Message{Opcode::grant, grant.limit}};
     if (grant.with_buffer) {
         Region& offer = offers_[grant.offset == 0 ? 0 : 1];
-        offer = protocol_.in_peer_order(
-            Region{address_of(receive_ring_ + grant.offset), link_->remote_key(), sure_capacity()});
+        offer = protocol_.in_peer_order(Region{address_of(receive_ring_ + grant.offset), link_->remote_key(),
+                                               protocol_.receiving.half()});
         transfer.from = &offer;
         transfer.to = protocol_.peer_slot(grant.slot);
     }
@@ -212,8 +213,9 @@ void Connection::write(Pieces& data, bool no_delay) {
     } else if (!leader_) {
         post_held(burst_.leads(no_delay, base::Clock::now));
         burst_.posted(base::Clock::now);
-    } else if (bytes == room || held_ >= Burst::merged_send) {
+    } else if (!burst_.goes_on(no_delay, base::Clock::now) || bytes == room || held_ >= Burst::merged_send) {
         post_held(false);
+        burst_.resumed(base::Clock::now);
     }
 }
 

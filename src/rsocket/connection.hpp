@@ -26,14 +26,12 @@ public:
 
     // Before the id is destroyed. Afterwards only the calls up to read() may be made.
     void drop_link();
-    [[nodiscard]] bool has_link() const { return link_ != nullptr; }
 
     [[nodiscard]] Protocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
+    [[nodiscard]] bool peer_says_goodbye() const { return protocol_.peer_says_goodbye(); }
     [[nodiscard]] bool input_is_whole() const { return protocol_.input_is_whole(); }
     [[nodiscard]] bool peer_has_room() const { return protocol_.sending.room() > 0; }
     [[nodiscard]] uint32_t readable() const { return protocol_.receiving.readable(); }
-    // So many bytes can always gather without a read.
-    [[nodiscard]] uint32_t sure_capacity() const { return protocol_.receiving.half(); }
     [[nodiscard]] uint32_t unsent() const { return held_; }
     // Takes MSG_PEEK and MSG_TRUNC.
     void read(Pieces& space, int flags);
@@ -45,6 +43,8 @@ public:
     [[nodiscard]] const char* violation() const { return violation_; }
 
     [[nodiscard]] bool writable() const { return write_room() > 0; }
+    // What polls report. A blocking send of modest size that follows won't wait for the peer to read.
+    [[nodiscard]] bool amply_writable() const { return writable() && protocol_.sending.is_ample(held_); }
     // Takes some of the data, if writable(). Small sends may be held while merging().
     void write(Pieces& data, bool no_delay);
     [[nodiscard]] bool merging() const { return leader_.has_value(); }

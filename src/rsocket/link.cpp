@@ -135,7 +135,9 @@ void Link::post(const Transfer& transfer) {
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
     ibv_send_wr* refused = nullptr;
     if (ibv_post_send(id_.qp, first, &refused) != 0) {
-        note_failure(IBV_WC_WR_FLUSH_ERR);  // a QP refuses work once it is out of service
+        note_failure(IBV_WC_WR_FLUSH_ERR);            // a QP refuses work once it is out of service
+        ibv_qp_attr broken{.qp_state = IBV_QPS_ERR};  // the flushed receives wake whoever waits
+        ibv_modify_qp(id_.qp, &broken, IBV_QP_STATE);
     }
 }
 

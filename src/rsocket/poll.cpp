@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/scope_exit.hpp"
+#include "base/select_limit.hpp"
 #include "rsocket/sleep.hpp"
 #include "rsocket/socket.hpp"
 #include "rsocket/waker.hpp"
@@ -156,6 +157,7 @@ base::Result<int> poll_mixed(std::span<pollfd> fds, base::Deadline deadline, con
 
 base::Result<int> select_mixed(int count, fd_set* reading, fd_set* writing, fd_set* exceptional,
                                base::Deadline deadline) {
+    count = base::select_limit(count);
     const std::array sets{SelectSet{reading, POLLIN, POLLIN | POLLHUP | POLLERR},
                           SelectSet{writing, POLLOUT, POLLOUT | POLLERR},
                           SelectSet{exceptional, POLLPRI, POLLPRI}};

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <new>
 
 #include "base/cancellation.hpp"
 #include "base/fd.hpp"
@@ -71,9 +72,15 @@ void note(Transports& transports, const ibv_context& device) {
 void prepare() {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, [] {
+        if (owner != 0) {
+            return;  // a fork cut the parent's turn short, but our handler ran in this child
+        }
         cm::Process::get();  // its lock is taken after ours, so its handlers must be registered before
+        service::prepare();
+        if (pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0) {
+            throw std::bad_alloc{};
+        }
         owner = ::getpid();
-        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     });
 }
 

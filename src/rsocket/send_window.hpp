@@ -15,13 +15,23 @@ public:
     SendWindow() = default;
     // `spare` credits are never used.
     SendWindow(uint16_t credits, uint16_t spare, Region first_buffer)
-        : slots_{first_buffer}, peer_queue_(credits), spare_(spare), limit_(credits) {}
+        : slots_{first_buffer},
+          ample_(first_buffer.length / 2),
+          peer_queue_(credits),
+          spare_(spare),
+          limit_(credits) {}
 
     [[nodiscard]] bool has_credit() const { return credits() > spare_; }
     void use_credit() { ++sent_; }
 
     // The most that the next data message may carry.
     [[nodiscard]] uint32_t room() const { return has_credit() ? slots_[current_].length : 0; }
+
+    // Whether the peer's buffers can take a fair amount more, besides the bytes that are `promised`.
+    // They can whenever no more than a quarter of its ring is unread.
+    [[nodiscard]] bool is_ample(uint32_t promised) const {
+        return uint64_t{slots_[0].length} + slots_[1].length - promised >= ample_;
+    }
 
     // Where a data message of no more than room() bytes goes.
     Region take(uint32_t bytes) {
@@ -63,6 +73,7 @@ private:
     [[nodiscard]] uint16_t credits() const { return static_cast<uint16_t>(limit_ - sent_); }
 
     std::array<Region, slot_count> slots_{};
+    uint32_t ample_ = 0;
     uint32_t current_ = 0;
     uint32_t awaited_ = 1;
     uint16_t peer_queue_ = 0;

@@ -14,6 +14,7 @@
 #include <unordered_map>
 
 #include "base/c_edge.hpp"
+#include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
@@ -76,8 +77,7 @@ struct Service {
 
 // Never destroyed, since the thread may outlive exit().
 Service& the_service() {
-    static auto* const service = new Service;
-    return *service;
+    return base::at_first_use([] { return new Service; });
 }
 
 base::Status Service::open() {
@@ -346,6 +346,10 @@ std::vector<std::shared_ptr<ServiceClient>> clients() {
         }
     }
     return all;
+}
+
+void prepare() {
+    the_service();
 }
 
 void before_fork() {

@@ -86,6 +86,7 @@ base::Status close();
 
 std::vector<std::shared_ptr<ServiceClient>> clients();
 
+void prepare();  // so that the two below need no memory
 void before_fork();
 void after_fork(bool in_child);
 

@@ -26,6 +26,12 @@ base::Deadline next_visit() {
     return base::Deadline{std::chrono::ceil<Period>(base::Clock::now() + std::chrono::milliseconds{10})};
 }
 
+// As with TCP, an ending is news even to those who wait for something that held already.
+uint32_t edges_between(uint32_t before, uint32_t now) {
+    const uint32_t risen = now & ~before;
+    return (risen & (POLLRDHUP | POLLHUP | POLLERR)) != 0 ? now : risen;
+}
+
 }  // namespace
 
 base::Result<std::shared_ptr<Socket>> Socket::find(int fd) {
@@ -125,14 +131,14 @@ uint32_t Socket::refresh() {
     const uint32_t before = published_.events;
     const uint32_t edges = progress();
     publish(edges);
-    return edges | (published_.events & ~before);
+    return edges | edges_between(before, published_.events);
 }
 
 void Socket::publish(uint32_t edges) {
     const Readiness now = closed_ ? Readiness{POLLNVAL, -1} : Readiness{events(), wake_fd()};
     if (edges != 0 || now != published_) {
         const bool moved = now.wake_fd != published_.wake_fd;
-        edges |= now.events & ~published_.events;
+        edges |= edges_between(published_.events, now.events);
         published_ = now;
         for (const auto& [watcher, interest] : watchers_) {
             if (moved || interest == Watcher::everything || (edges & interest) != 0) {

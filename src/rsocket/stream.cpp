@@ -41,8 +41,13 @@ base::Errno Stream::take_error(int otherwise) {
     return {error != 0 ? error : otherwise};
 }
 
+// More than this may never gather, since a peer that polls before it sends waits for ample room.
+size_t Stream::sure_capacity() const {
+    return options_.sizes.receive_buffer / 4;
+}
+
 size_t Stream::low_water() const {
-    return std::min<size_t>(options_.receive_low_water, connection_ ? connection_->sure_capacity() : 1);
+    return std::min<size_t>(options_.receive_low_water, sure_capacity());
 }
 
 uint32_t Stream::events() const {
@@ -66,7 +71,7 @@ uint32_t Stream::connected_events() const {
     } else if (readable() >= low_water()) {
         holding |= can_read;
     }
-    if (shut_write_ || peer_gone_ || !linked_ || connection_->writable()) {
+    if (shut_write_ || peer_gone_ || !linked_ || connection_->amply_writable()) {
         holding |= can_write;
     }
     if (broken_ || (read_ended() && shut_write_)) {
@@ -107,7 +112,7 @@ uint32_t Stream::progress() {
     }
     const uint32_t edges = connection_->progress();
     judge_link();
-    if (lingering_ && ending_delivered()) {
+    if (lingering_ && finished()) {
         discard();
     }
     return edges;
@@ -166,7 +171,7 @@ void Stream::drop_id() {
     }
     id_.reset();
     leave_service();
-    give_up_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
+    give_up_at_ = disconnect_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
     lingering_.reset();
 }
 
@@ -266,6 +271,9 @@ void Stream::tick() {
     if (state_ == State::listening) {
         answer_requests();
     } else if (live()) {
+        if (!disconnect_at_.is_never()) {
+            send_ending();
+        }
         keep_alive();
     }
     ticket_.call_at(std::min({give_up_at_, next_probe_, probe_limit_}));

@@ -99,6 +99,7 @@ private:
     [[nodiscard]] size_t readable() const {
         return state_ == State::connected && connection_ ? connection_->readable() : 0;
     }
+    [[nodiscard]] size_t sure_capacity() const;
     [[nodiscard]] size_t low_water() const;
     base::Errno take_error(int otherwise);
 
@@ -135,11 +136,17 @@ private:
 
     // stream_close.cpp
     void send_ending();
+    [[nodiscard]] bool may_disconnect();
     void take_leave();
     [[nodiscard]] bool delivered() const;
     [[nodiscard]] bool ending_delivered() const;
+    [[nodiscard]] bool finished() const;
     void await_delivery(Lock& lock, base::Deadline deadline);
-    void close_connection(Lock& lock);
+    [[nodiscard]] bool abortive() const {
+        return options_.linger.l_onoff != 0 && options_.linger.l_linger == 0;
+    }
+    base::Deadline start_closing();
+    void finish_closing(Lock& lock, base::Deadline ending_limit);
 
     State state_ = State::fresh;
     int error_ = 0;  // SO_ERROR
@@ -167,6 +174,7 @@ private:
     bool peer_finished_ = false;  // in order, so the data that came is all there is
     bool peer_gone_ = false;      // and it reads no more
     bool broken_ = false;
+    base::Deadline disconnect_at_ = base::Deadline::never();
     base::Deadline next_probe_ = base::Deadline::never();
     base::Deadline probe_limit_ = base::Deadline::never();
     std::shared_ptr<Socket> lingering_;  // itself, from close until the peer has heard of it

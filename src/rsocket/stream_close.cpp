@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "rsocket/sleep.hpp"
 #include "rsocket/stream.hpp"
 
 namespace hawser::rsocket {
@@ -12,6 +13,10 @@ namespace {
 constexpr std::chrono::seconds close_wait_for_data{2};
 constexpr std::chrono::milliseconds close_wait_for_ending{200};
 constexpr std::chrono::seconds background_linger{30};
+
+// rdma-core's polls show a disconnect as POLLHUP, unread data or not, and programs take that for a
+// failure. So such a peer first gets only the end of the file, and this long to read up to it.
+constexpr std::chrono::milliseconds time_to_read{500};
 
 }  // namespace
 
@@ -44,7 +49,7 @@ void Stream::send_ending() {
     }
     // A peer with no receive to spare holds up a message, but must not hold up news of the data.
     connection_->request_completion();
-    if (read_ended()) {
+    if (read_ended() && may_disconnect()) {
         sent_disconnect_ = true;
         connection_->send_control(Control::disconnect);
     } else if (!std::exchange(sent_shutdown_, true)) {
@@ -52,10 +57,23 @@ void Stream::send_ending() {
     }
 }
 
+bool Stream::may_disconnect() {
+    if (connection_->peer_says_goodbye() || peer_finished_ || disconnect_at_.expired()) {
+        return true;
+    }
+    disconnect_at_ = std::min(disconnect_at_, base::Deadline::after(time_to_read));
+    ticket_.call_at(disconnect_at_);
+    return false;
+}
+
 // On iWARP a completion only means that TCP has the bytes, and it drops them if we hang up while
 // the peer is still talking. There, only the peer's hanging up proves delivery.
 bool Stream::ending_delivered() const {
     return !live() || peer_gone_ || (!iwarp_ && connection_->all_completed());
+}
+
+bool Stream::finished() const {
+    return !live() || peer_gone_ || (sent_disconnect_ && ending_delivered());
 }
 
 bool Stream::delivered() const {
@@ -82,21 +100,23 @@ void Stream::close() {
     while (state_ == State::accepting && !handshake_end.expired()) {
         await_quietly(lock, handshake_end);
     }
-    close_connection(lock);
+    finish_closing(lock, start_closing());
 }
 
-void Stream::close_connection(Lock& lock) {
+// Returns how long to wait for the last message to arrive.
+base::Deadline Stream::start_closing() {
     refresh();
-    const ::linger linger = options_.linger;
-    const bool abortive = linger.l_onoff != 0 && linger.l_linger == 0;
-    if (live() && !peer_gone_ && !sent_disconnect_ && (abortive || readable() > 0)) {
+    if (live() && !peer_gone_ && !sent_disconnect_ && (abortive() || readable() > 0)) {
         connection_->send_control(Control::reset);
+        disconnect_at_ = at_once;
     }
     shut_read_ = shut_write_ = true;
     send_ending();
+    return base::Deadline::after(close_wait_for_ending);
+}
 
-    const base::Deadline ending_limit = base::Deadline::after(close_wait_for_ending);
-    if (!abortive) {
+void Stream::finish_closing(Lock& lock, base::Deadline ending_limit) {
+    if (const ::linger linger = options_.linger; !abortive()) {
         await_delivery(lock, base::Deadline::after(linger.l_onoff != 0 && linger.l_linger > 0
                                                        ? std::chrono::seconds{linger.l_linger}
                                                        : close_wait_for_data));
@@ -104,7 +124,7 @@ void Stream::close_connection(Lock& lock) {
     while (!ending_delivered() && !ending_limit.expired()) {
         await_quietly(lock, ending_limit);
     }
-    if (abortive || (state_ != State::accepting && ending_delivered())) {
+    if (abortive() || (state_ != State::accepting && finished())) {
         discard();
         return;
     }
@@ -132,6 +152,10 @@ void Stream::finish_flush(base::Deadline deadline) {
     await_delivery(lock, deadline);
     if (!delivered()) {
         HAWSER_LOG(error, "%s has not acknowledged the last bytes sent to it", peer_.text().c_str());
+    }
+    // The end of the process is a disconnect too.
+    while (!finished() && !disconnect_at_.is_never() && !std::min(deadline, disconnect_at_).expired()) {
+        await_quietly(lock, std::min(deadline, disconnect_at_));
     }
 }
 

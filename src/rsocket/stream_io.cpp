@@ -56,7 +56,7 @@ base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*
             connection_->write(data, options_.no_delay != 0);
             patience.moved_bytes();
             publish();
-        } else if ((status = await(lock, POLLOUT, patience))) {
+        } else if ((status = await(lock, POLLOUT | made_progress, patience))) {
             status = check_sendable(data);
         }
     }
@@ -84,8 +84,8 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
     const bool peek = (flags & MSG_PEEK) != 0;
     const size_t wanted = space.left();
     size_t enough = (flags & MSG_WAITALL) != 0 ? wanted : std::min(wanted, low_water());
-    if (peek) {  // more than this may never gather
-        enough = std::min<size_t>(enough, options_.sizes.receive_buffer / 2);
+    if (peek) {
+        enough = std::min(enough, sure_capacity());
     }
     enough = std::max<size_t>(enough, 1);
 

@@ -186,21 +186,25 @@ void Stream::stop_listening() {
     const std::unique_ptr<Backlog> backlog = std::move(backlog_);
     state_ = State::fresh;
     drop_id();
-    const auto refuse_all = [](const auto& children) {
-        for (const std::shared_ptr<Stream>& child : children) {
-            Lock lock{child->mutex_};
-            if (child->state_ == State::requested) {
-                static_cast<void>(child->id_->reject(nullptr, 0));
-            }
-            child->options_.linger = {1, 0};
-            child->mark_closed();
-            child->close_connection(lock);
+    if (!backlog) {
+        return;
+    }
+    auto& children = backlog->established;
+    children.splice(children.end(), backlog->answered);
+    children.splice(children.end(), backlog->unanswered);
+    base::Deadline ending_limit = base::Deadline::never();  // one for all, however many peers are silent
+    for (const std::shared_ptr<Stream>& child : children) {
+        const Lock lock{child->mutex_};
+        if (child->state_ == State::requested) {
+            static_cast<void>(child->id_->reject(nullptr, 0));
         }
-    };
-    if (backlog) {
-        refuse_all(backlog->unanswered);
-        refuse_all(backlog->answered);
-        refuse_all(backlog->established);
+        child->options_.linger = {1, 0};
+        child->mark_closed();
+        ending_limit = child->start_closing();
+    }
+    for (const std::shared_ptr<Stream>& child : children) {
+        Lock lock{child->mutex_};
+        child->finish_closing(lock, ending_limit);
     }
 }
 

@@ -27,9 +27,18 @@ int counting_post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) 
     return device_post_send(qp, request, refused);
 }
 
+thread_local int queue_polls = 0;
+decltype(ibv_context_ops::poll_cq) device_poll_cq = nullptr;
+
+int counting_poll_cq(ibv_cq* queue, int capacity, ibv_wc* completions) {
+    ++queue_polls;
+    return device_poll_cq(queue, capacity, completions);
+}
+
 Pair counted_pair() {
     for (ibv_context** device = rdma_get_devices(nullptr); *device != nullptr; ++device) {
         device_post_send = std::exchange((*device)->ops.post_send, counting_post_send);
+        device_poll_cq = std::exchange((*device)->ops.poll_cq, counting_poll_cq);
     }
     return rs.pair();
 }
@@ -81,6 +90,35 @@ TEST(messages_and_waits_allocate_nothing) {
         exchange();
     }
     assert_int_equal(allocations, 0);
+}
+
+TEST(a_wait_on_a_set_does_not_look_at_idle_members) {
+    const Pair busy = counted_pair();
+    const Listener door = rs.listener();
+    const int set = repoll_create(0);
+    epoll_event event{.events = EPOLLIN};
+    assert_ok(repoll_ctl(set, EPOLL_CTL_ADD, busy.server, &event));
+    for (int i = 0; i < 6; ++i) {
+        assert_ok(repoll_ctl(set, EPOLL_CTL_ADD, rs.connected(door.address), &event));
+        assert_ok(repoll_ctl(set, EPOLL_CTL_ADD, rs.accepted(door), &event));
+    }
+    assert_int_equal(repoll_wait(set, &event, 1, 300), 0);
+    int polls_in_waits = 0;
+    for (int round = 0; round < 100; ++round) {
+        rs.put(busy.client, "x");
+        queue_polls = 0;
+        assert_int_equal(repoll_wait(set, &event, 1, -1), 1);
+        polls_in_waits += queue_polls;
+        assert_bytes(rs.take(busy.server, 1), "x");
+    }
+    assert_in_range(polls_in_waits, 1, 2 * 100);
+}
+
+TEST(a_connection_pins_its_buffers_and_one_page) {
+    static_cast<void>(rs.pair());
+    const std::string pinned =
+        shell("awk '/^VmPin:/ { print $2 }' /proc/" + std::to_string(getpid()) + "/status");
+    assert_int_equal(std::stol(pinned), 2 * (256 + std::max(4, getpagesize() / 1024)));
 }
 
 TEST(a_large_send_goes_in_large_writes) {

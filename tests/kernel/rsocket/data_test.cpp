@@ -66,6 +66,14 @@ TEST_BOTH(waitall_waits_for_all_or_the_end) {
     assert_ok(s.shutdown(pair.client, SHUT_WR));
 }
 
+TEST_BOTH(the_end_stops_a_peek_that_waits_for_all) {
+    const Pair pair = s.pair();
+    s.put(pair.client, "part");
+    const Blocked reader{[&] { assert_bytes(s.take(pair.server, 100, MSG_PEEK | MSG_WAITALL), "part"); }};
+    assert_int_equal(s.await(pair.client, POLLIN, 100), 0);  // a long sleep differs from a short one
+    assert_ok(s.shutdown(pair.client, SHUT_WR));
+}
+
 TEST_BOTH(empty_transfers_do_nothing) {
     const Pair pair = s.pair();
     char byte = 0;

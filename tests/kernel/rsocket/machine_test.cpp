@@ -93,6 +93,22 @@ TEST(a_cut_link_ends_keepalive_waits_and_bounds_close) {
     });
 }
 
+TEST(closing_a_listener_waits_once_for_all_its_silent_peers) {
+    with_netem([] {
+        Listener door = rs.listener(address_b(), 32);
+        SocketAddress source{address_a(), 0};
+        for (int i = 0; i < 24; ++i) {
+            const int client = rs.stream();
+            assert_ok(rbind(client, source, source.length));
+            assert_ok(rconnect(client, door.address, door.address.length));
+        }
+        shape_link("loss 100%");
+        const Stopwatch watch;
+        assert_ok(rclose(door.fd));
+        assert_in_range(watch.milliseconds(), 0, 3000);
+    });
+}
+
 TEST(data_survives_a_slow_link_and_a_quick_close) {
     with_netem([] {
         const Pair pair = pair_across_link();

@@ -163,6 +163,35 @@ TEST_BOTH(epoll_edge_triggered) {
     assert_int_equal(set.wait(pair.server), EPOLLOUT);
 }
 
+TEST_BOTH(the_end_of_the_file_is_an_edge_behind_unread_data) {
+    const Pair pair = s.pair();
+    const Epoll set{s};
+    assert_ok(set.control(EPOLL_CTL_ADD, pair.server, EPOLLIN | EPOLLET));
+    s.put(pair.client, "x");
+    assert_int_equal(set.wait(pair.server), EPOLLIN);
+    assert_ok(s.shutdown(pair.client, SHUT_WR));
+    assert_int_equal(set.wait(pair.server), EPOLLIN);
+}
+
+// Relays rely on it: two that blocked in a write to each other would never read again.
+TEST_BOTH(a_modest_write_after_a_poll_does_not_block) {
+    const Pair pair = s.pair();
+    s.set(pair.client, SOL_SOCKET, SO_SNDBUF, 65536);
+    s.set(pair.client, SOL_SOCKET, SO_SNDTIMEO, timeval{5, 0});
+    do {
+        s.put(pair.client, pattern(10000));
+    } while (s.await(pair.client, POLLOUT, 300) != 0);
+}
+
+TEST_BOTH(select_stays_within_the_descriptor_table) {
+    const Pair pair = s.pair();
+    std::array<fd_set, 2> sets{};
+    FD_SET(pair.client, sets.data());
+    FD_SET(5, &sets[1]);
+    assert_int_equal(s.select(2 * FD_SETSIZE, nullptr, sets.data(), nullptr, nullptr), 1);
+    assert_true(FD_ISSET(5, &sets[1]));
+}
+
 TEST_BOTH(epoll_one_shot) {
     const Pair pair = s.pair();
     const Epoll set{s};

@@ -1,4 +1,5 @@
 // fork, the service thread, and the calls that the preload relies on.
+#include <array>
 #include <csignal>
 
 #include "rdmacm/private.h"
@@ -72,6 +73,25 @@ TEST(forks_do_not_disturb_a_transfer) {
     const std::jthread reader{[&] { assert_bytes(rs.take(pair.server, all.size()), all); }};
     for (int i = 0; i < 5; ++i) {
         Child{[] { assert_ok(rclose(rs.stream())); }}.join();
+    }
+}
+
+TEST(first_use_races_with_threads_and_forks) {
+    const auto use = [] {
+        assert_ok(rclose(repoll_create(0)));
+        const int fd = rs.stream();
+        assert_ok(rlisten(fd, 1));
+        assert_ok(rclose(fd));
+    };
+    std::array<std::jthread, 4> threads;
+    for (std::jthread& thread : threads) {
+        thread = std::jthread{use};
+    }
+    for (int i = 0; i < 4; ++i) {
+        Child{[&] {
+            use();
+            Child{[] {}}.join();
+        }}.join();
     }
 }
 

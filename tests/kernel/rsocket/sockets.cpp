@@ -81,13 +81,19 @@ std::string Sockets::take_rest(int fd) const {
 size_t Sockets::fill(int fd) const {
     set(fd, SOL_SOCKET, SO_SNDBUF, 65536);  // or TCP's would grow to megabytes
     size_t total = 0;
-    do {
+    const auto send_more = [&] {
+        const size_t before = total;
         ssize_t sent = 0;
         while ((sent = send(fd, pattern(30000, total).data(), 30000, MSG_DONTWAIT)) > 0) {
             total += sent;
         }
         assert_errno(sent, EAGAIN);
-    } while (await(fd, POLLOUT, 300) != 0);
+        return total > before;
+    };
+    // The last of the room is too little for a poll to report.
+    for (bool polled = true; send_more() || polled;) {
+        polled = await(fd, POLLOUT, 300) != 0;
+    }
     return total;
 }
 

@@ -79,6 +79,19 @@ TEST(spaced_sends_are_never_merged) {
     assert_int_equal(receive_stream(peer, all), 40);
 }
 
+TEST(a_peer_like_rdma_core_has_time_to_read_before_the_disconnect) {
+    const Listener door = rs.listener();
+    RawPeer peer{door.address};
+    assert_int_equal(peer.connect(), 0);
+    const int fd = rs.accepted(door);
+    const Stopwatch watch;
+    assert_ok(rclose(fd));
+    assert_int_equal(peer.receive(7), 2);
+    assert_int_equal(peer.receive(7), 0);
+    assert_in_range(watch.milliseconds(), 499, 10000);
+    assert_true(eventually([] { return kernel_resources("qp") == 1; }));
+}
+
 TEST(impossible_greetings_are_refused) {
     const Listener door = rs.listener();
     const std::function<void(RawPeer::Greeting&)> spoilers[] = {
