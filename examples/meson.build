@@ -1,4 +1,5 @@
 executable('hello_rdma_cm', 'hello_rdma_cm.c', dependencies: rdmacm_dep)
+executable('echo_rsocket', 'echo_rsocket.c', dependencies: rdmacm_dep)
 foreach name : ['hello_client', 'hello_server', 'echo_client', 'echo_coroutines', 'echo_datagrams']
   executable(name, name + '.cpp', dependencies: hawser_dep, override_options: ['optimization=0'])
 endforeach

@@ -284,11 +284,18 @@ void Connection::take_leave() {
 void Connection::request_completion() {
     stop_merging();
     if (last_data_ && unsignalled_transfers_ > 0) {
-        probe();
+        post_empty_write();
     }
 }
 
 void Connection::probe() {
+    if (peer_says_goodbye()) {  // rdma-core may have no room for a read
+        link_->ping();
+    }
+    post_empty_write();
+}
+
+void Connection::post_empty_write() {
     completion_wanted_ = true;
     post_what_is_due();
 }

@@ -57,7 +57,9 @@ public:
     // Makes sure that a completion follows all that was posted. The peer's program sees nothing.
     void request_completion();
     void probe();
-    [[nodiscard]] bool probe_completed() const { return !probe_ && !completion_wanted_; }
+    [[nodiscard]] bool probe_completed() const {
+        return !probe_ && !completion_wanted_ && link_->ping_answered();
+    }
     [[nodiscard]] bool data_completed() const { return !last_data_ && held_ == 0 && leave_ != Leave::due; }
     [[nodiscard]] bool all_completed() const { return link_->has_completed(link_->posted()); }
 
@@ -97,6 +99,7 @@ private:
     void post_staged(Region to, std::optional<Message> message, bool signalled);
     void post_held(bool as_leader);
     void post_what_is_due();
+    void post_empty_write();
     void post_grant();
     void post_control(Control control);
     void announce_mappings();

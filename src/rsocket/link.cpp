@@ -11,12 +11,18 @@ namespace {
 // A work request's id has this bit and an index, or else a transfer's mark and most of its number.
 constexpr uint64_t receive_bit = 1U << 31;
 constexpr uint32_t number_mask = receive_bit - 1;
+constexpr uint64_t ping_id = receive_bit | number_mask;  // no transfer, since it may complete out of turn
 
 // Every device allows queues of this size, so nobody need ask.
 constexpr uint32_t modest_queue = 512;
 
 uint32_t requests_per_transfer(const cm::Id& id) {
     return id.fabric() == cm::Fabric::iwarp ? 2 : 1;
+}
+
+uint32_t send_requests(const cm::Id& id, uint32_t transfers) {
+    const uint32_t pings = id.fabric() == cm::Fabric::iwarp ? 1 : 0;
+    return transfers * requests_per_transfer(id) + pings;
 }
 
 }  // namespace
@@ -52,8 +58,7 @@ base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::
     auto domain = HAWSER_TRY(verbs::own(ibv_alloc_pd(id.verbs)));
     auto registered = HAWSER_TRY(verbs::own(ibv_reg_mr(domain.get(), memory.data(), memory.size(),
                                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
-    auto completions =
-        HAWSER_TRY(Completions::create(id.verbs, transfers * requests_per_transfer(id) + receives));
+    auto completions = HAWSER_TRY(Completions::create(id.verbs, send_requests(id, transfers) + receives));
     std::unique_ptr<Link> link{
         new Link{id, std::move(domain), std::move(registered), std::move(completions)}};
     link->words_ = words;
@@ -74,7 +79,7 @@ base::Status Link::create_qp(Sizes& sizes) {
     for (uint32_t wanted = std::max(sizes.inline_bytes, least);; wanted = std::max(wanted / 2, least)) {
         ibv_qp_init_attr attributes{.send_cq = completions_.queue(),
                                     .recv_cq = completions_.queue(),
-                                    .cap = {.max_send_wr = capacity_ * requests_per_transfer(id_),
+                                    .cap = {.max_send_wr = send_requests(id_, capacity_),
                                             .max_recv_wr = sizes.receive_queue + spare_entries,
                                             .max_send_sge = 1,
                                             .max_recv_sge = 1,
@@ -133,8 +138,26 @@ void Link::post(const Transfer& transfer) {
         write.imm_data = base::big_endian(word);
     }
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
+    submit(*first);
+}
+
+void Link::ping() {
+    if (!iwarp_ || pinging_) {
+        return;
+    }
+    ibv_sge nothing{reinterpret_cast<uintptr_t>(words_), 0, memory_->lkey};
+    ibv_send_wr read{.wr_id = ping_id,
+                     .sg_list = &nothing,
+                     .num_sge = 1,
+                     .opcode = IBV_WR_RDMA_READ,
+                     .send_flags = IBV_SEND_SIGNALED};
+    pinging_ = true;
+    submit(read);
+}
+
+void Link::submit(ibv_send_wr& first) {
     ibv_send_wr* refused = nullptr;
-    if (ibv_post_send(id_.qp, first, &refused) != 0) {
+    if (ibv_post_send(id_.qp, &first, &refused) != 0) {
         note_failure(IBV_WC_WR_FLUSH_ERR);            // a QP refuses work once it is out of service
         ibv_qp_attr broken{.qp_state = IBV_QPS_ERR};  // the flushed receives wake whoever waits
         ibv_modify_qp(id_.qp, &broken, IBV_QP_STATE);
@@ -155,6 +178,8 @@ void Link::poll(News& news) {
         const auto low = static_cast<uint32_t>(completion.wr_id) & number_mask;
         if (completion.status != IBV_WC_SUCCESS) {
             note_failure(completion.status);
+        } else if (completion.wr_id == ping_id) {
+            pinging_ = false;
         } else if ((completion.wr_id & receive_bit) == 0) {
             completed_ += (low - completed_) & number_mask;
             completed_mark_ = static_cast<uint32_t>(completion.wr_id >> 32);

@@ -57,6 +57,10 @@ public:
     void post(const Transfer& transfer);
     void poll(News& news);
 
+    // On iWARP a write may complete without the peer, but a read can't. Does nothing on other fabrics.
+    void ping();
+    [[nodiscard]] bool ping_answered() const { return !pinging_; }
+
     // Transfers are numbered from 1, and the numbers wrap. Only signalled ones are seen to complete, and with
     // them all before.
     [[nodiscard]] uint32_t posted() const { return posted_; }
@@ -74,6 +78,7 @@ private:
     base::Status create_qp(Sizes& sizes);
     base::Status post_receives(std::span<const uint32_t> indexes);
     std::optional<Arrival> arrival_of(const ibv_wc& completion) const;
+    void submit(ibv_send_wr& first);
     void note_failure(ibv_wc_status status);
 
     cm::Id& id_;
@@ -87,6 +92,7 @@ private:
     uint32_t posted_ = 0;
     uint32_t completed_ = 0;
     uint32_t completed_mark_ = 0;
+    bool pinging_ = false;
     ibv_wc_status failure_ = IBV_WC_SUCCESS;
 };
 

@@ -184,9 +184,11 @@ base::Status Stream::send_request() {
     const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
     const auto greeting = connection_->greeting().encode();
     std::copy(greeting.begin(), greeting.end(), data.begin() + prefix);
+    const uint8_t reads = iwarp_ ? 1 : 0;
     const rdma_conn_param request{.private_data = data.data(),
                                   .private_data_len = static_cast<uint8_t>(prefix + greeting.size()),
-                                  .initiator_depth = static_cast<uint8_t>(iwarp_ ? 1 : 0),
+                                  .responder_resources = reads,
+                                  .initiator_depth = reads,
                                   .flow_control = 1,
                                   .retry_count = most_retries,
                                   .rnr_retry_count = most_retries};

@@ -24,11 +24,15 @@ void with_netem(const std::function<void()>& test) {
     Child child{test};
     siginfo_t ended{};
     waitid(P_PID, child.pid(), &ended, WEXITED | WNOWAIT);
-    shell("tc qdisc del dev veth0 root; tc qdisc del dev veth1 root; true");
+    shell("tc qdisc del dev veth0 root; tc qdisc del dev veth1 root; tc qdisc del dev lo root; true");
     child.join();
 }
 
 void shape_link(const std::string& how) {
+    if (on_iwarp()) {  // there is one device, whose TCP connections to itself use the loopback
+        shell("tc qdisc replace dev lo root netem " + how);
+        return;
+    }
     shell("tc qdisc replace dev veth0 root netem " + how + " && tc qdisc replace dev veth1 root netem " +
           how);
 }
@@ -75,9 +79,11 @@ TEST(a_cut_link_ends_keepalive_waits_and_bounds_close) {
     with_netem([] {
         const Pair kept = pair_across_link();
         const Pair closed = pair_across_link();
-        rs.set(kept.client, SOL_SOCKET, SO_KEEPALIVE, 1);
-        for (const int name : {TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT}) {
-            rs.set(kept.client, IPPROTO_TCP, name, 1);
+        for (const int fd : {kept.client, kept.server}) {
+            rs.set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+            for (const int name : {TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT}) {
+                rs.set(fd, IPPROTO_TCP, name, 1);
+            }
         }
         assert_int_equal(rs.await(kept.client, POLLIN, 2500), 0);  // probes that are answered
         assert_int_equal(rs.events(kept.server), POLLOUT);
@@ -89,6 +95,7 @@ TEST(a_cut_link_ends_keepalive_waits_and_bounds_close) {
         rs.put(closed.client, "lost");
         assert_ok(rclose(closed.client));
         assert_true(rs.await(kept.client, 0) & POLLHUP);
+        assert_true(rs.await(kept.server, 0) & POLLHUP);
         assert_in_range(watch.milliseconds(), 0, 6000);
     });
 }
