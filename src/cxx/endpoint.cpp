@@ -24,6 +24,20 @@ bool is_considered_answer(const Error& error) {
     return std::any_of(data.begin(), data.end(), [](std::byte byte) { return byte != std::byte{}; });
 }
 
+// The kernel sends one of these rejects for a client that has destroyed its id or ended.
+bool is_withdrawal(const CmEvent& event) {
+    constexpr int reason_timeout = 4;
+    constexpr int reason_program = 28;
+    return event.type == RDMA_CM_EVENT_REJECTED &&
+           (event.status == reason_timeout || event.status == reason_program);
+}
+
+Error withdrawn_request_error(const Site& site) {
+    return make_error(std::errc::connection_aborted, site,
+                      "the peer gave up, or its program ended, before the connection was made",
+                      "answer requests sooner, or give the peer a later deadline");
+}
+
 }  // namespace
 
 Endpoint::Endpoint(std::shared_ptr<Reactor> reactor)
@@ -171,9 +185,7 @@ Result<> Endpoint::accept() noexcept {
     times_.begin(Step::accept);
     if (rdma_accept(id_.get(), &wanted) != 0) {
         if (errno == EINVAL || errno == ECONNRESET) {
-            return make_error(std::errc::connection_aborted, site(Step::accept),
-                              "the peer gave up before its request was accepted",
-                              "answer requests sooner, or give the peer a later deadline");
+            return withdrawn_request_error(site(Step::accept));
         }
         return call_error(errno, site(Step::accept));
     }
@@ -208,6 +220,8 @@ void Endpoint::on_cm_event(const CmEvent& event) {
         on_established(event);
     } else if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
         on_disconnected(event);
+    } else if (state_ == State::accepting && is_withdrawal(event)) {
+        on_failure(withdrawn_request_error(site(Step::accept)));
     } else {
         on_failure(event.error(site(state_ == State::connecting ? Step::connect : Step::accept)));
     }

@@ -16,7 +16,13 @@ struct Service {
 
     void expect_to_serve() {
         auto connecting = connect(loop, address, plenty);
-        Connection server = listener.next(plenty).get().accept(plenty).get();
+        auto next = listener.next(plenty);
+        while (!next.ready_within(5ms)) {
+            if (connecting.ready()) {
+                connecting.get();  // it has failed, so no request will come
+            }
+        }
+        Connection server = next.get().accept(plenty).get();
         Connection client = connecting.get();
         const Memory memory = *server.allocate(100);
         auto receiving = server.receive(memory.slice(50), plenty);

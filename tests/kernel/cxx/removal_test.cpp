@@ -36,6 +36,8 @@ TEST(a_removed_address_ends_its_waits_and_serves_again_once_back) {
     auto connecting = connect(loop, address, plenty, Options{}.ack_timeout(12).retry_count(2));
     Connection server = listener.next(plenty).get().accept(plenty).get();
     Connection client = connecting.get();
+    // The send below may arrive, though no acknowledgement can leave an address that has gone.
+    const auto may_arrive = server.receive({}, plenty);
     auto receiving = server.receive({}, 2s);
 
     change("delete");
