@@ -19,9 +19,9 @@ bool Ledger::overlap(const Stripes& one, const Stripes& other) const {
     return false;
 }
 
-Ledger::Seat* Ledger::find_seat(const Stripes& stripes) {
-    Seat* found = nullptr;
-    for (Seat& seat : seats_) {
+const Ledger::Seat* Ledger::find_seat(const Stripes& stripes) const {
+    const Seat* found = nullptr;
+    for (const Seat& seat : seats_) {
         if (seat.state == State::lost && seat.stripes.offset == stripes.offset) {
             return &seat;
         }
@@ -32,10 +32,12 @@ Ledger::Seat* Ledger::find_seat(const Stripes& stripes) {
     return found;
 }
 
-const char* Ledger::join(const Stripes& stripes, unsigned& seat) {
-    Seat* found = over() ? nullptr : find_seat(stripes);
-    if (found == nullptr) {
-        return over() ? "the transfer is over" : "the ring has all its senders";
+const char* Ledger::refusal_of(const Stripes& stripes) const {
+    if (over()) {
+        return "the transfer is over";
+    }
+    if (find_seat(stripes) == nullptr) {
+        return "the ring has all its senders";
     }
     if (stripes.share_of(block_size_) == 0) {
         return "the stride's offset lies beyond the block";
@@ -46,9 +48,13 @@ const char* Ledger::join(const Stripes& stripes, unsigned& seat) {
             return "the stride overlaps another sender's";
         }
     }
-    *found = {State::active, stripes, std::max(found->next, completed_)};
-    seat = static_cast<unsigned>(found - seats_.data());
     return nullptr;
+}
+
+unsigned Ledger::join(const Stripes& stripes) {
+    const auto seat = static_cast<unsigned>(find_seat(stripes) - seats_.data());
+    seats_[seat] = {State::active, stripes, std::max(seats_[seat].next, completed_)};
+    return seat;
 }
 
 Violation Ledger::filled(unsigned seat, uint64_t sequence, uint64_t bytes) {

@@ -21,8 +21,10 @@ public:
 
     Ledger(uint64_t block_size, size_t block_count, unsigned senders);
 
-    // Gives a sender a seat, perhaps a lost one's, or says why there is none.
-    const char* join(const Stripes& stripes, unsigned& seat);
+    // Why there is no seat for such a sender, or null.
+    [[nodiscard]] const char* refusal_of(const Stripes& stripes) const;
+    // Gives one that isn't refused a seat, perhaps a lost one's.
+    unsigned join(const Stripes& stripes);
     [[nodiscard]] uint64_t next_sequence(unsigned seat) const { return seats_[seat].next; }
 
     Violation filled(unsigned seat, uint64_t sequence, uint64_t bytes);
@@ -54,7 +56,7 @@ private:
     };
 
     [[nodiscard]] bool overlap(const Stripes& one, const Stripes& other) const;
-    Seat* find_seat(const Stripes& stripes);
+    [[nodiscard]] const Seat* find_seat(const Stripes& stripes) const;
     [[nodiscard]] bool any_seat(State state) const;
     Slot& slot_of(uint64_t sequence) { return slots_[sequence % slots_.size()]; }
 

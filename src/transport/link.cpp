@@ -41,7 +41,7 @@ void Link::start_transfer(Transfer& transfer, const Transfer::Plan& plan) {
 }
 
 void Link::pump() {
-    if (!came_up_ || ended()) {
+    if (!came_up_ || ended() || reactor_->inherited()) {
         return;
     }
     const int error = post_error_ != 0 ? post_error_ : inbox_.replenish();

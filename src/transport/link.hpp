@@ -83,6 +83,7 @@ public:
     // Ending. After end() the device touches no memory, and the inbox can still be read.
     void close();
     void end(const Error& why, std::optional<Goodbye> tell_peer = {}, Ending how = Ending::broken) noexcept;
+    void end_if_inherited() noexcept;  // a forked child lacks the buffers, so this comes before their use
     void break_for_interruption(Step step) noexcept;
     void break_for_violation(Violation violation) noexcept;
     [[nodiscard]] bool closing() const { return closing_ != Closing::no; }

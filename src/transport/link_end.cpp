@@ -142,6 +142,12 @@ void Link::lose(const Error& why) {
     }
 }
 
+void Link::end_if_inherited() noexcept {
+    if (reactor_->inherited() && !ended()) {
+        end(cxx::inherited_error(Step::wait));
+    }
+}
+
 void Link::break_for_interruption(Step step) noexcept {
     end(cxx::make_error(std::errc::connection_aborted, site(step),
                         "the link was broken to stop a transfer that was cancelled or out of time"),

@@ -52,6 +52,7 @@ bool MessageChannel::take_record(const Record& record) {
 
 // Reads until one more message is ready, or nothing is left to read.
 bool MessageChannel::assemble() {
+    link_.end_if_inherited();
     Inbox& inbox = link_.inbox();
     bool whole = false;
     try {

@@ -13,6 +13,7 @@ Step step_of(const Transfer::Plan& plan) {
 
 Result<> OneSided::offer(uint32_t name, const RegionState* region) noexcept {
     const cxx::Site site = link_.site(Step::send);
+    link_.end_if_inherited();
     if (link_.ended()) {
         return link_.failure(Step::send);
     }

@@ -157,19 +157,18 @@ void RingReceiver::greet(Peer& peer, const note::Hello& hello) {
         peer.done = true;
         return;
     }
-    SenderInfo info{0, link.site(Step::accept).peer, std::string{hello.header}};
-    Result<note::Welcome> welcome = expose_ring(peer);
-    const char* no_seat = welcome ? ledger_.join(hello.stripes, info.index) : nullptr;
-    if (!welcome || no_seat != nullptr) {
-        peer.done = true;
-        peer.regions.clear();
-        peer.channel->tell(note::Refused{welcome ? no_seat : welcome.error().cause()});
-        peer.channel->start_closing();
-        if (!welcome) {
-            completed_.put(welcome.error());
-        }
+    if (const char* no_seat = ledger_.refusal_of(hello.stripes)) {
+        refuse(peer, no_seat);
         return;
     }
+    SenderInfo info{0, link.site(Step::accept).peer, std::string{hello.header}};
+    Result<note::Welcome> welcome = expose_ring(peer);
+    if (!welcome) {
+        refuse(peer, welcome.error().cause());
+        completed_.put(welcome.error());
+        return;
+    }
+    info.index = ledger_.join(hello.stripes);
     peer.seat = info.index;
     peer.patience.cancel();
     welcome->first_sequence = ledger_.next_sequence(info.index);
@@ -178,6 +177,13 @@ void RingReceiver::greet(Peer& peer, const note::Hello& hello) {
         joined_.drop_oldest();
     }
     joined_.put(std::move(info));
+}
+
+void RingReceiver::refuse(Peer& peer, std::string_view why) {
+    peer.done = true;
+    peer.regions.clear();
+    peer.channel->tell(note::Refused{why});
+    peer.channel->start_closing();
 }
 
 // Blocks that adjoin share a registration. Nothing between or beside them is covered.

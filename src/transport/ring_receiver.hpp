@@ -42,6 +42,7 @@ private:
     bool read_notes(Peer& peer);
     Violation on_note(Peer& peer, const Note& received);
     void greet(Peer& peer, const note::Hello& hello);
+    static void refuse(Peer& peer, std::string_view why);
     Result<note::Welcome> expose_ring(Peer& peer);
     void report_loss(Peer& peer);
     void deliver();

@@ -102,7 +102,7 @@ void RingTarget::finish() {
     }
     finished_ = true;
     if (used_ > 0) {
-        channel_->tell(note::Filled{sequence_, used_});
+        channel_->tell(note::Filled{sequence_++, used_});
     }
     channel_->tell(note::Finish{});
     channel_->start_closing();

@@ -71,6 +71,7 @@ void StreamChannel::serve_receives() {
 
 // Returns whether it has finished.
 bool StreamChannel::serve(Receive& receive) {
+    link_.end_if_inherited();
     Pieces<ByteSpan>& pieces = receive.pieces;
     while (pieces.left() > 0 && link_.has_unread()) {
         pieces.consume(read_some(pieces.front()));
@@ -133,6 +134,7 @@ void StreamChannel::advance() {
 }
 
 bool StreamChannel::has_data() {
+    link_.end_if_inherited();
     if (!readable()) {
         const std::shared_ptr<Channel> keep = shared_from_this();
         link_.reactor().process();

@@ -27,6 +27,7 @@ size_t Writer::max_message() const {
 }
 
 Result<> Writer::admit(size_t size) const {
+    link_.end_if_inherited();
     if (link_.ended()) {
         return link_.failure(Step::send);
     }
@@ -197,6 +198,7 @@ void Writer::end_stream() {
 }
 
 void Writer::advance() {
+    link_.end_if_inherited();
     if (link_.ended()) {
         while (Send* send = waiting_.front()) {
             lost_some_ = true;

@@ -17,8 +17,8 @@ void apply_note(Ledger& ledger, std::optional<unsigned>& seat, const std::option
     const auto* hello = read ? std::get_if<note::Hello>(&*read) : nullptr;
     const auto* filled = read ? std::get_if<note::Filled>(&*read) : nullptr;
     if (!seat) {
-        if (unsigned given = 0; hello != nullptr && ledger.join(hello->stripes, given) == nullptr) {
-            seat = given;
+        if (hello != nullptr && ledger.refusal_of(hello->stripes) == nullptr) {
+            seat = ledger.join(hello->stripes);
         }
     } else if (read && std::holds_alternative<note::Finish>(*read)) {
         ledger.finish(*seat);

@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <csignal>
 
@@ -107,6 +108,25 @@ TEST(three_senders_interleave_into_one_ring) {
     for (Child& child : senders) {
         child.join();
     }
+}
+
+TEST(a_short_last_block_may_be_given_back_before_its_sender_has_said_finish) {
+    Loop loop;
+    Data memory(2000);
+    BlockReceiver receiver =
+        BlockReceiver::listen(loop, any_port(), Ring::divide(memory, 2), ample, smallest_buffers()).get();
+    Loop senders_loop;
+    const auto drive_both = [&](auto operation) {
+        drive_until(loop, [&] { return operation.ready_within(0s); });
+        return operation.get();
+    };
+    BlockSender sender = drive_both(
+        BlockSender::connect(senders_loop, receiver.local_address().to_string(), "", ample, from_b()));
+    sender.write(pattern(500), ample).get();
+    sender.send_control("this takes", "one of the two credits").value();
+    auto finishing = sender.finish(ample);
+    assert_int_equal(receiver.receive(ample).get().size(), 500);
+    drive_both(std::move(finishing));
 }
 
 TEST(only_the_slice_of_each_block_is_written) {
@@ -251,4 +271,25 @@ TEST(bad_rings_and_senders_are_refused_with_the_reason) {
     assert_contains(error_of(receiver.join({9, 10, 10})).cause(), "overlaps");
     const BlockSender second = *receiver.join({10, 10, 10});
     assert_contains(error_of(receiver.join()).cause(), "has all its senders");
+}
+
+TEST(a_ring_is_registered_only_for_senders_that_get_a_seat) {
+    if (geteuid() == 0) {
+        skip_test("root has no locked-memory limit");
+    }
+    Loop loop;
+    Receiver receiver{loop, mib, 1, 2};
+    const BlockSender first = *receiver.join({0, 10, 10});
+
+    rlimit limit{};
+    assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
+    const rlimit tight{2 * mib, limit.rlim_max};
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &tight));
+    assert_contains(error_of(receiver.join({0, 10, 10})).cause(), "overlaps");
+    assert_fails(receiver.end.receive(0s).wait(), timed_out);
+    assert_fails(receiver.join({10, 10, 10}), connection_refused);
+    assert_contains(error_of(receiver.end.receive(ample).wait()).message(), "locked-memory");
+
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
+    receiver.join({10, 10, 10}).value();
 }

@@ -1,4 +1,4 @@
-// Handshakes, closing, what an idle link costs, and peers that die or stop.
+// Handshakes, closing, the window, and peers that die or stop.
 #include <sys/resource.h>
 
 #include <csignal>
@@ -55,30 +55,6 @@ TEST(a_full_backlog_refuses_and_then_serves_again) {
     assert_contains(error_of(connect()).cause(), "no room for another link");
     const Stream accepted = listener.accept(ample).get();
     connect().value();
-}
-
-TEST(an_idle_link_pins_at_most_64_kib_and_has_no_descriptor) {
-    Loop loop;
-    StreamListener listener = Stream::listen(loop, any_port()).get();
-    std::vector<Stream> ends;
-    const auto add_link = [&] {
-        ends.push_back(Stream::connect(loop, listener.local_address().to_string(), ample, from_b()).get());
-        ends.push_back(listener.accept(ample).get());
-    };
-    add_link();
-    const int descriptors = open_descriptors();
-    for (int count = 0; count < 9; ++count) {
-        add_link();
-    }
-    assert_int_equal(open_descriptors(), descriptors);
-    assert_in_range(pinned_kib(), 20, 20 * 64);
-    assert_int_equal(pinned_kib() * kib, 20 * ends[0].stats().pinned_bytes);
-
-    ends.clear();
-    listener = {};
-    for (const char* kind : {"qp", "mr", "cm_id", "cq"}) {
-        assert_int_equal(kernel_resources(kind), 0);
-    }
 }
 
 TEST(the_window_grows_under_load_and_shrinks_when_idle) {
@@ -165,25 +141,6 @@ TEST(a_peer_killed_at_any_step_ends_every_wait_with_an_error) {
         assert_false(remote.end.close(ample).wait().has_value());
         assert_int_equal(kernel_resources("mr"), 0);
     }
-}
-
-TEST(a_program_may_fork_and_exec_while_links_are_open) {
-    Pair<Messages> pair;
-    for (int count = 0; count < 50; ++count) {
-        pair.client.post("before").value();
-    }
-    Child destroys_its_copies{[&] {
-        pair.client = {};
-        pair.server = {};
-    }};
-    destroys_its_copies.join();
-    assert_string_equal(shell("ls -l /proc/self/fd | grep -c infiniband || true").substr(0, 1).c_str(), "0");
-
-    pair.client.send(pattern(mib), ample).get();
-    for (int count = 0; count < 50; ++count) {
-        assert_true(pair.server.receive(ample).get().chars() == "before");
-    }
-    assert_pattern(pair.server.receive(ample).get().bytes(), 0, 0);
 }
 
 TEST(short_of_locked_memory_links_are_refused_and_traffic_goes_on) {

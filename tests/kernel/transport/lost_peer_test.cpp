@@ -1,6 +1,4 @@
 // A peer that is killed or stopped after each turn of its loop, from connecting to closing.
-#include <sys/wait.h>
-
 #include <csignal>
 
 #include "links.hpp"
@@ -81,12 +79,13 @@ bool talk_to_doomed(Result<Messages> end, Clock::duration patience, bool deadlin
     return worked(end->close(patience).wait());
 }
 
-constexpr int steps_in_a_talk = 11;
+constexpr int steps_to_connect = 2;
+constexpr int steps_in_a_talk = 12;
 
 void lose_peer_at_each_step(int signal, bool peer_connects) {
     const LinkOptions options = LinkOptions{}.peer_timeout(2s);
     int failures = 0;
-    for (int steps = 0; steps < steps_in_a_talk; ++steps) {
+    for (int steps = 0; steps <= steps_in_a_talk; ++steps) {
         const std::string address = at_port(fresh_port());
         const Baton listening;
         Child child{[&] {
@@ -102,21 +101,24 @@ void lose_peer_at_each_step(int signal, bool peer_connects) {
         }};
         Loop loop;
         const Stopwatch watch;
-        const bool stopped = signal == SIGSTOP;
+        const bool spared = steps == steps_in_a_talk;
+ const bool stopped = signal == SIGSTOP && !spared;
         const Clock::duration patience = stopped ? Clock::duration{brief} : ample;
         Result<Messages> end = Error{std::errc::not_connected, Step::accept};
         if (peer_connects) {
             MessageListener listener = Messages::listen(loop, address, ample, options).get();
             listening.post();
             // Nothing tells a listener of a peer that never got as far as asking.
-            if (Result<Messages> accepted = listener.accept(brief).wait()) {
+            if (Result<Messages> accepted = listener.accept(steps < steps_to_connect ? Clock::duration{brief} : ample).wait()) {
                 end = std::move(accepted);
             }
         } else {
             listening.wait();
             end = Messages::connect(loop, address, patience, from_b(options)).wait();
         }
-        failures += talk_to_doomed(std::move(end), patience, stopped) ? 0 : 1;
+        const bool worked = talk_to_doomed(std::move(end), patience, stopped);
+ assert_true(worked || !spared);
+ failures += worked ? 0 : 1;
         assert_in_range(watch.milliseconds(), 0, 10'000);
     }
     assert_true(failures >= 4);

@@ -8,6 +8,8 @@ link_fixtures = static_library(
 executable(
   'kernel-transport',
   'blocks_test.cpp',
+  'cost_test.cpp',
+  'fork_test.cpp',
   'link_test.cpp',
   'lost_peer_test.cpp',
   'messages_test.cpp',

@@ -1,6 +1,5 @@
 #include <cstring>
 
-#include "kernel/cxx/allocation.hpp"
 #include "links.hpp"
 
 using namespace hawser;
@@ -198,25 +197,4 @@ TEST(a_spinning_loop_carries_round_trips_with_one_frame_each_way) {
     }
     assert_in_range(remote.end.stats().frames_sent, 200, 202);
     assert_in_range(remote.end.stats().frames_received, 200, 202);
-}
-
-TEST(steady_messages_allocate_nothing) {
-    Pair<Messages> pair;
-    const Data data = pattern(20'000);
-    const auto round = [&] {
-        for (const size_t size : {size_t{0}, size_t{64}, size_t{3000}, data.size()}) {
-            pair.client.send({data.data(), size}, ample).get();
-            pair.server.post(pair.server.receive(ample).get().bytes()).value();
-            pair.client.send_draft(*pair.client.draft(pair.client.receive(ample).get().size()), ample).get();
-            pair.server.receive(ample).get();
-        }
-    };
-    // Growing and shrinking the window allocates, and a slow machine may do either at any time.
-    int clean_rounds = 0;
-    for (int count = 0; count < 40; ++count) {
-        const long before = allocations_so_far();
-        round();
-        clean_rounds += allocations_so_far() == before ? 1 : 0;
-    }
-    assert_in_range(clean_rounds, 25, 39);
 }

@@ -41,7 +41,8 @@ TEST(a_block_is_whole_only_if_every_sender_filled_its_part) {
             const size_t who = random() % senders;
             std::optional<unsigned>& seat = seats[who];
             if (!seat) {
-                assert_null(ledger.join({who * 10, 10, 20}, seat.emplace()));
+                assert_null(ledger.refusal_of({who * 10, 10, 20}));
+                seat = ledger.join({who * 10, 10, 20});
             } else if (random() % 20 == 0) {
                 ledger.lose(*std::exchange(seat, std::nullopt));
             } else if (const uint64_t next = ledger.next_sequence(*seat); next < ledger.limit()) {
@@ -71,8 +72,7 @@ TEST(a_block_is_whole_only_if_every_sender_filled_its_part) {
 
 TEST(a_sender_cannot_claim_blocks_out_of_turn) {
     Ledger ledger{100, 2, 1};
-    unsigned seat = 0;
-    assert_null(ledger.join({}, seat));
+    const unsigned seat = ledger.join({});
     assert_contains(ledger.filled(seat, 1, 100), "out of turn");
     assert_contains(ledger.filled(seat, 0, 0), "impossible length");
     assert_contains(ledger.filled(seat, 0, 101), "impossible length");
