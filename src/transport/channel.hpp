@@ -67,7 +67,7 @@ void hand_over_when_settled(cxx::Promise<Handle>& promise, std::shared_ptr<Insid
     Inside& waited_for = *inside;
     promise.limit(until, [&waited_for](std::errc why) { waited_for.give_up(why); });
     waited_for.on_settled = [kept = std::move(promise),
-                             inside = std::move(inside)](Result<> outcome) mutable {
+                             inside = std::move(inside)](const Result<>& outcome) mutable {
         if (outcome) {
             kept.complete(Handles::make<Handle>(std::move(inside)));
         } else {

@@ -79,7 +79,7 @@ void LinkListener::shake_hands(std::unique_ptr<cxx::Endpoint>& request) {
         shaking_.erase(place);
         return;
     }
-    (*place)->on_settled = [this, place](Result<> outcome) {
+    (*place)->on_settled = [this, place](const Result<>& outcome) {
         if (outcome) {
             ready_.splice(ready_.end(), shaking_, place);
             serve();

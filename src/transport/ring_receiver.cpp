@@ -90,8 +90,8 @@ void RingReceiver::admit(std::shared_ptr<Channel> channel) noexcept {
             peers_.emplace_back(*reactor_, std::static_pointer_cast<NoteChannel>(std::move(channel)));
         peer.channel->on_progress = [this] { job_.schedule(); };
         peer.patience.set_after(peer.channel->link().settings().peer_timeout);
-    } catch (
-        const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the link is dropped, which tells the peer
+    } catch (const std::bad_alloc&) {
+        return;  // the link is dropped, which tells the peer
     }
 }
 

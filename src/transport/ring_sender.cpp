@@ -71,7 +71,7 @@ Result<> RingSender::add_target(const BlockTarget& destination, const LinkSettin
     RingTarget& added =
         *targets_.emplace_back(std::make_unique<RingTarget>(reactor_, settings, destination.stride));
     added.channel().on_progress = [this] { job_.schedule(); };
-    added.channel().on_settled = [this, &added](Result<> outcome) {
+    added.channel().on_settled = [this, &added](const Result<>& outcome) {
         if (outcome) {
             added.channel().tell(note::Hello{added.stripes(), header_});
         }

@@ -37,7 +37,7 @@ struct Stopped {
 };
 
 template <class T>
-T need(Result<T> result) {
+T need(Result<T>&& result) {
     if (!result) {
         const Spared spared;
         throw Stopped{result.error().code().value()};
@@ -74,10 +74,10 @@ void stream_flow(Loop& loop, Props& props) {
     Stream server = accept_for(client, listener);
     Operation<size_t> receiving = server.receive_all(props.room, flow_time);
     if (receiving.ready()) {
-        need(std::move(receiving));
+        need(receiving.wait());
     }
     need(client.send(props.data, flow_time));
-    need(std::move(receiving));
+    need(receiving.wait());
     assert_true(props.room == props.data);
 
     Region region = need(server.allocate(100, RemoteAccess::read));

@@ -14,8 +14,8 @@ void do_in_children(std::initializer_list<std::function<void()>> deeds) {
 }
 
 template <class T>
-void assert_inherited(Result<T> result) {
-    assert_contains(error_of(std::move(result)).message(), "fork");
+void assert_inherited(const Result<T>& result) {
+    assert_contains(error_of(result).message(), "fork");
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ long pinned_kib();
 void drive_until(Loop& loop, const std::function<bool()>& condition);
 
 template <class T>
-Error error_of(Result<T> result) {
+Error error_of(const Result<T>& result) {
     if (result) {
         fail_test("it should have failed");
     }

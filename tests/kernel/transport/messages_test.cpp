@@ -97,7 +97,7 @@ TEST(callbacks_report_connect_receive_and_disconnect) {
         log += "connect ";
         served = std::move(link);
         served.on_message([&](Message message) { (log += message.chars()) += ' '; });
-        served.on_disconnect([&](Result<> how) {
+        served.on_disconnect([&](const Result<>& how) {
             log += how ? "closed" : "lost";
             served = {};
             loop.stop();
@@ -128,9 +128,9 @@ TEST(a_callback_may_destroy_its_own_link) {
 TEST(sends_wait_in_a_bounded_queue) {
     Remote<Messages> remote{[](Loop&, Messages&) {}, LinkOptions{}.buffer_count(2).max_waiting(5)};
     const Data data = pattern(4000);
-    std::vector<Operation<>> sends;
-    for (int count = 0; count < 20; ++count) {
-        sends.push_back(remote.end.send(data, forever));
+    std::vector<Operation<>> sends(20);
+    for (Operation<>& send : sends) {
+        send = remote.end.send(data, forever);
     }
     assert_fails(sends.back().wait(), no_buffer_space);
     assert_fails(remote.end.post(data), no_buffer_space);

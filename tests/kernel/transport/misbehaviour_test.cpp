@@ -149,10 +149,8 @@ TEST(a_flood_of_requests_is_refused_past_the_backlog_and_service_resumes) {
     const auto dial = [&] {
         return Stream::connect(loop, listener.local_address().to_string(), ample, from_b());
     };
-    std::vector<Operation<Stream>> dialling;
-    for (int count = 0; count < 40; ++count) {
-        dialling.push_back(dial());
-    }
+    std::vector<Operation<Stream>> dialling(40);
+    std::generate(dialling.begin(), dialling.end(), dial);
     std::vector<Stream> clients;
     for (Operation<Stream>& operation : dialling) {
         if (Result<Stream> client = operation.wait()) {

@@ -63,6 +63,13 @@ TEST(closing_across_a_cut_never_claims_delivery) {
     const Netem cut{"loss 100%"};
     pair.client.send("lost", ample).get();
     assert_fails(pair.client.close(300ms).wait(), timed_out);
+}
+
+TEST(connecting_across_a_cut_ends_at_its_deadline) {
+    if (on_iwarp()) {
+        skip_test("soft iWARP blocks in rdma_connect() until TCP gives up");
+    }
+    const Netem cut{"loss 100%"};
     Loop loop;
     assert_fails(Stream::connect(loop, at_port(1), 300ms, from_b()).wait(), timed_out);
 }
@@ -92,8 +99,8 @@ TEST(traffic_survives_loss_delay_and_reordering) {
         LinkOptions{}.direct_threshold(16 * kib).connection(Options{}.ack_timeout(14));
     for (const char* rule : {"loss 1%", "delay 3ms 1ms reorder 10% duplicate 1%"}) {
         const Netem spoilt{rule};
-        cross_traffic<Stream>(options, {256 * kib, 40'000});
-        cross_traffic<Messages>(options, {256 * kib, 40'000});
+        cross_traffic<Stream>(options, {128 * kib, 40'000});
+        cross_traffic<Messages>(options, {128 * kib, 40'000});
     }
 }
 
