@@ -31,7 +31,7 @@ base::Result<SocketPtr> adopt_accepted(const Socket& listener, int flags, Accept
     const int family = listener.family == AF_INET6 ? AF_INET6 : AF_INET;
     base::Fd fd = HAWSER_TRY(base::Fd::adopt(libc::socket(family, SOCK_STREAM | flags, 0)));
     base::ScopeExit undo{[&] { forget_descriptor(fd.get()); }};
-    const SocketPtr accepted = record_socket(fd.get(), listener.family);
+    SocketPtr accepted = record_socket(fd.get(), listener.family);
     accepted->rsocket = HAWSER_TRY(accept());
     inherit_options(*accepted, listener);
     undo.dismiss();
@@ -125,7 +125,8 @@ base::Result<int> accept_over_tcp(Socket& listener, const AcceptCall& call, bool
         listener, HAWSER_TRY(blocking ? accept_without_sleeping(listener, call) : accept_in_kernel(call)));
 }
 
-base::Result<int> accept_from_either(Socket& listener, const AcceptCall& call, bool blocking, bool rdma_first) {
+base::Result<int> accept_from_either(Socket& listener, const AcceptCall& call, bool blocking,
+                                     bool rdma_first) {
     const auto from = [&](bool rdma) {
         return rdma ? accept_over_rdma(listener, call) : accept_over_tcp(listener, call, blocking);
     };

@@ -61,8 +61,8 @@ std::string obstacle_to_connect(const Socket& socket) {
 base::Status try_rdma(Socket& socket) {
     const std::chrono::milliseconds timeout{
         rdma_is_mandatory() ? 0 : std::max(socket.attempt.give_up.poll_timeout(), 1)};
-    HAWSER_TRY(dial(socket, Address::ask(libc::getsockname.address(), socket.fd()), timeout,
-                    rdma_is_mandatory()));
+    HAWSER_TRY(
+        dial(socket, Address::ask(libc::getsockname.address(), socket.fd()), timeout, rdma_is_mandatory()));
     return keeper::await_descriptor(socket, socket.rsocket, EPOLLOUT, finish_connect);
 }
 
@@ -95,7 +95,8 @@ base::Status start_kernel_connect(const Socket& socket) {
     const Address peer = socket.peer.in_family(socket.family);
     const int flags = libc::fcntl(socket.fd(), F_GETFL);
     libc::fcntl(socket.fd(), F_SETFL, flags | O_NONBLOCK);
-    const base::Result<int> started = base::from_syscall(libc::connect(socket.fd(), peer.get(), peer.length()));
+    const base::Result<int> started =
+        base::from_syscall(libc::connect(socket.fd(), peer.get(), peer.length()));
     libc::fcntl(socket.fd(), F_SETFL, flags);
     return started || started.error() == EINPROGRESS ? base::Status{} : base::Errno{started.error()};
 }
@@ -128,7 +129,8 @@ base::Status start_connect(Socket& socket, const Address& peer) {
     return {};
 }
 
-base::Status dial(Socket& socket, const Address& source, std::chrono::milliseconds timeout, bool allow_iwarp) {
+base::Status dial(Socket& socket, const Address& source, std::chrono::milliseconds timeout,
+                  bool allow_iwarp) {
     HAWSER_TRY(open_rsocket(socket, socket.peer.family()));
     HAWSER_TRY(set_rsocket_option(socket.rsocket, SOL_RDMA, HAWSER_RDMA_CONNECT_TIMEOUT,
                                   static_cast<int>(timeout.count())));
@@ -197,6 +199,8 @@ std::string failure_text(int error) {
             return "iWARP shares TCP's ports; set HAWSER_PRELOAD=require at both ends to use it";
         case ENOMEM:
             return "out of locked memory; raise `ulimit -l`";
+        case EAGAIN:
+            return "the process may not start a thread; raise `ulimit -u`";
         default:
             return "RDMA failed: " + base::errno_text(error);
     }

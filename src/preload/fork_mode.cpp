@@ -1,12 +1,14 @@
 #include "preload/fork_mode.hpp"
 
 #include <rdma/rsocket.h>
+#include <sys/ioctl.h>
 
 #include "base/log.hpp"
 #include "preload/connector.hpp"
 #include "preload/keeper.hpp"
 #include "preload/libc.hpp"
 #include "preload/listener.hpp"
+#include "preload/options.hpp"
 #include "preload/records.hpp"
 #include "preload/settings.hpp"
 #include "rdmacm/private.h"
@@ -22,6 +24,8 @@ constexpr std::chrono::seconds port_patience{10};
 // The server keeps its RDMA port from all other clients while it waits for this one.
 constexpr std::chrono::milliseconds longest_idle_client{500};
 
+constexpr const char* handed_on = "it goes to another program";
+
 void continue_switch(Socket& socket);
 
 const char* direction(const Socket& socket) {
@@ -30,6 +34,22 @@ const char* direction(const Socket& socket) {
 
 base::Status await_tcp(Socket& socket) {
     return keeper::await_descriptor(socket, socket.switching.tcp.get(), EPOLLIN | EPOLLPRI, continue_switch);
+}
+
+bool send_refusal(const Socket& socket) {
+    return libc::send(socket.fd(), "", size_t{1}, MSG_OOB | MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+// Whether the next byte was the peer's urgent one. The program never sees it.
+bool take_refusal(const Socket& socket) {
+    int at_mark = 0;
+    if ((kernel_events(socket.fd(), POLLPRI) & POLLPRI) == 0 || libc::ioctl(socket.fd(), SIOCATMARK, &at_mark) < 0 ||
+        at_mark == 0) {
+        return false;
+    }
+    char byte = 0;
+    const int apart = kernel_option(socket.fd(), SOL_SOCKET, SO_OOBINLINE) == 0 ? MSG_OOB : 0;
+    return libc::recv(socket.fd(), &byte, size_t{1}, apart | MSG_DONTWAIT) == 1;
 }
 
 // Leaves the kernel socket unconnected, so that a process which inherits it gets errors from it.
@@ -83,8 +103,7 @@ base::Status accept_client(Socket& socket) {
         close_rsocket(socket);
     }
     if (kernel_events(socket.fd(), POLLIN | POLLPRI) != 0) {
-        char declined = 0;
-        libc::recv(socket.fd(), &declined, size_t{1}, MSG_OOB | MSG_DONTWAIT);
+        take_refusal(socket);
         abandon_switch(socket, "the client did not come over RDMA");
         return {};
     }
@@ -106,9 +125,13 @@ base::Status await_connection(Socket& socket) {
 }
 
 base::Status read_cue(Socket& socket) {
-    const short events = kernel_events(socket.fd(), POLLIN | POLLRDHUP);
+    const short events = kernel_events(socket.fd(), POLLIN | POLLPRI | POLLRDHUP);
     if (events == 0) {
         return await_tcp(socket);
+    }
+    if (take_refusal(socket)) {
+        abandon_switch(socket, "the server has handed the connection to another program");
+        return {};
     }
     uint32_t first = 0;
     // Reading would collect an error that is meant for the program.
@@ -124,6 +147,10 @@ base::Status read_cue(Socket& socket) {
     }
     libc::recv(socket.fd(), &first, sizeof first, MSG_DONTWAIT);
     socket.switching.step = SwitchStep::connecting;
+    if (socket.switching.declines && send_refusal(socket)) {
+        abandon_switch(socket, handed_on);
+        return {};
+    }
     if (socket.peer.is_loopback() || socket.peer.is_wildcard()) {
         return base::Errno{ENODEV};
     }
@@ -152,10 +179,7 @@ base::Status take_step(Socket& socket) {
 
 // Both ends stay on TCP only if they agree on whether a cue was sent and answered.
 bool can_stay_on_tcp(const Socket& socket) {
-    if (socket.switching.step != SwitchStep::connecting) {
-        return false;
-    }
-    return libc::send(socket.fd(), "", size_t{1}, MSG_OOB | MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+    return socket.switching.step == SwitchStep::connecting && send_refusal(socket);
 }
 
 void break_connection(Socket& socket, const std::string& why) {
@@ -196,6 +220,20 @@ void begin_switch(Socket& socket) {
         keeper::forget(socket);
         continue_switch(socket);
     }
+}
+
+bool decline_switch(Socket& socket) {
+    if (socket.state != State::switching || socket.switching.step != SwitchStep::idle) {
+        return false;
+    }
+    socket.switching.declines = true;
+    if (socket.switching.server) {
+        if (kernel_events(socket.fd(), POLLIN) == 0) {  // else the client is a plain one
+            send_refusal(socket);
+        }
+        abandon_switch(socket, handed_on);
+    }
+    return true;
 }
 
 void share_switching(Socket& socket, bool in_child) {

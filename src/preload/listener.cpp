@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "base/c_edge.hpp"
+#include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "preload/connector.hpp"
 #include "preload/keeper.hpp"
@@ -32,8 +33,7 @@ struct Listeners {
 };
 
 Listeners& listeners() {
-    static auto* const all = new Listeners;  // outlives exit handlers
-    return *all;
+    return base::at_first_use([] { return new Listeners; });
 }
 
 std::atomic<bool> watched_but_unwanted{false};
@@ -45,9 +45,11 @@ base::Status reach_lease(Socket& socket, int (*reach)(int, const sockaddr*, sock
     socket.listening.lease =
         HAWSER_TRY(own_descriptor(libc::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
     sockaddr_un name{AF_UNIX, {}};
-    const size_t size = ("hawser-preload/" + socket.local.text()).copy(name.sun_path + 1, sizeof name.sun_path - 1);
+    const size_t size =
+        ("hawser-preload/" + socket.local.text()).copy(name.sun_path + 1, sizeof name.sun_path - 1);
     const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
-    HAWSER_TRY(base::from_syscall(reach(socket.listening.lease.get(), reinterpret_cast<sockaddr*>(&name), length)));
+    HAWSER_TRY(
+        base::from_syscall(reach(socket.listening.lease.get(), reinterpret_cast<sockaddr*>(&name), length)));
     return {};
 }
 
@@ -114,7 +116,10 @@ void pursue_port(Socket& socket) {
         return;
     }
     close_rsocket(socket);
-    listening.barred = result.error() == EACCES || result.error() == EPERM || result.error() == ENODEV;
+    // A dying owner's lease can go before its port does, so most failures are worth another try.
+    listening.pause = std::clamp(listening.pause * 2, first_pause, longest_pause);
+    listening.barred = result.error() == EACCES || result.error() == EPERM || result.error() == ENODEV ||
+                       !keeper::await_time(socket, listening.pause, pursue_port);
     if (listening.barred || listening.pause == first_pause * 64) {
         HAWSER_LOG(error, "preload: not listening on %s over RDMA: %s", socket.local.text().c_str(),
                    result.error() == EACCES && socket.local.port() < IPPORT_RESERVED
@@ -123,11 +128,7 @@ void pursue_port(Socket& socket) {
     }
     if (listening.barred) {
         drop_rdma(socket);
-        return;
     }
-    // A dying owner's lease can go before its port does.
-    listening.pause = std::clamp(listening.pause * 2, first_pause, longest_pause);
-    (void)keeper::await_time(socket, listening.pause, pursue_port);
 }
 
 // Empty if the socket can have an RDMA listener.

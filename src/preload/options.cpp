@@ -55,6 +55,8 @@ base::Status set_option(Socket& socket, int level, int name, const void* value, 
     const auto set_on = [&](int rsocket) { return ::rsetsockopt(rsocket, level, name, value, length); };
     if (level == SOL_RDMA) {
         HAWSER_TRY(with_some_rsocket(socket, set_on));
+    } else if (level == SOL_SOCKET && name == SO_ZEROCOPY && !waits_on_kernel(socket)) {
+        return base::Errno{EOPNOTSUPP};  // the program would wait for ever to reuse its buffers
     } else {
         HAWSER_TRY(base::from_syscall(libc::setsockopt(socket.fd(), level, name, value, length)));
         if (is_kernels_alone(level, name) && socket.state != State::native) {
@@ -133,6 +135,9 @@ const char* option_against_rdma(const Socket& socket) {
         }
         if (option.level == SOL_SOCKET && (option.name == SO_BINDTODEVICE || option.name == SO_BINDTOIFINDEX)) {
             return "the socket is bound to an interface";
+        }
+        if (option.level == SOL_SOCKET && option.name == SO_ZEROCOPY) {
+            return "the socket expects the kernel's zero-copy notices";
         }
         if (option.level == IPPROTO_TCP && (option.name == TCP_MD5SIG || option.name == TCP_MD5SIG_EXT)) {
             return "the socket has a TCP signature key";

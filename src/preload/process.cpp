@@ -2,11 +2,15 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <unistd.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <optional>
 #include <utility>
 
 #include "base/c_edge.hpp"
+#include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "preload/connector.hpp"
 #include "preload/epoll_set.hpp"
@@ -17,6 +21,7 @@
 #include "preload/lock.hpp"
 #include "preload/records.hpp"
 #include "preload/settings.hpp"
+#include "preload/waiting.hpp"
 #include "rdmacm/private.h"
 
 namespace hawser::preload {
@@ -24,10 +29,20 @@ namespace {
 
 constexpr const char* fork_remedy =
     "set RDMAV_FORK_SAFE=1 at both ends if the server forks after accept, or HAWSER_PRELOAD=off here";
+constexpr const char* only_remedy = "set HAWSER_PRELOAD=off here if another process is to use it";
 
 int suspensions = 0;  // guarded by the lock
 
 thread_local std::optional<Lock> fork_lock;  // held from before a fork until after it
+
+// The program is about to fail in a way that only we can explain, so this is shown unasked. A
+// stderr that is itself a connection would raise SIGPIPE.
+void explain_lost_connection(int fd, const char* event, const char* remedy) {
+    if (!settings().silent && route_of(STDERR_FILENO).is_kernel()) {
+        base::log_line(base::LogLevel::error,
+                       "preload: descriptor %d is an RDMA connection, which can't follow %s; %s", fd, event, remedy);
+    }
+}
 
 void share_socket(Socket& socket, bool in_child) {
     if (in_child) {
@@ -44,6 +59,12 @@ void share_socket(Socket& socket, bool in_child) {
     }
 }
 
+void detach_all_sets() {
+    for (const std::shared_ptr<EpollSet>& set : all_epoll_sets()) {
+        detach_rsockets(*set);
+    }
+}
+
 void finish_fork(bool in_child) {
     const int saved = errno;
     if (in_child) {
@@ -53,6 +74,9 @@ void finish_fork(bool in_child) {
     (void)base::guarded([&] {
         for (const SocketPtr& socket : all_sockets()) {
             share_socket(*socket, in_child);
+        }
+        if (in_child) {
+            detach_all_sets();  // a daemon may close our duplicates, and reuse their numbers
         }
         return base::Status{};
     });
@@ -70,6 +94,7 @@ bool start_preload(int any_open_fd) {
         return false;
     }
     adopt_records();
+    (void)::at_quick_exit(flush_sends);  // which reaches _exit out of our sight
     // After librdmacm's handlers, so that our lock is taken before its locks here as everywhere.
     return ::pthread_atfork([] { fork_lock.emplace(); }, [] { finish_fork(false); }, [] { finish_fork(true); }) == 0;
 }
@@ -94,17 +119,34 @@ void suspend_rdma(const char* call) {
         return;
     }
     keeper::dismiss();
-    for (const std::shared_ptr<EpollSet>& set : all_epoll_sets()) {
-        detach_rsockets(*set);
-    }
+    detach_all_sets();
     hawser_rsocket_release();
+}
+
+// In fork mode, a connection that has not moved yet can stay on TCP, which does follow an exec.
+void keep_on_tcp(int fd) {
+    if (!route_of(fd).is_indirect() || !owns_records() || libc::fcntl(fd, F_GETFD) != 0) {
+        return;
+    }
+    (void)base::guarded([&]() -> base::Status {
+        {
+            const Lock lock;
+            const SocketPtr socket = find_socket(fd);
+            if (!socket || !decline_switch(*socket)) {
+                return {};
+            }
+        }
+        HAWSER_TRY(settle(fd, true, SO_RCVTIMEO));
+        return {};
+    });
 }
 
 }  // namespace
 
 bool preload_is_active(int any_open_fd) {
-    static const bool active = start_preload(any_open_fd);
-    return active && owns_records();
+    static thread_local int spare = -1;
+    spare = any_open_fd;
+    return base::at_first_use([] { return new bool{start_preload(spare)}; }) && owns_records();
 }
 
 RdmaSuspended::RdmaSuspended(const char* call)
@@ -145,10 +187,24 @@ bool rdma_is_suspended() {
 
 base::Errno refuse_inherited(Socket& socket) {
     if (!std::exchange(socket.complained, true)) {
-        HAWSER_LOG(error, "preload: descriptor %d is an RDMA connection, which can't follow a fork; %s",
-                   socket.fd(), fork_remedy);
+        explain_lost_connection(socket.fd(), "a fork", settings().fork_mode ? only_remedy : fork_remedy);
     }
     return {ENOTCONN};
+}
+
+void note_passed_descriptors(const msghdr& message) {
+    static std::atomic<bool> explained{false};
+    for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
+         part = CMSG_NXTHDR(const_cast<msghdr*>(&message), part)) {
+        const bool rights = part->cmsg_level == SOL_SOCKET && part->cmsg_type == SCM_RIGHTS;
+        for (size_t at = 0; rights && CMSG_LEN(at + sizeof(int)) <= part->cmsg_len; at += sizeof(int)) {
+            int fd = -1;
+            std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+            if (route_of(fd).is_rsocket() && !explained.exchange(true)) {
+                explain_lost_connection(fd, "SCM_RIGHTS", only_remedy);
+            }
+        }
+    }
 }
 
 void flush_sends() {
@@ -160,12 +216,15 @@ void flush_sends() {
 void prepare_for_exec() {
     flush_sends();
     for (int fd = 0; fd < route_limit(); ++fd) {
-        const Route route = route_of(fd);
+        // Other descriptors mostly reach the new program by oversight.
+        const bool meant = fd <= STDOUT_FILENO;
+        if (meant) {
+            keep_on_tcp(fd);
+        }
         // An RDMA connection's kernel socket is neither connected nor listening.
-        if (!route.is_kernel() && base::log_enabled(base::LogLevel::error) && libc::fcntl(fd, F_GETFD) == 0 &&
-            (kernel_events(fd, 0) & POLLHUP) != 0) {
-            HAWSER_LOG(error, "preload: descriptor %d is an RDMA connection, which can't follow an exec; %s", fd,
-                       "set HAWSER_PRELOAD=off here if the new program uses it");
+        if (!route_of(fd).is_kernel() && (meant || base::log_enabled(base::LogLevel::error)) &&
+            libc::fcntl(fd, F_GETFD) == 0 && (kernel_events(fd, 0) & POLLHUP) != 0) {
+            explain_lost_connection(fd, "an exec", only_remedy);
         }
     }
 }

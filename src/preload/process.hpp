@@ -31,8 +31,13 @@ private:
 bool rdma_is_suspended();
 base::Errno refuse_inherited(Socket& socket);
 
+// Says why connections that the message has passed to another process won't work there.
+void note_passed_descriptors(const msghdr& message);
+
 // Sends what librdmacm still holds, before _exit or exec discards it. Safe in a signal handler.
 void flush_sends();
+
+// Also settles what the new program gets as its stdin and stdout.
 void prepare_for_exec();
 
 }  // namespace hawser::preload

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/first_use.hpp"
 #include "preload/epoll_set.hpp"
 #include "preload/libc.hpp"
 
@@ -19,8 +20,7 @@ struct Record {
 };
 
 std::map<int, Record>& records() {
-    static auto* const all = new std::map<int, Record>;  // outlives exit handlers
-    return *all;
+    return base::at_first_use([] { return new std::map<int, Record>; });
 }
 
 Record record_of(int fd) {

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/fd.hpp"
+#include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "preload/libc.hpp"
@@ -90,6 +91,8 @@ Config config_setting() {
 Settings read_settings() {
     base::log_enabled(base::LogLevel::info);  // reads HAWSER_LOG before a server clears its environment
     Settings read;
+    const char* log = variable("HAWSER_LOG");
+    read.silent = log != nullptr && ::strcasecmp(log, "off") == 0;
     read.policy = policy_setting();
     read.fork_mode = number_setting("RDMAV_FORK_SAFE") != 0;
     if (const int patience = number_setting("HAWSER_PRELOAD_TIMEOUT"); patience != 0) {
@@ -105,8 +108,7 @@ Settings read_settings() {
 }  // namespace
 
 const Settings& settings() {
-    static const Settings* const once = new Settings{read_settings()};  // outlives exit handlers
-    return *once;
+    return base::at_first_use([] { return new Settings{read_settings()}; });
 }
 
 bool host_has_rdma_cm() {

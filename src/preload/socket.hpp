@@ -73,6 +73,7 @@ struct Switching {
     enum class Step { idle, taking_port, awaiting_client, awaiting_cue, connecting };
     Step step = Step::idle;
     bool server = false;
+    bool declines = false;  // the client will answer its cue by staying on TCP
     base::Fd tcp;  // our own duplicate, for the keeper to wait on
 };
 

@@ -84,6 +84,9 @@ private:
             entries_[index].fd = route.is_rsocket() ? route.rsocket() : asked_[index].fd;
             return;
         }
+        if (socket.state == State::inherited) {
+            (void)refuse_inherited(socket);  // the program may close it without trying to read
+        }
         const short events = asked_[index].events;
         // The kernel socket of these is unconnected, and so reports POLLHUP at once.
         const bool broken = socket.state == State::failed || socket.state == State::inherited;

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "preload/calls/edge.hpp"
+#include "preload/process.hpp"
 #include "preload/waiting.hpp"
 
 extern "C" [[noreturn]] void __chk_fail();
@@ -188,7 +189,11 @@ HAWSER_INTERPOSE(ssize_t, sendto, int fd, const void* buffer, size_t size, int f
 }
 
 HAWSER_INTERPOSE(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
-    return HAWSER_FORWARD(out, sendmsg, flags, message, flags);
+    const ssize_t sent = HAWSER_FORWARD(out, sendmsg, flags, message, flags);
+    if (sent >= 0 && preload_has_started()) {
+        note_passed_descriptors(*message);
+    }
+    return sent;
 }
 
 #undef HAWSER_FORWARD

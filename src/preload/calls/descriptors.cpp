@@ -8,6 +8,7 @@
 
 #include "preload/calls/edge.hpp"
 #include "preload/process.hpp"
+#include "preload/settings.hpp"
 
 namespace hawser::preload {
 namespace {
@@ -63,6 +64,18 @@ auto close_many(unsigned first, unsigned last, const char* name, Call&& call) {
     }
     const RdmaSuspended suspended{name};
     return call();
+}
+
+// libuv fills its epoll sets through a ring, where we would not see it, and does without one if
+// the kernel has none.
+bool ring_would_bypass_us() {
+    const auto applies = []() -> base::Result<int> {
+        const auto selected = [](int domain) {
+            return settings().config.selects(program_invocation_short_name, domain, SOCK_STREAM, 0);
+        };
+        return settings().policy != Policy::off && (selected(AF_INET) || selected(AF_INET6)) ? 1 : 0;
+    };
+    return host_has_rdma_cm() && answer(applies) == 1;
 }
 
 }  // namespace
@@ -139,6 +152,8 @@ HAWSER_INTERPOSE(long, syscall, long number, ...) {
                        : close_many(fd, static_cast<unsigned>(words[1]), "close_range", call);
         case SYS_dup3:
             return duplicate(fd, static_cast<int>(words[1]), [&] { return static_cast<int>(call()); });
+        case SYS_io_uring_setup:
+            return ring_would_bypass_us() ? base::to_c(base::Errno{ENOSYS}) : call();
         case SYS_accept4:
             return !is_ours(fd) ? call()
                                 : ::accept4(fd, reinterpret_cast<sockaddr*>(words[1]),

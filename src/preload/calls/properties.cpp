@@ -10,6 +10,7 @@
 #include "preload/calls/edge.hpp"
 #include "preload/connector.hpp"
 #include "preload/options.hpp"
+#include "preload/process.hpp"
 #include "rdmacm/private.h"
 
 namespace hawser::preload {
@@ -23,6 +24,9 @@ int name_of(int fd, sockaddr* address, socklen_t* length, Address::Query* from_r
     const auto ours = [&](Socket& socket) -> base::Result<int> {
         if (socket.state == State::native) {
             return base::from_syscall(from_rsocket(socket.rsocket, address, length));
+        }
+        if (socket.state == State::inherited) {
+            return refuse_inherited(socket);
         }
         if (socket.state != State::connected && socket.state != State::connecting) {
             return base::from_syscall(from_kernel(fd, address, length));

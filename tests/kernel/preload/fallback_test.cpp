@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <rdma/rsocket.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "kernel/preload/sockets.hpp"
@@ -172,6 +173,22 @@ TEST(tcp_takes_over_when_locked_memory_runs_out) {
     assert_in_range(over_rdma, 1, 11);
 }
 
+// As HAProxy arranges for itself.
+TEST(tcp_takes_over_when_no_thread_may_start) {
+    setenv("HAWSER_LOG", "info", 1);
+    become_nobody();
+    const rlimit none{0, 0};
+    assert_ok(setrlimit(RLIMIT_NPROC, &none));
+    const std::string log = stderr_of([] {
+        const uint16_t port = fresh_port();
+        const int listener = listen_on(port);
+        const int client = connect_to(port);
+        assert_clean_tcp(client, accept_from(listener));
+    });
+    assert_contains(log, "over RDMA: the process may not start a thread");
+    assert_contains(log, "uses TCP: the process may not start a thread");
+}
+
 TEST(a_loopback_listener_is_not_opened_to_other_hosts) {
     const uint16_t port = fresh_port();
     const int listener = listen_on(port, "127.0.0.1");
@@ -180,6 +197,30 @@ TEST(a_loopback_listener_is_not_opened_to_other_hosts) {
     assert_false(rdma_listens_on(port));
     listen_on(port, address_a());
     assert_true(rdma_listens_on(port));
+}
+
+TEST(zero_copy_means_tcp_or_is_refused) {
+    const Pair pair;
+    const int on = 1;
+    assert_errno(setsockopt(pair.client, SOL_SOCKET, SO_ZEROCOPY, &on, sizeof on), EOPNOTSUPP);
+    SocketAddress address{address_a(), pair.port};
+    const int client = socket(AF_INET, SOCK_STREAM, 0);
+    set_int_option(client, SOL_SOCKET, SO_ZEROCOPY, 1);
+    assert_ok(connect(client, address, address.length));
+    assert_clean_tcp(client, accept_from(pair.listener));
+}
+
+TEST(io_uring_is_withheld_only_from_programs_that_may_get_rdma) {
+    const auto error_of_setup = [] { return syscall(SYS_io_uring_setup, 1, nullptr) < 0 ? errno : 0; };
+    Child{[&] {
+        setenv("HAWSER_PRELOAD", "off", 1);
+        assert_int_equal(error_of_setup(), EFAULT);
+    }}.join();
+    Child{[&] {
+        use_config("another * * *\n");
+        assert_int_equal(error_of_setup(), EFAULT);
+    }}.join();
+    assert_int_equal(error_of_setup(), ENOSYS);
 }
 
 TEST(mandatory_rdma_never_uses_tcp) {
@@ -191,8 +232,9 @@ TEST(mandatory_rdma_never_uses_tcp) {
     const uint16_t port = fresh_port();
     const int plain = plain_listen_on(port);
     SocketAddress address{address_a(), port};
-    const std::string log = stderr_of(
-        [&] { assert_errno(connect(socket(AF_INET, SOCK_STREAM, 0), address, address.length), ECONNREFUSED); });
+    const std::string log = stderr_of([&] {
+        assert_errno(connect(socket(AF_INET, SOCK_STREAM, 0), address, address.length), ECONNREFUSED);
+    });
     assert_contains(log, "RDMA is mandatory");
     const int client = start_connecting(port);
     assert_int_not_equal(events_of(client, POLLOUT) & POLLERR, 0);
@@ -219,7 +261,8 @@ TEST(udp_stays_plain_unless_a_rule_names_it) {
             SocketAddress address{address_a(), fresh_port()};
             const int receiver = socket(AF_INET, SOCK_DGRAM, 0);
             assert_ok(bind(receiver, address, address.length));
-            assert_int_equal(sendto(socket(AF_INET, SOCK_DGRAM, 0), "datagram", 8, 0, address, address.length), 8);
+            assert_int_equal(
+                sendto(socket(AF_INET, SOCK_DGRAM, 0), "datagram", 8, 0, address, address.length), 8);
             assert_int_equal(events_of(receiver, POLLIN), POLLIN);
             char text[64];
             assert_int_equal(recv(receiver, text, sizeof text, 0), 8);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <list>
 
 #include "kernel/preload/sockets.hpp"
@@ -75,6 +76,24 @@ void serve_in_fork_mode(int listener, const std::function<void(int)>& session) {
 void echo_after_poll(int fd) {
     assert_int_equal(events_of(fd, POLLIN), POLLIN);
     put(fd, get(fd, 4));
+}
+
+// As inetd starts a service.
+void become(int connection, const char* script) {
+    assert_ok(dup2(connection, STDIN_FILENO));
+    assert_ok(dup2(connection, STDOUT_FILENO));
+    assert_ok(execl("/bin/sh", "sh", "-c", script, nullptr));
+}
+
+void pass_descriptor(int channel, int fd) {
+    char byte = 0;
+    iovec part{&byte, 1};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {};
+    const msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    *rights = {CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    assert_int_equal(sendmsg(channel, &message, 0), 1);
 }
 
 }  // namespace
@@ -181,7 +200,7 @@ TEST(a_port_can_be_listened_on_again_at_once) {
 }
 
 TEST(an_inherited_connection_gives_an_error_and_names_the_remedy) {
-    setenv("HAWSER_LOG", "error", 1);
+    unsetenv("HAWSER_LOG");
     const Pair pair;
     put(pair.client, "for the parent");
     Child{[&] {
@@ -191,11 +210,46 @@ TEST(an_inherited_connection_gives_an_error_and_names_the_remedy) {
         assert_errno(shutdown(pair.server, SHUT_RDWR), ENOTCONN);
         assert_int_not_equal(events_of(pair.server, POLLIN) & POLLERR, 0);
         assert_ok(close(pair.server));
+        SocketAddress peer{address_a(), 0};
+        const auto ask_peer = [&] { assert_errno(getpeername(pair.client, peer, &peer.length), ENOTCONN); };
+        assert_contains(stderr_of(ask_peer), "can't follow a fork");
         const Pair own;
     }}.join();
     assert_true(get(pair.server, 14) == "for the parent");
     put(pair.server, "still here");
     assert_true(get(pair.client, 10) == "still here");
+}
+
+TEST(a_connection_lost_to_exec_or_a_message_is_explained_unless_the_log_is_off) {
+    const auto lose = [] {
+        const Pair pair;
+        int ends[2];
+        assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+        pass_descriptor(ends[0], pair.server);
+        become(pair.client, "exit 0");
+    };
+    unsetenv("HAWSER_LOG");
+    const std::string log = stderr_of([&] { Child{lose}.join(); });
+    assert_contains(log, "can't follow SCM_RIGHTS; set HAWSER_PRELOAD=off");
+    assert_contains(log, "descriptor 0 is an RDMA connection, which can't follow an exec");
+    setenv("HAWSER_LOG", "off", 1);
+    assert_string_equal(stderr_of([&] { Child{lose}.join(); }).c_str(), "");
+}
+
+TEST(a_child_may_reuse_our_numbers_and_keep_its_epoll_set) {
+    const Pair pair;
+    const int set = epoll_create1(0);
+    epoll_event event{EPOLLIN, {}};
+    assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
+    Child{[&] {
+        for (int fd = STDERR_FILENO + 1; fd < 100; ++fd) {
+            assert_true(fd == set || dup2(STDIN_FILENO, fd) == fd);
+        }
+        assert_ok(close(set));
+        for (int fd = STDERR_FILENO + 1; fd < 100; ++fd) {
+            assert_true(fd == set || fcntl(fd, F_GETFD) == 0);
+        }
+    }}.join();
 }
 
 TEST(a_vfork_child_leaves_the_parents_connections_alone) {
@@ -217,6 +271,10 @@ TEST(a_vfork_child_leaves_the_parents_connections_alone) {
 
 TEST(sends_are_flushed_at_underscore_exit) {
     assert_sends_survive([] { _exit(0); });
+}
+
+TEST(sends_are_flushed_at_quick_exit) {
+    assert_sends_survive([] { quick_exit(0); });
 }
 
 TEST(sends_are_flushed_at_exec) {
@@ -251,6 +309,40 @@ TEST(fork_mode_stays_on_tcp_where_rdma_cannot_go) {
     assert_false(uses_rdma(client));
     put(client, "ping");
     assert_true(get_all(client) == "ping");
+}
+
+TEST(fork_mode_leaves_a_connection_on_tcp_for_the_program_that_a_server_runs) {
+    setenv("RDMAV_FORK_SAFE", "1", 1);
+    const uint16_t port = fresh_port();
+    const int listener = listen_on(port);
+    const Child server{[&] { serve_in_fork_mode(listener, [](int fd) { become(fd, "exec cat"); }); }};
+    const std::string like_a_cue{"\0\0\0\0ping", 8};
+    for (const int urgent_inline : {0, 1}) {
+        SocketAddress address{address_a(), port};
+        const int client = socket(AF_INET, SOCK_STREAM, 0);
+        set_int_option(client, SOL_SOCKET, SO_OOBINLINE, urgent_inline);
+        assert_ok(connect(client, address, address.length));
+        put(client, like_a_cue);
+        assert_false(uses_rdma(client));
+        assert_ok(shutdown(client, SHUT_WR));
+        assert_true(get_all(client) == like_a_cue);
+    }
+}
+
+TEST(fork_mode_hides_its_cue_from_the_program_that_a_client_runs) {
+    setenv("RDMAV_FORK_SAFE", "1", 1);
+    const uint16_t port = fresh_port();
+    const int listener = listen_on(port);
+    set_int_option(listener, SOL_SOCKET, SO_OOBINLINE, 1);
+    Child client{[&] {
+        const int fd = connect_to(port);
+        Child{[&] { become(fd, "exec cat"); }}.join();
+    }};
+    const int server = accept_from(listener);
+    put(server, "ping");
+    assert_ok(shutdown(server, SHUT_WR));
+    assert_true(get_all(server) == "ping");
+    client.join();
 }
 
 TEST(fork_mode_adds_nothing_for_a_plain_peer_that_speaks_first) {
