@@ -40,7 +40,8 @@ thread_local std::optional<Lock> fork_lock;  // held from before a fork until af
 void explain_lost_connection(int fd, const char* event, const char* remedy) {
     if (!settings().silent && route_of(STDERR_FILENO).is_kernel()) {
         base::log_line(base::LogLevel::error,
-                       "preload: descriptor %d is an RDMA connection, which can't follow %s; %s", fd, event, remedy);
+                       "preload: descriptor %d is an RDMA connection, which can't follow %s; %s", fd, event,
+                       remedy);
     }
 }
 
@@ -96,7 +97,8 @@ bool start_preload(int any_open_fd) {
     adopt_records();
     (void)::at_quick_exit(flush_sends);  // which reaches _exit out of our sight
     // After librdmacm's handlers, so that our lock is taken before its locks here as everywhere.
-    return ::pthread_atfork([] { fork_lock.emplace(); }, [] { finish_fork(false); }, [] { finish_fork(true); }) == 0;
+    return ::pthread_atfork([] { fork_lock.emplace(); }, [] { finish_fork(false); },
+                            [] { finish_fork(true); }) == 0;
 }
 
 void suspend_rdma(const char* call) {
@@ -149,8 +151,7 @@ bool preload_is_active(int any_open_fd) {
     return base::at_first_use([] { return new bool{start_preload(spare)}; }) && owns_records();
 }
 
-RdmaSuspended::RdmaSuspended(const char* call)
-    : engaged_(preload_has_started() && hawser_rsocket_inside() == 0 && owns_records()) {
+RdmaSuspended::RdmaSuspended(const char* call) : engaged_(hawser_rsocket_inside() == 0 && owns_records()) {
     if (engaged_) {
         const int saved = errno;
         (void)base::guarded([&] {

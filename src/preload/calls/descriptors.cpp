@@ -55,7 +55,7 @@ int control_file(Function& in_kernel, int fd, int command, void* argument) {
 
 template <class Call>
 auto close_many(unsigned first, unsigned last, const char* name, Call&& call) {
-    if (!preload_has_started() || first > last || !owns_records()) {
+    if (first > last || !owns_records()) {
         return call();
     }
     {
@@ -73,7 +73,7 @@ bool ring_would_bypass_us() {
         const auto selected = [](int domain) {
             return settings().config.selects(program_invocation_short_name, domain, SOCK_STREAM, 0);
         };
-        return settings().policy != Policy::off && (selected(AF_INET) || selected(AF_INET6)) ? 1 : 0;
+        return (selected(AF_INET) || selected(AF_INET6)) && preload_is_active(STDERR_FILENO) ? 1 : 0;
     };
     return host_has_rdma_cm() && answer(applies) == 1;
 }
@@ -155,9 +155,10 @@ HAWSER_INTERPOSE(long, syscall, long number, ...) {
         case SYS_io_uring_setup:
             return ring_would_bypass_us() ? base::to_c(base::Errno{ENOSYS}) : call();
         case SYS_accept4:
-            return !is_ours(fd) ? call()
-                                : ::accept4(fd, reinterpret_cast<sockaddr*>(words[1]),
-                                            reinterpret_cast<socklen_t*>(words[2]), static_cast<int>(words[3]));
+            return !is_ours(fd)
+                       ? call()
+                       : ::accept4(fd, reinterpret_cast<sockaddr*>(words[1]),
+                                   reinterpret_cast<socklen_t*>(words[2]), static_cast<int>(words[3]));
         default:
             return call();
     }

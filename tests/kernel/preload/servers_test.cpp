@@ -39,7 +39,8 @@ std::string ask(uint16_t port) {
 
 pid_t rdma_server_on(uint16_t port) {
     std::string answer;
-    assert_true(eventually([&] { return (answer = ask(port)).ends_with(" rdma"); }, std::chrono::seconds{30}));
+    assert_true(
+        eventually([&] { return (answer = ask(port)).ends_with(" rdma"); }, std::chrono::seconds{30}));
     return std::stoi(answer);
 }
 
@@ -205,7 +206,8 @@ TEST(an_inherited_connection_gives_an_error_and_names_the_remedy) {
     put(pair.client, "for the parent");
     Child{[&] {
         char byte = 0;
-        assert_contains(stderr_of([&] { assert_errno(read(pair.server, &byte, 1), ENOTCONN); }), "RDMAV_FORK_SAFE=1");
+        assert_contains(stderr_of([&] { assert_errno(read(pair.server, &byte, 1), ENOTCONN); }),
+                        "RDMAV_FORK_SAFE=1");
         assert_errno(write(pair.server, "x", 1), ENOTCONN);
         assert_errno(shutdown(pair.server, SHUT_RDWR), ENOTCONN);
         assert_int_not_equal(events_of(pair.server, POLLIN) & POLLERR, 0);
@@ -254,7 +256,7 @@ TEST(a_child_may_reuse_our_numbers_and_keep_its_epoll_set) {
 
 TEST(a_vfork_child_leaves_the_parents_connections_alone) {
     const Pair pair;
-    const pid_t child = vfork();  // NOLINT(*vfork): this is what is tested
+    const pid_t child = vfork();  // NOLINT(*vfork,bugprone-unsafe-functions): this is what is tested
     if (child == 0) {
         dup2(STDIN_FILENO, pair.client);
         close(pair.server);
