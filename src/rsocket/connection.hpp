@@ -37,6 +37,9 @@ public:
     void read(Pieces& space, int flags);
 
     [[nodiscard]] Completions& completions() const { return link_->completions(); }
+    void mute() { link_->mute(); }
+    void unmute() { link_->unmute(); }
+    [[nodiscard]] bool muted() const { return link_->muted(); }
     // Handles completions, and returns the edges that they make.
     uint32_t progress();
     [[nodiscard]] ibv_wc_status failure() const { return link_->failure(); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/byte_order.hpp"
 
@@ -109,13 +110,34 @@ base::Status Link::post_receives(std::span<const uint32_t> indexes) {
     return indexes.empty() ? base::Status{} : verbs::check(ibv_post_recv(id_.qp, requests.data(), &refused));
 }
 
+void Link::mute() {
+    kept_back_.reserve(capacity_);
+    muted_ = true;
+}
+
+void Link::unmute() {
+    muted_ = false;
+    uint32_t number = posted_ - static_cast<uint32_t>(kept_back_.size());
+    for (const Transfer& transfer : std::exchange(kept_back_, {})) {
+        transmit(transfer, ++number);
+    }
+}
+
 void Link::post(const Transfer& transfer) {
     ++posted_;
+    if (muted_) {
+        kept_back_.push_back(transfer);
+    } else {
+        transmit(transfer, posted_);
+    }
+}
+
+void Link::transmit(const Transfer& transfer, uint32_t number) {
     const bool has_payload = transfer.to.length > 0;
     const uint32_t word = transfer.message ? transfer.message->encode() : 0;
     ibv_sge payload{reinterpret_cast<uintptr_t>(transfer.from), transfer.to.length, memory_->lkey};
     ibv_send_wr write{
-        .wr_id = uint64_t{transfer.mark} << 32 | (posted_ & number_mask),
+        .wr_id = uint64_t{transfer.mark} << 32 | (number & number_mask),
         .sg_list = &payload,
         .num_sge = has_payload ? 1 : 0,
         .opcode = IBV_WR_RDMA_WRITE,
@@ -142,7 +164,7 @@ void Link::post(const Transfer& transfer) {
 }
 
 void Link::ping() {
-    if (!iwarp_ || pinging_) {
+    if (!iwarp_ || pinging_ || muted_) {
         return;
     }
     ibv_sge nothing{reinterpret_cast<uintptr_t>(words_), 0, memory_->lkey};
@@ -192,6 +214,9 @@ void Link::poll(News& news) {
     }
     if (news.count > 0 && failure_ == IBV_WC_SUCCESS && !post_receives(std::span{used}.first(news.count))) {
         note_failure(IBV_WC_WR_FLUSH_ERR);
+    }
+    if (news.count > 0 && muted_) {
+        unmute();
     }
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "cm/id.hpp"
 #include "rsocket/completions.hpp"
@@ -57,6 +58,11 @@ public:
     void post(const Transfer& transfer);
     void poll(News& news);
 
+    // Keeps transfers back from the device until a message arrives, or unmute().
+    void mute();
+    void unmute();
+    [[nodiscard]] bool muted() const { return muted_; }
+
     // On iWARP a write may complete without the peer, but a read can't. Does nothing on other fabrics.
     void ping();
     [[nodiscard]] bool ping_answered() const { return !pinging_; }
@@ -78,6 +84,7 @@ private:
     base::Status create_qp(Sizes& sizes);
     base::Status post_receives(std::span<const uint32_t> indexes);
     std::optional<Arrival> arrival_of(const ibv_wc& completion) const;
+    void transmit(const Transfer& transfer, uint32_t number);
     void submit(ibv_send_wr& first);
     void note_failure(ibv_wc_status status);
 
@@ -92,6 +99,8 @@ private:
     uint32_t posted_ = 0;
     uint32_t completed_ = 0;
     uint32_t completed_mark_ = 0;
+    std::vector<Transfer> kept_back_;
+    bool muted_ = false;
     bool pinging_ = false;
     ibv_wc_status failure_ = IBV_WC_SUCCESS;
 };

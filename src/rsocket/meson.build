@@ -36,6 +36,7 @@ rsocket_dep = declare_dependency(
     'stream_io.cpp',
     'stream_listen.cpp',
     'stream_options.cpp',
+    'stream_probes.cpp',
     'table.cpp',
     'ud_port.cpp',
     'waker.cpp',

@@ -50,6 +50,7 @@ constexpr std::array int_options{
     keep_idle,
     keep_interval,
     keep_count,
+    IntOption{{IPPROTO_TCP, TCP_USER_TIMEOUT}, &Options::user_timeout_ms, Range::not_negative},
     IntOption{{SOL_RDMA, connect_timeout}, &Options::connect_limit_ms, Range::not_negative},
     IntOption{{SOL_RDMA, refuse_iwarp}, &Options::refuses_iwarp, Range::flag},
     IntOption{{SOL_RDMA, defer_accept}, &Options::defers_accept, Range::flag},

@@ -78,6 +78,7 @@ struct Options {
     int keepalive_idle = 0;
     int keepalive_interval = 0;
     int keepalive_count = 0;
+    int user_timeout_ms = 0;
     int connect_limit_ms = 0;
     int refuses_iwarp = 0;
     int defers_accept = 0;

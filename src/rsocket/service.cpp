@@ -62,7 +62,6 @@ struct Service {
     bool running = false;
 
     base::Status open();
-    void start_thread();
     void wake_by(base::Deadline when);
     void set_timer(uintptr_t key, base::Deadline when);
 
@@ -100,14 +99,14 @@ base::Status Service::open() {
     return {};
 }
 
-void Service::start_thread() {
+template <class Body>
+void start_without_signals(Body body) {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const base::ScopeExit restore{[&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); }};
-    std::thread{[this] { run(); }}.detach();
-    running = true;
+    std::thread{std::move(body)}.detach();
 }
 
 void Service::wake_by(base::Deadline when) {
@@ -257,7 +256,8 @@ base::Result<Ticket> Ticket::issue(std::weak_ptr<ServiceClient> client) {
     HAWSER_TRY(service.open());
     if (!service.running) {
         service.retire_at = base::Deadline::after(idle_thread_life);
-        service.start_thread();
+        start_without_signals([&service] { service.run(); });
+        service.running = true;
     }
     do {
         service.last_key = std::max(service.last_key + 1, first_ticket_key);
@@ -346,6 +346,18 @@ std::vector<std::shared_ptr<ServiceClient>> clients() {
         }
     }
     return all;
+}
+
+void destroy_in_background(cm::IdPtr id) {
+    static_cast<void>(base::guarded([&]() -> base::Status {
+        Ticket keeps_channel = HAWSER_TRY(Ticket::issue({}));
+        start_without_signals([ticket = std::move(keeps_channel), doomed = std::move(id)]() mutable {
+            const Inside inside;
+            doomed.reset();
+            ticket = {};
+        });
+        return {};
+    }));
 }
 
 void prepare() {

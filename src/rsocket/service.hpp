@@ -86,6 +86,9 @@ base::Status close();
 
 std::vector<std::shared_ptr<ServiceClient>> clients();
 
+// On a thread of its own, if one can be had.
+void destroy_in_background(cm::IdPtr id);
+
 void prepare();  // so that the two below need no memory
 void before_fork();
 void after_fork(bool in_child);

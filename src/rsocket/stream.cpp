@@ -12,6 +12,9 @@ namespace {
 constexpr uint32_t can_read = POLLIN | POLLRDNORM;
 constexpr uint32_t can_write = POLLOUT | POLLWRNORM;
 
+// On iWARP the connecting side must speak first, but rdma-core's does so only in its program's next call.
+constexpr std::chrono::milliseconds wait_for_first_word{500};
+
 }  // namespace
 
 base::Result<std::shared_ptr<Stream>> Stream::find(int fd) {
@@ -97,7 +100,7 @@ void Stream::take_wake_up() {
 }
 
 bool Stream::urgent() const {
-    return live() && (connection_->merging() || lingering_);
+    return live() && (connection_->merging() || connection_->muted() || lingering_);
 }
 
 void Stream::before_sleep() {
@@ -169,9 +172,13 @@ void Stream::drop_id() {
     if (connection_) {
         connection_->drop_link();
     }
+    if (std::exchange(awaiting_reply_, false) && iwarp_) {
+        // The kernel keeps the id until the peer answers or the device gives up.
+        service::destroy_in_background(std::move(id_));
+    }
     id_.reset();
     leave_service();
-    give_up_at_ = disconnect_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
+    give_up_at_ = unmute_at_ = disconnect_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
     lingering_.reset();
 }
 
@@ -253,7 +260,11 @@ void Stream::establish() {
     if (!lingering_) {
         give_up_at_ = base::Deadline::never();
     }
-    restart_keepalive();
+    if (connection_->muted()) {
+        unmute_at_ = base::Deadline::after(wait_for_first_word);
+        ticket_.call_at(unmute_at_);
+    }
+    restart_probes();
     send_ending();
     refresh();
     publish(made_progress);
@@ -271,37 +282,16 @@ void Stream::tick() {
     if (state_ == State::listening) {
         answer_requests();
     } else if (live()) {
+        if (unmute_at_.expired()) {
+            unmute_at_ = base::Deadline::never();
+            connection_->unmute();
+        }
         if (!disconnect_at_.is_never()) {
             send_ending();
         }
-        keep_alive();
+        run_probes();
     }
-    ticket_.call_at(std::min({give_up_at_, next_probe_, probe_limit_}));
-}
-
-void Stream::restart_keepalive() {
-    next_probe_ = probe_limit_ = base::Deadline::never();
-    if (live() && options_.keepalive != 0) {
-        next_probe_ = base::Deadline::after(options_.keepalive_period());
-        ticket_.call_at(next_probe_);
-    }
-}
-
-// The device gives up on an unanswered probe by itself, but that can take longer than asked for.
-void Stream::keep_alive() {
-    if (connection_->probe_completed()) {
-        probe_limit_ = base::Deadline::never();
-    } else if (probe_limit_.expired()) {
-        break_off(ETIMEDOUT, "no answer to a keepalive probe");
-        return;
-    }
-    if (next_probe_.expired()) {
-        next_probe_ = base::Deadline::after(options_.keepalive_period());
-        if (probe_limit_.is_never() && !peer_gone_ && !sent_disconnect_) {
-            probe_limit_ = base::Deadline::after(options_.keepalive_patience());
-            connection_->probe();
-        }
-    }
+    ticket_.call_at(std::min({give_up_at_, unmute_at_, next_probe_, probe_limit_}));
 }
 
 }  // namespace hawser::rsocket

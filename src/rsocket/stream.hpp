@@ -86,8 +86,6 @@ private:
     void handle_while_connected(const CmEvent& event);
     void establish();
     void judge_link();
-    void restart_keepalive();
-    void keep_alive();
     void lose_peer();
     void break_off(int error, const char* why);
     void drop_id();
@@ -102,6 +100,11 @@ private:
     [[nodiscard]] size_t sure_capacity() const;
     [[nodiscard]] size_t low_water() const;
     base::Errno take_error(int otherwise);
+
+    // stream_probes.cpp
+    void restart_probes();
+    void probe_behind_sends();
+    void run_probes();
 
     // stream_options.cpp
     base::Status configure_id(OptionName option);
@@ -159,6 +162,7 @@ private:
     base::Deadline give_up_at_ = base::Deadline::never();  // on setting up, or on lingering
 
     bool connect_unreported_ = false;  // no rconnect has yet returned the outcome
+    bool awaiting_reply_ = false;
     int resolve_attempts_ = 0;
 
     std::unique_ptr<Backlog> backlog_;
@@ -174,6 +178,8 @@ private:
     bool peer_finished_ = false;  // in order, so the data that came is all there is
     bool peer_gone_ = false;      // and it reads no more
     bool broken_ = false;
+    bool sends_need_probe_ = false;
+    base::Deadline unmute_at_ = base::Deadline::never();
     base::Deadline disconnect_at_ = base::Deadline::never();
     base::Deadline next_probe_ = base::Deadline::never();
     base::Deadline probe_limit_ = base::Deadline::never();

@@ -16,7 +16,7 @@ constexpr std::chrono::seconds background_linger{30};
 
 // rdma-core's polls show a disconnect as POLLHUP, unread data or not, and programs take that for a
 // failure. So such a peer first gets only the end of the file, and this long to read up to it.
-constexpr std::chrono::milliseconds time_to_read{500};
+constexpr std::chrono::seconds time_to_read{1};
 
 }  // namespace
 

@@ -142,6 +142,7 @@ base::Status Stream::resolve() {
 }
 
 base::Status Stream::advance_connect(const CmEvent& event) {
+    awaiting_reply_ = false;
     const bool timed_out = event.status == -ETIMEDOUT;
     if ((event.type == RDMA_CM_EVENT_ADDR_ERROR && timed_out && resolve_attempts_ < address_attempts) ||
         (event.type == RDMA_CM_EVENT_ROUTE_ERROR && timed_out && resolve_attempts_ < route_attempts)) {
@@ -193,7 +194,9 @@ base::Status Stream::send_request() {
                                   .retry_count = most_retries,
                                   .rnr_retry_count = most_retries};
     state_ = State::connecting;
-    return id_->connect(&request);
+    HAWSER_TRY(id_->connect(&request));
+    awaiting_reply_ = true;
+    return {};
 }
 
 void Stream::fail_set_up(int error) {

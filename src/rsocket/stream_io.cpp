@@ -54,10 +54,12 @@ base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*
     while (status && data.left() > 0) {
         if (live() && connection_->writable()) {
             connection_->write(data, options_.no_delay != 0);
+            probe_behind_sends();
             patience.moved_bytes();
             publish();
-        } else if ((status = await(lock, POLLOUT | made_progress, patience))) {
-            status = check_sendable(data);
+        } else {
+            status = await(lock, POLLOUT | made_progress, patience);
+            status = status ? check_sendable(data) : status;
         }
     }
     if (every_send_flushes.load(std::memory_order_relaxed)) {
@@ -95,7 +97,7 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
         refresh();
     }
     base::Status status;
-    for (;;) {
+    while (status) {
         if (!peek && readable() > 0) {
             connection_->read(space, flags);
             patience.moved_bytes();
@@ -108,9 +110,10 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
             status = space.done() + readable() > 0 ? base::Errno{0} : end_of_input();
             break;
         }
-        if (wanted == 0 || !(status = await(lock, POLLIN, patience))) {
+        if (wanted == 0) {
             break;
         }
+        status = await(lock, POLLIN, patience);
     }
     if (peek && readable() > 0) {
         connection_->read(space, flags);
@@ -150,6 +153,7 @@ base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int fla
             status = await(lock, made_progress, patience);
         } else if (const std::optional<Region> target = connection_->mapped_at(offset + data.done())) {
             connection_->write_mapped(data, *target);
+            probe_behind_sends();
             patience.moved_bytes();
         } else if (!std::exchange(looked_for_mapping, true)) {
             refresh();

@@ -92,6 +92,9 @@ base::Status Stream::answer() {
     const base::Status answered = base::guarded([&]() -> base::Status {
         connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
         connection_->meet(request_);
+        if (iwarp_) {  // whatever arrives on the heels of the reply fails the peer's connect
+            connection_->mute();
+        }
         give_up_at_ = base::Deadline::after(handshake_limit);
         ticket_.call_at(give_up_at_);
         const auto greeting = connection_->greeting().encode();

@@ -56,8 +56,9 @@ base::Status Stream::set_option(OptionName option, OptionValue value) {
     if (id_) {
         static_cast<void>(configure_id(option));  // too late is no error for TCP
     }
-    if (option == OptionName{SOL_SOCKET, SO_KEEPALIVE} || option == OptionName{IPPROTO_TCP, TCP_KEEPIDLE}) {
-        restart_keepalive();
+    if (option == OptionName{SOL_SOCKET, SO_KEEPALIVE} || option == OptionName{IPPROTO_TCP, TCP_KEEPIDLE} ||
+        option == OptionName{IPPROTO_TCP, TCP_USER_TIMEOUT}) {
+        restart_probes();
     } else if (option == OptionName{IPPROTO_TCP, TCP_NODELAY} ||
                option == OptionName{IPPROTO_TCP, TCP_CORK}) {
         before_sleep();

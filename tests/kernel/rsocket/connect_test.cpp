@@ -125,6 +125,22 @@ TEST_BOTH(connections_wait_for_accept_with_their_data) {
     assert_int_equal(s.events(door.fd), 0);
 }
 
+TEST_BOTH(a_server_may_speak_first) {
+    const Listener door = s.listener();
+    const std::jthread server{[&] {
+        for (int i = 0; i < 10; ++i) {
+            const int fd = s.accepted(door);
+            s.put(fd, "welcome");
+            assert_ok(s.close(fd));
+        }
+    }};
+    for (int i = 0; i < 10; ++i) {
+        const int fd = s.connected(door.address);
+        assert_bytes(s.take_rest(fd), "welcome");
+        assert_ok(s.close(fd));
+    }
+}
+
 TEST_BOTH(eight_threads_accept_at_once) {
     const Listener door = s.listener();
     std::vector<std::jthread> acceptors(8);

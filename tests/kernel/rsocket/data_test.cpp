@@ -126,6 +126,14 @@ TEST_BOTH(time_outs_end_waits) {
     assert_errno(s.write(pair.client, much.data(), much.size()), EAGAIN);
 }
 
+TEST_BOTH(a_user_time_out_spares_a_peer_that_answers) {
+    const Pair pair = s.pair();
+    s.set(pair.client, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000);
+    assert_int_equal(s.get(pair.client, IPPROTO_TCP, TCP_USER_TIMEOUT), 1000);
+    s.put(pair.client, "unread");
+    assert_int_equal(s.await(pair.client, POLLIN, 1300), 0);
+}
+
 TEST_BOTH(low_water_mark_delays_readability) {
     const Pair pair = s.pair();
     s.set(pair.server, SOL_SOCKET, SO_RCVLOWAT, 4);

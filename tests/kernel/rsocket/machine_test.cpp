@@ -21,7 +21,10 @@ Pair pair_across_link() {
 
 // The test runs in a child, so that the link is mended however it ends.
 void with_netem(const std::function<void()>& test) {
-    Child child{test};
+    Child child{[&] {
+        alarm(50);  // before the whole test is killed
+        test();
+    }};
     siginfo_t ended{};
     waitid(P_PID, child.pid(), &ended, WEXITED | WNOWAIT);
     shell("tc qdisc del dev veth0 root; tc qdisc del dev veth1 root; tc qdisc del dev lo root; true");
@@ -146,18 +149,33 @@ TEST(data_survives_loss_repeats_and_reordering) {
     });
 }
 
-// Once the link is back, rdma_cm tells the reader of the disconnect, as it would after a close.
 TEST(bytes_lost_on_a_cut_link_are_reported_at_both_ends) {
     with_netem([] {
         const Pair pair = pair_across_link();
         rs.put(pair.client, "first");
         assert_int_equal(rs.await(pair.server, POLLIN), POLLIN);
+        for (const int fd : {pair.client, pair.server}) {
+            rs.set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 2000);
+        }
         shape_link("loss 100%");
+        const Stopwatch watch;
         rs.put(pair.client, "lost");
+        rs.put(pair.server, "lost");
         assert_errno(rread(pair.client, std::string(1, 0).data(), 1), ETIMEDOUT);
-        shape_link("delay 0ms");
+        assert_in_range(watch.milliseconds(), 1999, 10000);
         assert_bytes(rs.take(pair.server, 100), "first");
-        assert_errno(rread(pair.server, std::string(1, 0).data(), 1), ECONNRESET);
+        assert_errno(rread(pair.server, std::string(1, 0).data(), 1), ETIMEDOUT);
+    });
+}
+
+TEST(data_survives_a_cut_link_that_is_mended) {
+    with_netem([] {
+        const Pair pair = pair_across_link();
+        shape_link("loss 100%");
+        rs.put(pair.client, "late");
+        assert_int_equal(rs.await(pair.server, POLLIN, 300), 0);
+        shape_link("delay 0ms");
+        assert_bytes(rs.take(pair.server, 4), "late");
     });
 }
 

@@ -151,6 +151,7 @@ TEST(a_connect_can_be_bounded) {
     const Stopwatch watch;
     assert_errno(rconnect(fd, door.address, door.address.length), ETIMEDOUT);
     assert_in_range(watch.milliseconds(), 299, 5000);
+    assert_ok(rclose(door.fd));  // or iWARP would keep the process until its own time-out
 }
 
 TEST(transports_are_told_apart) {

@@ -100,6 +100,10 @@ private:
 
 void ignore_sigpipe();
 
+inline bool same_bytes(std::string_view actual, std::string_view expected) {
+    return actual == expected;
+}
+
 }  // namespace hawser::test
 
 // A test that must pass in the same way with the kernel's sockets and with rsockets, as `s`.
@@ -114,4 +118,4 @@ void ignore_sigpipe();
     }                                          \
     static void both_##name(const Sockets& s)
 
-#define assert_bytes(actual, expected) assert_true((actual) == (expected))
+#define assert_bytes(actual, expected) assert_true(::hawser::test::same_bytes(actual, expected))

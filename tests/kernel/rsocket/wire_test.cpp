@@ -88,7 +88,7 @@ TEST(a_peer_like_rdma_core_has_time_to_read_before_the_disconnect) {
     assert_ok(rclose(fd));
     assert_int_equal(peer.receive(7), 2);
     assert_int_equal(peer.receive(7), 0);
-    assert_in_range(watch.milliseconds(), 499, 10000);
+    assert_in_range(watch.milliseconds(), 999, 10000);
     assert_true(eventually([] { return kernel_resources("qp") == 1; }));
 }
 
