@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "kernel/ibcm/rig.hpp"
+#include "support/netem.hpp"
 
 using namespace hawser::test;
 
@@ -60,7 +61,7 @@ bool answer_event(const Program& program, std::set<ib_cm_id*>& established, std:
 TEST_WITHIN(connections_complete_when_a_fifth_of_packets_are_lost, 120) {
     constexpr size_t count = 40;
     Rig rig;
-    shell("for link in veth0 veth1; do tc qdisc add dev $link root netem loss 20%; done");
+    const Netem loss{"loss 20%"};
     std::vector<ib_cm_id*> actives;
     for (size_t index = 0; index < count; ++index) {
         ib_cm_req_param param = rig.client.request();
@@ -82,7 +83,6 @@ TEST_WITHIN(connections_complete_when_a_fifth_of_packets_are_lost, 120) {
     }
     run_until_all_are_in(closed);
     assert_true(rig.service_a.counter("received") < rig.service_b.counter("sent"));
-    shell("for link in veth0 veth1; do tc qdisc del dev $link root; done");
 }
 
 TEST(a_client_killed_at_any_step_is_torn_down) {

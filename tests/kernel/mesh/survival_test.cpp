@@ -1,4 +1,4 @@
-// Needs root: it cuts the link between the two devices, and removes one.
+// Needs root: it cuts the network, and removes a device.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "meshes.hpp"
+#include "support/netem.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -196,13 +197,13 @@ TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
     }
     five.await_traffic();
 
+    std::optional<Netem> netem;
     const auto cut = [&] {
-        shell("for link in veth0 veth1; do tc qdisc add dev $link root netem loss 100%; done");
+        netem.emplace("loss 100%");
         five.await([&] { return !five.diary(0).up[1] && !five.diary(3).up[4] && !five.diary(1).up[2]; });
     };
-    const auto mend = [] { shell("for link in veth0 veth1; do tc qdisc del dev $link root; done"); };
     cut();
-    mend();
+    netem.reset();
     five.await_traffic();
     assert_int_equal(five.audit(), 0);
     assert_true(five.diary(0).downs > 0 && five.diary(0).restarts == 0);
@@ -217,7 +218,7 @@ TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
     five.kill(1);
     five.start(4);
     five.start(1);
-    mend();
+    netem.reset();
     five.await_traffic();
 
     five.wind_up();
@@ -230,7 +231,8 @@ TEST(a_node_comes_back_with_its_device) {
     link_two(cluster);
     std::atomic<bool> plugged{false};
     const std::jthread replugging{[&] {
-        shell("rdma link delete rxe1; rdma link add rxe1 type rxe netdev veth1");
+        shell(on_iwarp() ? "rdma link delete siw0 && rdma link add siw0 type siw netdev veth0"
+                         : "rdma link delete rxe1 && rdma link add rxe1 type rxe netdev veth1");
         plugged = true;
     }};
     expect_event(cluster[1], Kind::down, 0);
@@ -239,6 +241,8 @@ TEST(a_node_comes_back_with_its_device) {
     expect_event(cluster[0], Kind::down, 1);
     assert_false(expect_event(cluster[0], Kind::up, 1).restarted);
     expect_event(cluster[0], Kind::message, 1, "meanwhile");
-    cluster.run_until(
-        [&] { return shell("rdma resource show cm_id link rxe1").find("LISTEN") != std::string::npos; });
+    cluster.run_until([&] {
+        return shell("rdma resource show cm_id | grep LISTEN || true").find(cluster.nodes[1]) !=
+               std::string::npos;
+    });
 }

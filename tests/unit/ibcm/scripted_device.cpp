@@ -98,7 +98,8 @@ extern "C" ssize_t __wrap_write(int fd, const void* bytes, size_t size) {
 
 [[gnu::noinline]] void* operator new(size_t size) {
     int& countdown = hawser::test::allocations_until_failure;
-    void* memory = countdown > 0 && --countdown == 0 ? nullptr : std::malloc(size);
+    void* memory = countdown == 1 ? nullptr : std::malloc(size);
+    countdown -= countdown > 0 ? 1 : 0;
     if (memory == nullptr) {
         throw std::bad_alloc{};
     }
