@@ -1,4 +1,6 @@
 // A mesh's flow, with each call failing in turn.
+#include <thread>
+
 #include "faults/injector.hpp"
 #include "kernel/mesh/meshes.hpp"
 
@@ -45,8 +47,16 @@ int join_talk_and_close() {
     return done ? 0 : done.error().code().value();
 }
 
+// A thread keeps the memory of messages for reuse. A new one must allocate it all, and frees it all.
+int flow_on_a_new_thread() {
+    const Spared spared;
+    int error = 0;
+    std::thread{[&] { error = join_talk_and_close(); }}.join();
+    return error;
+}
+
 }  // namespace
 
 TEST_WITHIN(join_talk_and_close, 900) {
-    fail_each_call(join_talk_and_close);
+    fail_each_call(flow_on_a_new_thread);
 }

@@ -132,6 +132,12 @@ public:
     void kill(NodeId node) { children_[node].reset(); }
     Diary& diary(NodeId node) { return *current_[node]; }
 
+    // Soft iWARP blocks in the first redial across a cut, so there a node may notice only one loss.
+    bool has_lost(NodeId node, NodeId other) {
+        const auto& up = diary(node).up;
+        return on_iwarp() ? std::count(up, up + node_count, true) < node_count - 1 : !up[other];
+    }
+
     static void await(const std::function<bool()>& condition) { assert_true(eventually(condition, 90s)); }
 
     // Until each live node has heard more from each, itself included.
@@ -200,7 +206,7 @@ TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
     std::optional<Netem> netem;
     const auto cut = [&] {
         netem.emplace("loss 100%");
-        five.await([&] { return !five.diary(0).up[1] && !five.diary(3).up[4] && !five.diary(1).up[2]; });
+        five.await([&] { return five.has_lost(0, 1) && five.has_lost(3, 4) && five.has_lost(1, 2); });
     };
     cut();
     netem.reset();
