@@ -174,7 +174,7 @@ Violation Link::take_data(ByteView records) {
     return nullptr;
 }
 
-Violation Link::take_control(ByteView records) {
+Violation Link::take_control(ByteView records) try {
     while (!records.empty()) {
         const Record record = first_record(records);
         if (record.type != RecordType::grant) {
@@ -186,6 +186,9 @@ Violation Link::take_control(ByteView records) {
         }
         records = records.subspan(record.size());
     }
+    return nullptr;
+} catch (const std::bad_alloc&) {
+    check_posts(ENOMEM);
     return nullptr;
 }
 

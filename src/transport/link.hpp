@@ -17,7 +17,7 @@ public:
     // job, once for many completions, and may destroy the link.
     virtual void on_link_progress() = 0;
 
-    // An offer or a withdrawal, as it arrives.
+    // An offer or a withdrawal, as it arrives. May throw bad_alloc.
     virtual Violation on_control_record(const Record& record) = 0;
 
 protected:

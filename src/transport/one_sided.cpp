@@ -61,11 +61,7 @@ Violation OneSided::on_record(const Record& record) {
     }
     const RemoteRegion region{
         {offer.address, offer.key}, offer.size, static_cast<RemoteAccess>(offer.access)};
-    try {
-        peer_offers_[offer.name] = region;
-    } catch (const std::bad_alloc&) {
-        return "an offer that there is no memory for";
-    }
+    peer_offers_[offer.name] = region;
     searches_.for_each([&](Search& search) {
         if (search.name == offer.name) {
             searches_.finish(search, region);
