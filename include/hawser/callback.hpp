@@ -43,7 +43,7 @@ public:
     }
 
     explicit operator bool() const { return call_ != nullptr; }
-    Return operator()(Arguments... arguments) {
+    Return operator()(Arguments... arguments) {  // NOLINT(performance-unnecessary-value-param): forwarded
         return call_(storage_, std::forward<Arguments>(arguments)...);
     }
 

@@ -60,9 +60,10 @@ Result<Device> Device::open(std::string_view name) noexcept {
             return std::move(device);
         }
     }
+    char shown[IBV_SYSFS_NAME_MAX + 1] = {};
+    name.copy(shown, IBV_SYSFS_NAME_MAX);
     return cxx::format_error(std::errc::no_such_device, {Step::set_up}, "`rdma link show` lists the devices",
-                             "there is no device named \"%.*s\"",
-                             static_cast<int>(std::min<size_t>(name.size(), 64)), name.data());
+                             "there is no device named \"%s\"", shown);
 }
 
 std::string_view Device::name() const noexcept {

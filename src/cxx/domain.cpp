@@ -37,6 +37,15 @@ struct AnchorId {
     rdma_cm_id* id = nullptr;
 };
 
+constexpr uint32_t soft_iwarp_vendor = 0x626d74;
+
+// Soft iWARP's provider takes a queue at mapping offset 576 KiB for a failure, and the kernel hands
+// offsets out in order, so a process would stop at a few dozen QPs. This queue lies across that offset.
+ibv_cq* cover_bad_offset(ibv_context* context) {
+    constexpr int entries_in_a_mebibyte = 32768;
+    return ibv_create_cq(context, entries_in_a_mebibyte, nullptr, nullptr, 0);
+}
+
 }  // namespace
 
 // What this process knows of one device, for as long as anything uses it.
@@ -45,6 +54,9 @@ public:
     static Result<std::shared_ptr<DeviceHold>> of(ibv_context* context);
 
     ~DeviceHold() {
+        if (cover != nullptr && !fork_guard.inherited()) {
+            ibv_destroy_cq(cover);
+        }
         const auto lock = lock_devices();
         for (DeviceHold** link = &first; *link != nullptr; link = &(*link)->next) {
             if (*link == this) {
@@ -59,6 +71,7 @@ public:
     ForkGuard fork_guard;
     ibv_context* context = nullptr;
     ibv_device_attr limits{};
+    ibv_cq* cover = nullptr;
     std::weak_ptr<Domain> shared_domain;
     std::shared_ptr<void> anchor;
 };
@@ -76,6 +89,9 @@ Result<std::shared_ptr<DeviceHold>> DeviceHold::of(ibv_context* context) {
     made = std::make_shared<DeviceHold>();
     if (const int error = ibv_query_device(context, &made->limits); error != 0) {
         return Error{static_cast<std::errc>(error), Step::set_up};
+    }
+    if (made->limits.vendor_id == soft_iwarp_vendor) {
+        made->cover = cover_bad_offset(context);
     }
     made->context = context;
     made->next = std::exchange(first, made.get());
@@ -121,6 +137,10 @@ const ibv_device_attr& Domain::limits() const {
     return device_->limits;
 }
 
+bool Domain::is_soft_iwarp() const {
+    return limits().vendor_id == soft_iwarp_vendor;
+}
+
 void Domain::keep_open(std::shared_ptr<void> anchor) const {
     const auto lock = lock_devices();
     if (!device_->anchor) {
@@ -135,7 +155,8 @@ Result<> Domain::keep_open(const Address& local) const noexcept {
     return or_out_of_memory(Step::set_up, [&]() -> Result<> {
         auto anchor = std::make_shared<AnchorId>();
         anchor->channel = rdma_create_event_channel();
-        if (anchor->channel == nullptr || rdma_create_id(anchor->channel, &anchor->id, nullptr, RDMA_PS_TCP) != 0) {
+        if (anchor->channel == nullptr ||
+            rdma_create_id(anchor->channel, &anchor->id, nullptr, RDMA_PS_TCP) != 0) {
             return call_error(errno, {Step::set_up, local});
         }
         rdma_cm_id* id = anchor->id;

@@ -28,6 +28,7 @@ public:
     [[nodiscard]] ibv_pd* pd() const { return pd_; }
     [[nodiscard]] ibv_context* context() const { return pd_->context; }
     [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
+    [[nodiscard]] bool is_soft_iwarp() const;
     [[nodiscard]] const ibv_device_attr& limits() const;
     [[nodiscard]] bool inherited() const { return fork_guard_.inherited(); }
     [[nodiscard]] const std::shared_ptr<DeviceHold>& device() const { return device_; }

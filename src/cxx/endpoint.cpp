@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cxx/connect_call.hpp"
 #include "cxx/helper_threads.hpp"
 
 namespace hawser::cxx {
@@ -115,11 +116,22 @@ Result<> Endpoint::send_request() {
     HAWSER_CHECK(make_queues());
     rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::connect));
     times_.begin(Step::connect);
-    if (rdma_connect(id_.get(), &wanted) != 0) {
-        return call_error(errno, site(Step::connect));
+    if (const base::Status called = call_connect(wanted); !called) {
+        return call_error(called.error(), site(Step::connect));
     }
     awaiting_reply_ = true;
     return {};
+}
+
+base::Status Endpoint::call_connect(rdma_conn_param& wanted) {
+    if (!domain_->is_soft_iwarp()) {
+        return rdma_connect(id_.get(), &wanted) == 0 ? base::Status{} : base::last_errno();
+    }
+    connect_call_ = std::make_unique<ConnectCall>(*reactor_, [this](int error) {
+        awaiting_reply_ = false;
+        on_failure(call_error(error, site(Step::connect)));
+    });
+    return connect_call_->start(id_.get(), wanted);
 }
 
 Result<> Endpoint::check_private_data(size_t size, Step step) const noexcept {
@@ -206,6 +218,7 @@ void Endpoint::on_cm_event(const CmEvent& event) {
     if (event.type == RDMA_CM_EVENT_ADDR_CHANGE || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) {
         return;
     }
+    connect_call_.reset();
     if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         end(event.error(site(state_ == State::connecting ? Step::connect : Step::wait)));
         queue_pair_.destroy();
@@ -325,6 +338,7 @@ void Endpoint::release_id() noexcept {
     const bool kernel_would_block = std::exchange(awaiting_reply_, false) && id_ && id_.is_iwarp() &&
                                     qp() != nullptr && !reactor_->inherited();
     if (!kernel_would_block || !release_in_background()) {
+        connect_call_.reset();
         queue_pair_.destroy();
         id_ = {};
     }
@@ -337,9 +351,16 @@ bool Endpoint::release_in_background() noexcept {
         std::shared_ptr<Domain> domain;
         std::shared_ptr<void> qp;
         CmId id;
+        std::unique_ptr<ConnectCall> call;
     };
     try {
-        auto remains = std::make_unique<Remains>(Remains{domain_, queue_pair_.release()});
+        auto remains = std::make_unique<Remains>();
+        remains->domain = domain_;
+        remains->qp = queue_pair_.release();
+        if (connect_call_) {
+            connect_call_->abandon();
+            remains->call = std::move(connect_call_);
+        }
         id_.set_handler(nullptr);
         remains->id = std::move(id_);
         return bool{reactor_->service<TeardownThread>().submit([held = std::move(remains)] {})};

@@ -17,6 +17,8 @@
 
 namespace hawser::cxx {
 
+class ConnectCall;
+
 // These come from the loop, never from inside a call on the Endpoint (on_prepare from prepare()
 // aside), and must not throw or call the program's code: use a user Job or a Promise. All but
 // on_prepare may destroy the Endpoint.
@@ -104,6 +106,7 @@ private:
     [[nodiscard]] Result<> check_unanswered() const noexcept;
     Result<> make_queues();
     Result<> send_request();
+    base::Status call_connect(rdma_conn_param& wanted);
     [[nodiscard]] Result<rdma_conn_param> parameters(Step step) const;
     void on_established(const CmEvent& event);
     void on_disconnected(const CmEvent& event);
@@ -128,6 +131,7 @@ private:
     CmId id_;
     std::shared_ptr<Domain> domain_;
     QueuePair queue_pair_;
+    std::unique_ptr<ConnectCall> connect_call_;
     std::optional<Error> ending_;
     Timer next_address_;
     Job end_job_;

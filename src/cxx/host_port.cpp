@@ -33,9 +33,8 @@ Error bad_address_text(std::string_view text, const char* why) noexcept {
 template <class Number>
 std::optional<Number> whole_number(std::string_view text) {
     Number number = 0;
-    const char* const end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data(), end, number);
-    return error == std::errc{} && stop == end ? std::optional{number} : std::nullopt;
+    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return error == std::errc{} && stop == text.data() + text.size() ? std::optional{number} : std::nullopt;
 }
 
 Address ipv4_address(std::string_view host) {

@@ -4,6 +4,7 @@ cxx_sources = files(
   'background.cpp',
   'cm_id.cpp',
   'completion_queue.cpp',
+  'connect_call.cpp',
   'connection.cpp',
   'datagram.cpp',
   'datagram_port.cpp',

@@ -115,7 +115,6 @@ std::shared_ptr<void> QueuePair::release() {
         completions_->detach(qp_->qp_num);
         completions_.reset();
     }
-    id_->qp = nullptr;
     orphan->qp = std::exchange(qp_, nullptr);
     return orphan;
 }

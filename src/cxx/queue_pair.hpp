@@ -36,7 +36,7 @@ public:
     void destroy() noexcept;
     void stop() const;  // moves it to the error state
 
-    // Stops the QP and gives it up. The result destroys it, on any thread, even after its id.
+    // Stops the QP and gives it up. The result destroys it, on any thread, and must outlive the id.
     std::shared_ptr<void> release();
 
     [[nodiscard]] ibv_qp* get() const { return qp_; }

@@ -1,5 +1,7 @@
 #include "cxx/session.hpp"
 
+#include <cstdlib>
+
 namespace hawser::cxx {
 namespace {
 
@@ -214,7 +216,9 @@ Operation<size_t> Session::receive(Slice into, const Until& until) {
         HAWSER_CHECK(check_can_post(Step::receive, into, until));
         receives_.make_room();
         ibv_sge entry = scatter_entry(into);
-        ibv_recv_wr request{.wr_id = receive_id, .sg_list = &entry, .num_sge = into.size() != 0 ? 1 : 0};
+        // Some devices read an empty entry as 2 GiB; soft iWARP refuses a receive with none.
+        const bool needs_entry = into.size() != 0 || endpoint_->domain()->is_soft_iwarp();
+        ibv_recv_wr request{.wr_id = receive_id, .sg_list = &entry, .num_sge = needs_entry ? 1 : 0};
         ibv_recv_wr* refused = nullptr;
         const int error = promise.pending() ? ibv_post_recv(endpoint_->qp(), &request, &refused) : ENOMEM;
         return error == 0 ? Result<>{} : post_error(error, Step::receive);
@@ -230,6 +234,7 @@ Operation<size_t> Session::receive(Slice into, const Until& until) {
 
 // An iWARP QP refuses work as soon as the peer has closed, before the event says so.
 Error Session::post_error(int code, Step step) const {
+    code = std::abs(code);  // providers differ on the sign
     if (code == ENOTCONN) {
         return completion_error({.status = IBV_WC_WR_FLUSH_ERR}, endpoint_->site(step));
     }

@@ -60,7 +60,8 @@ bool loopback_works(const Machine& machine) {
     const PortRecord* first_active = nullptr;
     for (const DeviceRecord& device : machine.rdma.devices) {
         for (const PortRecord& port : device.ports) {
-            if (lists(port.interfaces, "lo")) {
+            // Soft iWARP on an interface with no MAC address can't be traced to it.
+            if (lists(port.interfaces, "lo") || (device.iwarp && port.interfaces.empty())) {
                 return true;
             }
             first_active = first_active == nullptr && port.active() ? &port : first_active;

@@ -89,6 +89,23 @@ void add_sibling_interfaces(PortRecord& port, const std::string& device_path) {
     }
 }
 
+// Soft iWARP names its interface nowhere in sysfs, but an iWARP port's GID starts with the MAC address.
+void add_interfaces_by_mac(PortRecord& port, const std::string& device_path, const std::string& root) {
+    const auto digits_in = [](const std::string& path) {
+        std::string text = small_file_text(path);
+        std::erase(text, ':');
+        return text;
+    };
+    const std::string gid = digits_in(device_path + "/ports/" + std::to_string(port.number) + "/gids/0");
+    const std::string folder = root + "/sys/class/net/";
+    for (const std::string& name : folder_entries(folder)) {
+        const std::string mac = digits_in(folder + name + "/address");
+        if (mac.find_first_not_of('0') != std::string::npos && gid.starts_with(mac)) {
+            add_interface_once(port.interfaces, name);
+        }
+    }
+}
+
 PortRecord read_port_record(const std::string& device_path, const std::string& number) {
     const std::string path = device_path + "/ports/" + number;
     const std::string state = small_file_text(path + "/state");  // "4: ACTIVE"
@@ -114,7 +131,10 @@ DeviceRecord read_device_record(const std::string& root, const std::string& name
     const std::string path = root + "/sys/class/infiniband/" + name;
     DeviceRecord device{.name = name, .iwarp = small_file_text(path + "/node_type").ends_with("RNIC")};
     for (const std::string& number : folder_entries(path + "/ports")) {
-        device.ports.push_back(read_port_record(path, number));
+        PortRecord& port = device.ports.emplace_back(read_port_record(path, number));
+        if (device.iwarp && port.interfaces.empty()) {
+            add_interfaces_by_mac(port, path, root);
+        }
     }
     if (const auto file = class_entry_for(root + "/sys/class/infiniband_verbs/", name)) {
         device.verbs_file = probe_device_file(root, *file);

@@ -213,6 +213,7 @@ TEST(many_connects_overlap_with_no_descriptor_of_their_own) {
     const int descriptors = open_descriptors();
     const Stopwatch watch;
     std::vector<Operation<Connection>> ends;
+    ends.reserve(2 * count);
     for (size_t i = 0; i < count; ++i) {
         ends.push_back(connect(loop, address, 50s));
     }
@@ -224,6 +225,7 @@ TEST(many_connects_overlap_with_no_descriptor_of_their_own) {
         ends.push_back(request->accept(50s));
     }
     std::vector<Connection> connections;
+    connections.reserve(ends.size());
     for (auto& end : ends) {
         connections.push_back(end.get());
     }

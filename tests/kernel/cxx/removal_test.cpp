@@ -21,6 +21,21 @@ TEST(a_cut_link_fails_a_send_and_close_keeps_its_deadline) {
     expect_error(closed, std::errc::timed_out, "did not answer");
 }
 
+TEST(a_connect_whose_packets_are_lost_keeps_its_deadline) {
+    Loop loop;
+    const Pair warm_up{loop};
+    const Listener listener = listen(loop, fresh_address(), plenty).get();
+    const std::string link = on_iwarp() ? "lo" : "veth1";
+    shell("tc qdisc add dev " + link + " root netem loss 100%");
+    const Stopwatch watch;
+    const Result<Connection> lost =
+        connect(loop, listener.local_address().to_string(), 300ms, Options{}.source(address_b())).wait();
+    const long taken = watch.milliseconds();
+    shell("tc qdisc del dev " + link + " root");
+    expect_error(lost, std::errc::timed_out, "does not answer");
+    assert_in_range(taken, 300, 2500);
+}
+
 TEST(a_removed_address_ends_its_waits_and_serves_again_once_back) {
     const auto change = [](const char* how) {
         shell(std::string{"ip address "} + how + " 192.0.2.50/24 dev veth0");

@@ -186,7 +186,8 @@ TEST(an_edge_triggered_foreign_loop_misses_nothing_and_then_rests) {
     assert_ok(::epoll_ctl(outer.get(), EPOLL_CTL_ADD, loop.fd(), &event));
     int left = 500;
     std::function<void()> again = [&] {
-        if (--left % 100 == 0 && left > 0) {
+        --left;
+        if (left % 100 == 0 && left > 0) {
             loop.sleep(2ms).then([&](const Result<>&) { again(); });
         } else if (left > 0) {
             loop.post(again);
