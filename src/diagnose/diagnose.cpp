@@ -97,7 +97,8 @@ bool may_be_local(const Failure& failure) {
         case ENODATA:
             return true;
         default:
-            return failure.event.has_value() || failure.step == Step::open;
+            // On iWARP a loopback address resolves, and only a later step fails.
+            return failure.event.has_value() || failure.step == Step::open || is_loopback(failure.peer);
     }
 }
 
