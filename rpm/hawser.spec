@@ -1,6 +1,8 @@
 # The private librdmacm must neither satisfy other packages nor pull in rdma-core's.
 %global __provides_exclude_from ^%{_libdir}/hawser/
 %global __requires_exclude ^librdmacm\\.so
+# Build-id links go with the debug information, so that versions of a library install side by side.
+%global _build_id_links alldebug
 %global unitdir %{_prefix}/lib/systemd/system
 %global about Hawser sets up RDMA connections over InfiniBand, RoCE and iWARP.
 
@@ -9,6 +11,8 @@ Version:        0.1.0
 Release:        1%{?dist}
 Summary:        RDMA connection manager: command-line tool
 License:        MIT
+Group:          Applications/System
+Packager:       The Hawser developers <developers@hawser.example>
 Source0:        %{name}-%{version}.tar.xz
 
 BuildRequires:  gcc-c++
@@ -21,7 +25,7 @@ BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libnl-3.0)
 BuildRequires:  pkgconfig(nlohmann_json)
 BuildRequires:  systemtap-sdt-devel
-Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+Requires:       %{name}-cxx%{?_isa} = %{version}-%{release}
 Requires:       %{name}-rdmacm%{?_isa} = %{version}-%{release}
 
 %description
@@ -31,6 +35,7 @@ connections, and runs any one program on Hawser's librdmacm.
 
 %package rdmacm
 Summary:        RDMA connection manager: private librdmacm
+Group:          System Environment/Libraries
 
 %description rdmacm
 %{about}
@@ -40,6 +45,7 @@ with "hawser run", or built for this library.
 
 %package rdmacm-system
 Summary:        RDMA connection manager: use it for every program
+Group:          System Environment/Libraries
 Requires:       %{name}-rdmacm%{?_isa} = %{version}-%{release}
 
 %description rdmacm-system
@@ -48,17 +54,19 @@ While this package is installed, the dynamic loader gives Hawser's librdmacm
 to every program that starts. No file of rdma-core is touched, and removing
 this package puts its library back in use.
 
-%package libs
+%package cxx
 Summary:        RDMA connection manager: C++ library
+Group:          System Environment/Libraries
 Requires:       %{name}-rdmacm%{?_isa} = %{version}-%{release}
 
-%description libs
+%description cxx
 %{about}
 This package holds the C++ library for connections, streams, messages and
 block transfer.
 
 %package ibcm
 Summary:        RDMA connection manager: InfiniBand CM library
+Group:          System Environment/Libraries
 Suggests:       %{name}-ibcmd
 
 %description ibcm
@@ -69,6 +77,7 @@ service in hawser-ibcmd.
 
 %package ibcmd
 Summary:        RDMA connection manager: InfiniBand CM service
+Group:          System Environment/Daemons
 
 %description ibcmd
 %{about}
@@ -77,8 +86,9 @@ libibcm. Installing it starts nothing: enable it for each device.
 
 %package devel
 Summary:        RDMA connection manager: development files
+Group:          Development/Libraries
 Requires:       %{name}-ibcm%{?_isa} = %{version}-%{release}
-Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+Requires:       %{name}-cxx%{?_isa} = %{version}-%{release}
 Requires:       %{name}-rdmacm%{?_isa} = %{version}-%{release}
 Requires:       pkgconfig(libibverbs)
 
@@ -93,6 +103,7 @@ of all of Hawser's libraries. It can be installed beside rdma-core-devel.
 # Plain commands, since Meson's RPM macros are not on every host that has rpmbuild.
 %build
 %set_build_flags
+LDFLAGS="$LDFLAGS -Wl,--hash-style=both" \
 meson setup build --buildtype=plain --wrap-mode=nodownload --prefix=%{_prefix} --libdir=%{_lib} \
   -Dprograms=enabled -Dunity=on -Dunity_size=8
 meson compile -C build -j %{_smp_build_ncpus} --verbose
@@ -105,8 +116,8 @@ echo %{_libdir}/hawser/system >%{buildroot}%{_sysconfdir}/ld.so.conf.d/00-hawser
 
 %post rdmacm-system -p /sbin/ldconfig
 %postun rdmacm-system -p /sbin/ldconfig
-%post libs -p /sbin/ldconfig
-%postun libs -p /sbin/ldconfig
+%post cxx -p /sbin/ldconfig
+%postun cxx -p /sbin/ldconfig
 %post ibcm -p /sbin/ldconfig
 %postun ibcm -p /sbin/ldconfig
 
@@ -134,7 +145,7 @@ fi
 %config(noreplace) %{_sysconfdir}/ld.so.conf.d/00-hawser-%{_arch}.conf
 %{_libdir}/hawser/system/
 
-%files libs
+%files cxx
 %{_libdir}/libhawser.so.0*
 
 %files ibcm
