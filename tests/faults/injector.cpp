@@ -51,7 +51,10 @@ void find_our_code() {
 }
 
 bool should_fail(const char* call, int error = injected_call_error) {
-    if (sparing > 0 || calls_before_failure < 0 || calls_before_failure-- != 0) {
+    if (sparing > 0 || calls_before_failure < 0) {
+        return false;
+    }
+    if (calls_before_failure-- != 0) {
         return false;
     }
     failed_call = call;
