@@ -33,6 +33,13 @@ bool is_withdrawal(const CmEvent& event) {
            (event.status == reason_timeout || event.status == reason_program);
 }
 
+// No event tells of a request whose client has gone, but the kernel stops giving its QP's attributes.
+bool is_withdrawn(const CmId& request) {
+    ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
+    int mask = 0;
+    return rdma_init_qp_attr(request.get(), &attributes, &mask) != 0 && errno == EINVAL;
+}
+
 Error withdrawn_request_error(const Site& site) {
     return make_error(std::errc::connection_aborted, site,
                       "the peer gave up, or its program ended, before the connection was made",
@@ -187,6 +194,9 @@ Result<> Endpoint::prepare(const Settings& settings, EndpointObserver& observer)
     if (!prepared) {
         queue_pair_.destroy();
         observer_ = nullptr;
+        if (prepared.error() == std::errc::invalid_argument && is_withdrawn(id_)) {
+            return withdrawn_request_error(site(Step::accept));
+        }
     }
     return prepared;
 }

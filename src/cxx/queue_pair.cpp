@@ -61,7 +61,7 @@ Result<> QueuePair::create(Reactor& reactor, rdma_cm_id* id, const Domain& domai
         failed = rdma_create_qp(id, domain.pd(), &attributes);
     }
     // No attribute of a device gives this limit.
-    if (failed != 0 && errno == EINVAL && attributes.cap.max_inline_data != 0 && !settings.customize_qp) {
+    if (failed != 0 && errno == EINVAL && settings.inline_size != 0 && !settings.inline_size_is_a_wish) {
         return format_error(std::errc::invalid_argument, site, "ask for less",
                             "inline_size is %u, and this device allows less", settings.inline_size);
     }

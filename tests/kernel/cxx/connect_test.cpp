@@ -233,3 +233,16 @@ TEST(many_connects_overlap_with_no_descriptor_of_their_own) {
     assert_int_equal(open_descriptors(), descriptors);
     assert_in_range(kernel_resources("cq"), 1, 5 + count / 200);
 }
+
+TEST(a_request_whose_client_has_left_says_so) {
+    if (on_iwarp()) {
+        skip_test("an iWARP request can't be withdrawn");
+    }
+    Loop loop;
+    Listener listener = listen(loop, fresh_address(), plenty).get();
+    auto connecting = connect(loop, listener.local_address().to_string(), plenty);
+    Request request = listener.next(plenty).get();
+    connecting.cancel();
+    const Pair later{loop};  // its messages follow the reject
+    expect_error(request.accept(plenty).wait(), std::errc::connection_aborted, "the peer gave up");
+}

@@ -123,7 +123,12 @@ void client_dies(DeathAt step, const std::string& address) {
         }
     };
     kill_at(DeathAt::request);
-    Connection connection = *request.prepare();
+    Result<Connection> prepared = request.prepare();
+    if (!prepared && step == DeathAt::request) {  // the news has come already
+        expect_error(prepared, std::errc::connection_aborted, "the peer gave up");
+        return;
+    }
+    Connection connection = *std::move(prepared);
     kill_at(DeathAt::queues);
     auto accepting = connection.accept(plenty);
     kill_at(DeathAt::answer);
