@@ -348,16 +348,14 @@ std::vector<std::shared_ptr<ServiceClient>> clients() {
     return all;
 }
 
-void destroy_in_background(cm::IdPtr id) {
-    static_cast<void>(base::guarded([&]() -> base::Status {
-        Ticket keeps_channel = HAWSER_TRY(Ticket::issue({}));
-        start_without_signals([ticket = std::move(keeps_channel), doomed = std::move(id)]() mutable {
-            const Inside inside;
-            doomed.reset();
-            ticket = {};
-        });
-        return {};
-    }));
+base::Status destroy_in_background(std::shared_ptr<void> doomed) {
+    Ticket keeps_channel = HAWSER_TRY(Ticket::issue({}));
+    start_without_signals([ticket = std::move(keeps_channel), object = std::move(doomed)]() mutable {
+        const Inside inside;
+        object.reset();
+        ticket = {};
+    });
+    return {};
 }
 
 void prepare() {

@@ -169,17 +169,29 @@ void Stream::break_off(int error, const char* why) {
 void Stream::drop_id() {
     linked_ = false;
     publish(made_progress);  // so that the watchers let go of the wake descriptor first
+    if (std::exchange(awaiting_reply_, false) && iwarp_) {
+        abandon_request();
+    }
     if (connection_) {
         connection_->drop_link();
-    }
-    if (std::exchange(awaiting_reply_, false) && iwarp_) {
-        // The kernel keeps the id until the peer answers or the device gives up.
-        service::destroy_in_background(std::move(id_));
     }
     id_.reset();
     leave_service();
     give_up_at_ = unmute_at_ = disconnect_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
     lingering_.reset();
+}
+
+// On iWARP, destroying the QP waits until the peer answers or the device gives up.
+void Stream::abandon_request() {
+    struct Request {
+        cm::IdPtr id;
+        std::unique_ptr<Connection> connection;
+    };
+    static_cast<void>(base::guarded([&] {
+        auto request = std::make_shared<Request>();
+        *request = {std::move(id_), std::move(connection_)};
+        return service::destroy_in_background(std::move(request));
+    }));
 }
 
 void Stream::discard() {

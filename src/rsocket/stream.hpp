@@ -89,6 +89,7 @@ private:
     void lose_peer();
     void break_off(int error, const char* why);
     void drop_id();
+    void abandon_request();
     void discard();
 
     [[nodiscard]] bool setting_up() const { return state_ > State::listening && state_ < State::connected; }
