@@ -41,7 +41,13 @@ struct Cluster {
 };
 
 inline MeshEvent expect_event(Mesh& mesh, Kind kind, NodeId node, std::string_view text = {}) {
-    MeshEvent event = mesh.receive(roomy).get();
+    Result<MeshEvent> received = mesh.receive(roomy).wait();
+    if (!received) {
+        const Result<> status = mesh.status(node);
+        fail_test("node %u got no event %d about node %u: %s", mesh.self(), static_cast<int>(kind), node,
+                  status ? "it is up" : status.error().message().c_str());
+    }
+    MeshEvent event = std::move(*received);
     if (event.kind != kind || event.node != node || event.message.chars() != text) {
         fail_test("node %u wanted event %d about node %u, and got %d about node %u: %.40s %s", mesh.self(),
                   static_cast<int>(kind), node, static_cast<int>(event.kind), event.node,
