@@ -32,6 +32,8 @@ struct Props {
     const Ring ring = Ring::divide(room, 2);
 };
 
+using Flow = void (*)(Loop&, Props&);
+
 struct Stopped {
     int code;
 };
@@ -115,25 +117,36 @@ void blocks_flow(Loop& loop, Props& props) {
     assert_true(props.room == props.data);
 }
 
+// A process's first burst starts the thread that posts merged sends, which keeps a little memory for good.
+// A flow may have one at any time, so this comes before memory is counted.
+void burst_flow(Loop& loop, Props& props) {
+    MessageListener listener = need(Messages::listen(loop, props.address, flow_time, props.options));
+    Messages client = need(Messages::connect(loop, address_of(listener), flow_time, props.options));
+    for (int count = 0; count < 500; ++count) {
+        need(client.post("x"));
+    }
+}
+
 // Each run has a thread of its own, since a thread keeps the memory of small messages until it ends.
-void fail_each_call_of(void (*flow)(Loop&, Props&)) {
+void fail_each_call_of(Flow flow) {
     Props props;
-    const auto run = [&] {
+    const auto run = [&](Flow chosen) {
         int code = 0;
         const Spared spared;
         std::thread{[&] {
             try {
                 props.room = {};
                 Loop loop = need(Loop::create());
-                flow(loop, props);
+                chosen(loop, props);
             } catch (const Stopped& stopped) {
                 code = stopped.code;
             }
         }}.join();
         return code;
     };
+    assert_int_equal(run(burst_flow), 0);
     // What one end sees of a failure at the other.
-    fail_each_call(run, {ECONNREFUSED, ECONNRESET, EHOSTUNREACH});
+    fail_each_call([&] { return run(flow); }, {ECONNREFUSED, ECONNRESET, EHOSTUNREACH});
 }
 
 }  // namespace
