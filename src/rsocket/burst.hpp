@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <utility>
 
 #include "base/deadline.hpp"
 
@@ -45,7 +46,7 @@ public:
         const base::Clock::time_point before = last_step_;
         resumed(now);
         const auto gap = last_step_ - before;
-        return gap <= longest_gap && (!no_delay || gap < posting_time_);
+        return std::exchange(excused_, false) || (gap <= longest_gap && (!no_delay || gap < posting_time_));
     }
 
     // The time until now went on posting, and was no pause of the program's.
@@ -54,11 +55,18 @@ public:
         last_step_ = now();
     }
 
+    // The next send may be late only because it had to wait for the socket's lock.
+    void excuse_one_gap() { excused_ = true; }
+
     // The program has turned to something else.
-    void end() { length_ = 0; }
+    void end() {
+        length_ = 0;
+        excused_ = false;
+    }
 
 private:
     unsigned length_ = 0;
+    bool excused_ = false;
     base::Clock::time_point last_step_;
     base::Clock::duration posting_time_{};
 };

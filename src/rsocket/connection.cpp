@@ -115,6 +115,9 @@ uint32_t Connection::progress() {
     uint32_t edges = receive_messages();
     if (link_->room() != room_before) {
         edges |= made_progress;
+        if (leader_) {
+            burst_.excuse_one_gap();
+        }
         for (std::optional<uint32_t>* transfer : {&leader_, &last_data_, &probe_}) {
             if (*transfer && link_->has_completed(**transfer)) {
                 transfer->reset();
@@ -123,7 +126,6 @@ uint32_t Connection::progress() {
     }
     if (held_ > 0 && !leader_) {
         post_held(true);
-        burst_.resumed(base::Clock::now);
     }
     post_what_is_due();
     return edges;

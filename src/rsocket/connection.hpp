@@ -37,6 +37,7 @@ public:
     void read(Pieces& space, int flags);
 
     [[nodiscard]] Completions& completions() const { return link_->completions(); }
+    [[nodiscard]] base::Clock::duration posting_time() const { return link_->posting_time(); }
     void mute() { link_->mute(); }
     void unmute() { link_->unmute(); }
     [[nodiscard]] bool muted() const { return link_->muted(); }

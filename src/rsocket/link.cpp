@@ -14,6 +14,8 @@ constexpr uint64_t receive_bit = 1U << 31;
 constexpr uint32_t number_mask = receive_bit - 1;
 constexpr uint64_t ping_id = receive_bit | number_mask;  // no transfer, since it may complete out of turn
 
+constexpr uint32_t posts_for_each_timing = 64;
+
 // Every device allows queues of this size, so nobody need ask.
 constexpr uint32_t modest_queue = 512;
 
@@ -160,7 +162,13 @@ void Link::transmit(const Transfer& transfer, uint32_t number) {
         write.imm_data = base::big_endian(word);
     }
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
+    if (number % posts_for_each_timing != 1 || transfer.to.length > inline_bytes_) {
+        submit(*first);
+        return;
+    }
+    const base::Clock::time_point start = base::Clock::now();
     submit(*first);
+    posting_time_ = base::Clock::now() - start;
 }
 
 void Link::ping() {

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "base/deadline.hpp"
 #include "cm/id.hpp"
 #include "rsocket/completions.hpp"
 #include "rsocket/config.hpp"
@@ -75,6 +76,9 @@ public:
     }
     [[nodiscard]] uint32_t completed_mark() const { return completed_mark_; }
 
+    // What posting a small transfer has lately taken.
+    [[nodiscard]] base::Clock::duration posting_time() const { return posting_time_; }
+
     // IBV_WC_SUCCESS until the link breaks.
     [[nodiscard]] ibv_wc_status failure() const { return failure_; }
 
@@ -100,6 +104,7 @@ private:
     uint32_t completed_ = 0;
     uint32_t completed_mark_ = 0;
     std::vector<Transfer> kept_back_;
+    base::Clock::duration posting_time_{};
     bool muted_ = false;
     bool pinging_ = false;
     ibv_wc_status failure_ = IBV_WC_SUCCESS;

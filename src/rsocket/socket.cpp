@@ -176,7 +176,7 @@ base::Status Socket::await(Lock& lock, uint32_t interest, Patience& patience) {
         return base::Errno{EAGAIN};
     }
     if (!patience.spin_end) {
-        patience.spin_end = base::Deadline::after(Config::get().polling_time);
+        patience.spin_end = base::Deadline::after(spin_time());
     }
     base::Status woken;
     if (wake_fd() >= 0 && !patience.spin_end->expired()) {

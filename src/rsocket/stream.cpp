@@ -109,6 +109,13 @@ void Stream::before_sleep() {
     }
 }
 
+// No answer can come before the peer has posted it. A card takes no time over that, but a software
+// device takes longer than the whole spin.
+base::Clock::duration Stream::spin_time() const {
+    const base::Clock::duration usual = Socket::spin_time();
+    return live() ? usual + std::min(4 * connection_->posting_time(), 25 * usual) : usual;
+}
+
 uint32_t Stream::progress() {
     if (!live()) {
         return 0;
