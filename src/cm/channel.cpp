@@ -7,6 +7,7 @@
 #include "base/scope_exit.hpp"
 #include "cm/id.hpp"
 #include "cm/process.hpp"
+#include "cm/round_trip.hpp"
 #include "kernel/rdma_cm_commands.hpp"
 
 namespace hawser::cm {
@@ -81,6 +82,7 @@ base::Status Channel::read(Event& event) {
 
 // The kernel has counted the event against its id, which keeps that id alive until we settle.
 bool Channel::dispatch(Event& event, bool wanted) {
+    round_trip::arrive();
     const ucma_abi_event_resp& raw = event.raw_;
     void* target = reinterpret_cast<void*>(static_cast<uintptr_t>(raw.uid));
     if (raw.event == RDMA_CM_EVENT_MULTICAST_JOIN || raw.event == RDMA_CM_EVENT_MULTICAST_ERROR) {

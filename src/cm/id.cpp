@@ -5,6 +5,7 @@
 
 #include "base/cancellation.hpp"
 #include "base/scope_exit.hpp"
+#include "cm/round_trip.hpp"
 #include "kernel/rdma_cm_commands.hpp"
 
 namespace hawser::cm {
@@ -36,6 +37,7 @@ base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_sp
     base::ScopeExit undo{[id] { delete id; }};
     const std::lock_guard held{id->mutex_};
     id->synchronous_ = events == nullptr;
+    round_trip::depart();
     const commands::CreateId command{.uid = reinterpret_cast<uintptr_t>(id),
                                      .port_space = static_cast<uint16_t>(space),
                                      .qp_type = static_cast<uint8_t>(type)};

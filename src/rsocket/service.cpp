@@ -367,10 +367,9 @@ void before_fork() {
 }
 
 void after_fork(bool in_child) {
+    the_service().mutex.unlock();
     if (in_child) {
         new (&the_service()) Service;  // what it held is the parent's
-    } else {
-        the_service().mutex.unlock();
     }
 }
 

@@ -87,10 +87,12 @@ int open_descriptors() {
 
 int kernel_resources(const char* kind) {
     const std::string listing = shell(std::string{"rdma resource show "} + kind);
-    const std::string mine = " pid " + std::to_string(getpid()) + " ";
+    const std::string_view label = " pid ";
     int count = 0;
-    for (size_t at = listing.find(mine); at != std::string::npos; at = listing.find(mine, at + 1)) {
-        ++count;
+    for (size_t at = listing.find(label); at != std::string::npos; at = listing.find(label, at + 1)) {
+        // The kernel names the thread that made it.
+        const long thread = std::strtol(&listing[at + label.size()], nullptr, 10);
+        count += access(("/proc/self/task/" + std::to_string(thread)).c_str(), F_OK) == 0 ? 1 : 0;
     }
     return count;
 }
