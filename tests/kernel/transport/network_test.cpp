@@ -1,29 +1,11 @@
 // Needs root: spoils the network, and removes devices and addresses.
 #include <thread>
 
+#include "support/netem.hpp"
 #include "traffic.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
-
-namespace {
-
-// Soft iWARP has one device, whose traffic goes through the loopback interface.
-class Netem {
-public:
-    explicit Netem(const std::string& rule) { apply("replace", " netem " + rule); }
-    ~Netem() { apply("del", ""); }
-    Netem(const Netem&) = delete;
-    Netem& operator=(const Netem&) = delete;
-
-private:
-    static void apply(const std::string& verb, const std::string& rule) {
-        shell(std::string{"for link in "} + (on_iwarp() ? "lo" : "veth0 veth1") + "; do tc qdisc " + verb +
-              " dev $link root" + rule + " || exit; done");
-    }
-};
-
-}  // namespace
 
 TEST(a_cut_is_noticed_on_an_idle_link_within_the_default_time) {
     Pair<Messages> pair;
