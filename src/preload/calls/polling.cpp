@@ -1,11 +1,8 @@
 // The poll, select and epoll families.
-#include <fcntl.h>
-
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
-#include <cstring>
 
+#include "base/select_limit.hpp"
 #include "preload/calls/edge.hpp"
 #include "preload/epoll_set.hpp"
 #include "preload/fork_mode.hpp"
@@ -44,7 +41,7 @@ public:
     }
 
     base::Result<int> wait(base::Deadline deadline, const sigset_t* mask) {
-        const int count = readable_count();
+        const int count = base::select_limit(count_);
         std::vector<pollfd> entries;
         for (int fd = 0; fd < count; ++fd) {
             if (const short events = events_of(fd); events != 0) {
@@ -52,7 +49,8 @@ public:
             }
         }
         int ready = 0;
-        while (ready == 0 && HAWSER_TRY(poll_descriptors(entries.data(), entries.size(), deadline, mask)) != 0) {
+        while (ready == 0 &&
+               HAWSER_TRY(poll_descriptors(entries.data(), entries.size(), deadline, mask)) != 0) {
             ready = HAWSER_TRY(count_ready(entries));
             // poll reports a hang-up to all, and select only to readers; the others sleep on.
             std::erase_if(entries, [&](const pollfd& entry) { return ready == 0 && entry.revents != 0; });
@@ -67,27 +65,15 @@ private:
         short asked;
         short unasked;
 
-        [[nodiscard]] unsigned long& word(int fd) const { return reinterpret_cast<unsigned long*>(set)[fd / NFDBITS]; }
+        [[nodiscard]] unsigned long& word(int fd) const {
+            return reinterpret_cast<unsigned long*>(set)[fd / NFDBITS];
+        }
         [[nodiscard]] bool fired(const pollfd& entry) const {
             return (entry.events & asked) != 0 && (entry.revents & (asked | unasked)) != 0;
         }
     };
 
     static unsigned long bit(int fd) { return 1UL << (fd % NFDBITS); }
-
-    // The kernel reads no further than the process's descriptor table reaches, and programs that
-    // pass getdtablesize() rely on it.
-    [[nodiscard]] int readable_count() const {
-        if (count_ <= FD_SETSIZE) {
-            return count_;
-        }
-        char status[1024] = {};
-        const base::Fd file{::open("/proc/self/status", O_RDONLY | O_CLOEXEC)};
-        libc::read(file.get(), +status, sizeof status - 1);
-        const char* line = std::strstr(status, "FDSize:");
-        const long table = line != nullptr ? std::strtol(line + std::strlen("FDSize:"), nullptr, 10) : count_;
-        return static_cast<int>(std::min<long>(count_, table));
-    }
 
     [[nodiscard]] short events_of(int fd) const {
         int events = 0;
@@ -152,7 +138,8 @@ HAWSER_INTERPOSE(int, poll, pollfd* fds, nfds_t count, int timeout) {
     if (!involves_rdma(fds, count)) {
         return libc::poll(fds, count, timeout);
     }
-    return answer([&] { return poll_descriptors(fds, count, base::Deadline::from_poll_timeout(timeout), nullptr); });
+    return answer(
+        [&] { return poll_descriptors(fds, count, base::Deadline::from_poll_timeout(timeout), nullptr); });
 }
 
 HAWSER_INTERPOSE(int, ppoll, pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
@@ -197,13 +184,14 @@ HAWSER_INTERPOSE(int, select, int count, fd_set* read, fd_set* write, fd_set* ex
     return ready;
 }
 
-HAWSER_INTERPOSE(int, pselect, int count, fd_set* read, fd_set* write, fd_set* except, const timespec* timeout,
-                 const sigset_t* mask) {
+HAWSER_INTERPOSE(int, pselect, int count, fd_set* read, fd_set* write, fd_set* except,
+                 const timespec* timeout, const sigset_t* mask) {
     Selection selection{count, read, write, except};
     if (!selection.involves_rdma()) {
         return libc::pselect(count, read, write, except, timeout, mask);
     }
-    return answer([&]() -> base::Result<int> { return selection.wait(HAWSER_TRY(deadline_from(timeout)), mask); });
+    return answer(
+        [&]() -> base::Result<int> { return selection.wait(HAWSER_TRY(deadline_from(timeout)), mask); });
 }
 
 HAWSER_INTERPOSE(int, epoll_ctl, int epfd, int operation, int fd, epoll_event* event) {
@@ -225,7 +213,8 @@ HAWSER_INTERPOSE(int, epoll_wait, int epfd, epoll_event* events, int room, int t
                                 : libc::epoll_wait(epfd, events, room, timeout);
 }
 
-HAWSER_INTERPOSE(int, epoll_pwait, int epfd, epoll_event* events, int room, int timeout, const sigset_t* mask) {
+HAWSER_INTERPOSE(int, epoll_pwait, int epfd, epoll_event* events, int room, int timeout,
+                 const sigset_t* mask) {
     return epoll_may_see_rdma() ? wait_on_epoll(epfd, events, room, timeout, mask)
                                 : libc::epoll_pwait(epfd, events, room, timeout, mask);
 }
