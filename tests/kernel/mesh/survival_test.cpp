@@ -132,11 +132,7 @@ public:
     void kill(NodeId node) { children_[node].reset(); }
     Diary& diary(NodeId node) { return *current_[node]; }
 
-    // Soft iWARP blocks in the first redial across a cut, so there a node may notice only one loss.
-    bool has_lost(NodeId node, NodeId other) {
-        const auto& up = diary(node).up;
-        return on_iwarp() ? std::count(up, up + node_count, true) < node_count - 1 : !up[other];
-    }
+    bool has_lost(NodeId node, NodeId other) { return !diary(node).up[other]; }
 
     static void await(const std::function<bool()>& condition) { assert_true(eventually(condition, 90s)); }
 

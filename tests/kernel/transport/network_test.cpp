@@ -48,9 +48,6 @@ TEST(closing_across_a_cut_never_claims_delivery) {
 }
 
 TEST(connecting_across_a_cut_ends_at_its_deadline) {
-    if (on_iwarp()) {
-        skip_test("soft iWARP blocks in rdma_connect() until TCP gives up");
-    }
     const Netem cut{"loss 100%"};
     Loop loop;
     assert_fails(Stream::connect(loop, at_port(1), 300ms, from_b()).wait(), timed_out);
