@@ -77,6 +77,9 @@ TEST(forks_do_not_disturb_a_transfer) {
 }
 
 TEST(first_use_races_with_threads_and_forks) {
+#ifdef __SANITIZE_THREAD__
+    skip_test("ThreadSanitizer brings a pthread_once of its own, which a fork leaves stuck");
+#endif
     const auto use = [] {
         assert_ok(rclose(repoll_create(0)));
         const int fd = rs.stream();
