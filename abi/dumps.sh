@@ -15,7 +15,8 @@ can_be_dumped() {
 
 # Names of source files are left out: they change with the folder and with unity builds.
 dump() {
-  abidw --exported-interfaces-only --drop-undefined-syms --suppressions abi/private.abignore --type-id-style hash \
+  abidw --exported-interfaces-only --drop-undefined-syms --headers-dir include --drop-private-types \
+    --type-id-style hash \
     --no-corpus-path --no-comp-dir-path --no-elf-needed --no-parameter-names --no-show-locs "$1" |
     awk -v q="'" '/<abi-instr / {sub("path=" q "[^" q "]*" q, "path=" q "unit-" ++units q)} 1'
 }

@@ -69,7 +69,7 @@ TEST(a_reject_carries_data_and_stops_the_qp) {
     ends.request();
     assert_ok(rdma_reject(ends.server, "no", 3));
     const EventOwner event = expect(ends.active, RDMA_CM_EVENT_REJECTED);
-    assert_int_equal(event->status, on_iwarp() ? -ECONNREFUSED : 28);
+    assert_int_equal(event->status, on_iwarp() ? -ECONNRESET : 28);
     assert_string_equal(static_cast<const char*>(event->param.conn.private_data), "no");
     assert_int_equal(ends.client->qp->state, IBV_QPS_ERR);
 }
@@ -133,7 +133,8 @@ TEST(a_synchronous_connect_to_nobody_is_refused) {
     const IdOwner id = route_to(nullptr, fresh_port());
     add_qp(id);
     assert_errno(rdma_connect(id, nullptr), ECONNREFUSED);
-    assert_int_equal(id->event->event, RDMA_CM_EVENT_REJECTED);
+    // Soft iWARP refuses inside the command, so there is no new event.
+    assert_int_equal(id->event->event, on_iwarp() ? RDMA_CM_EVENT_ROUTE_RESOLVED : RDMA_CM_EVENT_REJECTED);
 }
 
 TEST(a_synchronous_listener_can_go_while_its_request_is_unanswered) {

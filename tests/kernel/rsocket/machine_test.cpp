@@ -157,8 +157,8 @@ TEST(bytes_lost_on_a_cut_link_are_reported_at_both_ends) {
         for (const int fd : {pair.client, pair.server}) {
             rs.set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 2000);
         }
+        const Stopwatch watch;  // from before the cut, which may catch the probe behind the first bytes
         shape_link("loss 100%");
-        const Stopwatch watch;
         rs.put(pair.client, "lost");
         rs.put(pair.server, "lost");
         assert_errno(rread(pair.client, std::string(1, 0).data(), 1), ETIMEDOUT);
