@@ -43,8 +43,8 @@ bool is_doubled(uint64_t data) {
 
 base::Status control_kernel_side(const Socket& socket, Watch& watch, int operation) {
     const bool still_open = std::find(socket.fds.begin(), socket.fds.end(), watch.fd) != socket.fds.end();
-    HAWSER_TRY(base::from_syscall(
-        libc::epoll_ctl(watch.set->fds.front(), operation, still_open ? watch.fd : socket.fd(), &watch.event)));
+    HAWSER_TRY(base::from_syscall(libc::epoll_ctl(watch.set->fds.front(), operation,
+                                                  still_open ? watch.fd : socket.fd(), &watch.event)));
     watch.in_kernel = operation != EPOLL_CTL_DEL;
     return {};
 }

@@ -43,8 +43,8 @@ bool send_refusal(const Socket& socket) {
 // Whether the next byte was the peer's urgent one. The program never sees it.
 bool take_refusal(const Socket& socket) {
     int at_mark = 0;
-    if ((kernel_events(socket.fd(), POLLPRI) & POLLPRI) == 0 || libc::ioctl(socket.fd(), SIOCATMARK, &at_mark) < 0 ||
-        at_mark == 0) {
+    if ((kernel_events(socket.fd(), POLLPRI) & POLLPRI) == 0 ||
+        libc::ioctl(socket.fd(), SIOCATMARK, &at_mark) < 0 || at_mark == 0) {
         return false;
     }
     char byte = 0;
@@ -90,7 +90,8 @@ base::Status take_port_and_cue(Socket& socket) {
 }
 
 base::Status accept_client(Socket& socket) {
-    for (int accepted = 0; socket.rsocket >= 0 && (accepted = ::raccept(socket.rsocket, nullptr, nullptr)) >= 0;) {
+    for (int accepted = 0;
+         socket.rsocket >= 0 && (accepted = ::raccept(socket.rsocket, nullptr, nullptr)) >= 0;) {
         if (Address::ask(::rgetpeername, accepted).same_host(socket.peer)) {
             close_rsocket(socket);
             socket.rsocket = accepted;
@@ -163,7 +164,8 @@ base::Status take_step(Socket& socket) {
     switch (socket.switching.step) {
         case SwitchStep::idle:
             socket.switching.tcp = HAWSER_TRY(own_duplicate(socket.fd()));
-            socket.switching.step = socket.switching.server ? SwitchStep::taking_port : SwitchStep::awaiting_cue;
+            socket.switching.step =
+                socket.switching.server ? SwitchStep::taking_port : SwitchStep::awaiting_cue;
             socket.attempt.give_up = base::Deadline::after(port_patience);
             return take_step(socket);
         case SwitchStep::taking_port:

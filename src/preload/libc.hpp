@@ -14,7 +14,7 @@
 
 // Defines the function that programs reach by this name. The C++ name differs, so that the
 // headers' renamings and fortified inlines don't apply to it.
-#define HAWSER_INTERPOSE(Return, name, ...)                                                     \
+#define HAWSER_INTERPOSE(Return, name, ...)                                                         \
     extern "C" [[gnu::visibility("default")]] Return interposed_##name(__VA_ARGS__) __asm__(#name); \
     Return interposed_##name(__VA_ARGS__)
 

@@ -17,9 +17,9 @@ constexpr socklen_t longest_kept_option = 1024;
 
 // These govern the kernel's ports, or hold pointers or descriptors that won't last.
 bool is_kernels_alone(int level, int name) {
-    return level == SOL_SOCKET && (name == SO_REUSEADDR || name == SO_REUSEPORT || name == SO_ATTACH_FILTER ||
-                                   name == SO_ATTACH_BPF || name == SO_ATTACH_REUSEPORT_CBPF ||
-                                   name == SO_ATTACH_REUSEPORT_EBPF);
+    return level == SOL_SOCKET &&
+           (name == SO_REUSEADDR || name == SO_REUSEPORT || name == SO_ATTACH_FILTER ||
+            name == SO_ATTACH_BPF || name == SO_ATTACH_REUSEPORT_CBPF || name == SO_ATTACH_REUSEPORT_EBPF);
 }
 
 bool describes_connection(int level, int name) {
@@ -67,7 +67,8 @@ base::Status set_option(Socket& socket, int level, int name, const void* value, 
         }
     }
     if (socket.state != State::connected && value != nullptr && length <= longest_kept_option) {
-        std::erase_if(socket.options, [&](const Option& old) { return old.level == level && old.name == name; });
+        std::erase_if(socket.options,
+                      [&](const Option& old) { return old.level == level && old.name == name; });
         socket.options.push_back({level, name, {static_cast<const char*>(value), length}});
     }
     return {};
@@ -93,9 +94,9 @@ base::Status get_option(Socket& socket, int level, int name, void* value, sockle
 }
 
 void copy_options_to_rsocket(const Socket& socket, int rsocket) {
-    for (const auto& [name, value] : {std::pair{RDMA_SQSIZE, settings().send_queue},
-                                      std::pair{RDMA_RQSIZE, settings().receive_queue},
-                                      std::pair{RDMA_INLINE, settings().inline_size}}) {
+    for (const auto& [name, value] :
+         {std::pair{RDMA_SQSIZE, settings().send_queue}, std::pair{RDMA_RQSIZE, settings().receive_queue},
+          std::pair{RDMA_INLINE, settings().inline_size}}) {
         if (value != 0) {
             (void)set_rsocket_option(rsocket, SOL_RDMA, name, value);
         }
@@ -133,7 +134,8 @@ const char* option_against_rdma(const Socket& socket) {
         if (option.value.find_first_not_of('\0') == std::string::npos) {
             continue;
         }
-        if (option.level == SOL_SOCKET && (option.name == SO_BINDTODEVICE || option.name == SO_BINDTOIFINDEX)) {
+        if (option.level == SOL_SOCKET &&
+            (option.name == SO_BINDTODEVICE || option.name == SO_BINDTOIFINDEX)) {
             return "the socket is bound to an interface";
         }
         if (option.level == SOL_SOCKET && option.name == SO_ZEROCOPY) {

@@ -12,7 +12,7 @@ enum class Policy { off, prefer, require };
 struct Settings {
     Policy policy = Policy::prefer;
     bool fork_mode = false;
-    bool silent = false;  // HAWSER_LOG=off, which is stronger than leaving it unset
+    bool silent = false;                      // HAWSER_LOG=off, which is stronger than leaving it unset
     std::chrono::milliseconds patience{900};  // for an answer over RDMA, when TCP could serve instead
     int send_queue = 0;                       // these three: 0 leaves the library's default
     int receive_queue = 0;

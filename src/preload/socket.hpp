@@ -74,7 +74,7 @@ struct Switching {
     Step step = Step::idle;
     bool server = false;
     bool declines = false;  // the client will answer its cue by staying on TCP
-    base::Fd tcp;  // our own duplicate, for the keeper to wait on
+    base::Fd tcp;           // our own duplicate, for the keeper to wait on
 };
 
 struct Socket : std::enable_shared_from_this<Socket> {

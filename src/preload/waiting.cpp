@@ -36,15 +36,16 @@ public:
         const timespec left = to_timespec(deadline.remaining());
         {
             const base::CancelWindow window;
-            HAWSER_TRY(base::from_syscall(
-                hawser_rppoll(entries_.data(), entries_.size(), deadline.is_never() ? nullptr : &left, mask)));
+            HAWSER_TRY(base::from_syscall(hawser_rppoll(entries_.data(), entries_.size(),
+                                                        deadline.is_never() ? nullptr : &left, mask)));
         }
         for (const Extra& extra : extras_) {
             short& events = entries_[extra.index].revents;
             if (entries_[extra.entry].revents != 0) {
                 events = 0;  // it has changed, so look again
             } else {
-                events = static_cast<short>(events | extra.certain | (entries_[extra.entry + 1].revents & ~POLLNVAL));
+                events = static_cast<short>(events | extra.certain |
+                                            (entries_[extra.entry + 1].revents & ~POLLNVAL));
             }
         }
         int ready = 0;
@@ -92,7 +93,8 @@ private:
         const bool broken = socket.state == State::failed || socket.state == State::inherited;
         const base::Result<std::shared_ptr<base::Fd>> change = change_signal(socket);
         blind_ = blind_ || !change;
-        extras_.push_back({index, entries_.size(), static_cast<short>(broken ? POLLERR | (events & POLLIN) : 0),
+        extras_.push_back({index, entries_.size(),
+                           static_cast<short>(broken ? POLLERR | (events & POLLIN) : 0),
                            change ? *change : nullptr});
         entries_.push_back({change ? (*change)->get() : -1, POLLIN, 0});
         entries_.push_back({waits_on_rsocket(socket) ? socket.rsocket : -1, events, 0});
@@ -121,7 +123,8 @@ sigset_t restarting_signals(const sigset_t& blocked) {
     for (int number = 1; number < NSIG; ++number) {
         struct sigaction action{};
         if (::sigismember(&blocked, number) == 0 && ::sigaction(number, nullptr, &action) == 0 &&
-            (action.sa_flags & SA_RESTART) != 0 && action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) {
+            (action.sa_flags & SA_RESTART) != 0 && action.sa_handler != SIG_DFL &&
+            action.sa_handler != SIG_IGN) {
             ::sigaddset(&restarting, number);
         }
     }
@@ -156,7 +159,8 @@ base::Result<base::Deadline> deadline_from(const timespec* timeout) {
     if (timeout->tv_sec > std::chrono::seconds{practically_never}.count()) {
         return base::Deadline::never();
     }
-    return base::Deadline::after(std::chrono::seconds{timeout->tv_sec} + std::chrono::nanoseconds{timeout->tv_nsec});
+    return base::Deadline::after(std::chrono::seconds{timeout->tv_sec} +
+                                 std::chrono::nanoseconds{timeout->tv_nsec});
 }
 
 // poll is never restarted, and doesn't say which signal ended it. So the restarting signals are

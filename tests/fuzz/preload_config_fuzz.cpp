@@ -20,11 +20,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     using hawser::preload::Config;
     const std::string text{reinterpret_cast<const char*>(data), size};
     const Config config = Config::parse(text);
-    const size_t lines = 1 + std::count(text.begin(), text.end(), '\n') + std::count(text.begin(), text.end(), '\r');
+    const size_t lines =
+        1 + std::count(text.begin(), text.end(), '\n') + std::count(text.begin(), text.end(), '\r');
     require(config.rules().size() + config.complaints().size() <= lines);
     for (const Config::Complaint& complaint : config.complaints()) {
         require(complaint.line >= 1 && complaint.line <= lines);
-        require(std::all_of(complaint.why.begin(), complaint.why.end(), [](char c) { return c >= ' ' && c <= '~'; }));
+        require(std::all_of(complaint.why.begin(), complaint.why.end(),
+                            [](char c) { return c >= ' ' && c <= '~'; }));
     }
     for (const Config::Rule& rule : config.rules()) {
         const bool datagram = rule.type == SOCK_DGRAM || rule.protocol == IPPROTO_UDP;

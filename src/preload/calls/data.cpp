@@ -24,11 +24,13 @@ enum class Way { in = SO_RCVTIMEO, out = SO_SNDTIMEO };
 
 // Calls `over_rdma` with the descriptor's rsocket if it has one, and `in_kernel` otherwise.
 template <class OverRdma, class InKernel>
-auto transfer(Way way, int fd, int flags, OverRdma&& over_rdma, InKernel&& in_kernel) -> decltype(in_kernel()) {
+auto transfer(Way way, int fd, int flags, OverRdma&& over_rdma, InKernel&& in_kernel)
+    -> decltype(in_kernel()) {
     Route route = route_of(fd);
     if (route.is_indirect()) [[unlikely]] {
         const auto find_route = [&]() -> base::Status {
-            route = HAWSER_TRY(settle(fd, (flags & MSG_DONTWAIT) == 0 && !is_nonblocking(fd), static_cast<int>(way)));
+            route = HAWSER_TRY(
+                settle(fd, (flags & MSG_DONTWAIT) == 0 && !is_nonblocking(fd), static_cast<int>(way)));
             return {};
         };
         if (answer(find_route) < 0) {
@@ -48,7 +50,8 @@ auto transfer(Way way, int fd, int flags, OverRdma&& over_rdma, InKernel&& in_ke
 
 int send_messages(int rsocket, mmsghdr* messages, unsigned count, int flags) {
     int sent = 0;
-    for (mmsghdr* message = messages; message != messages + std::min<unsigned>(count, UIO_MAXIOV); ++message) {
+    for (mmsghdr* message = messages; message != messages + std::min<unsigned>(count, UIO_MAXIOV);
+         ++message) {
         const ssize_t length = ::rsendmsg(rsocket, &message->msg_hdr, flags);
         if (length < 0) {
             return sent > 0 ? sent : -1;
@@ -75,7 +78,8 @@ int receive_messages(int rsocket, mmsghdr* messages, unsigned count, int flags, 
     int received = 0;
     while (static_cast<unsigned>(received) < count) {
         const int wait = received > 0 && (flags & MSG_WAITFORONE) != 0 ? MSG_DONTWAIT : 0;
-        const ssize_t length = ::rrecvmsg(rsocket, &messages[received].msg_hdr, (flags & ~MSG_WAITFORONE) | wait);
+        const ssize_t length =
+            ::rrecvmsg(rsocket, &messages[received].msg_hdr, (flags & ~MSG_WAITFORONE) | wait);
         if (length < 0) {
             return received > 0 ? received : -1;
         }
@@ -206,7 +210,8 @@ HAWSER_INTERPOSE(int, sendmmsg, int fd, mmsghdr* messages, unsigned count, int f
 
 HAWSER_INTERPOSE(int, recvmmsg, int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
     return transfer(
-        Way::in, fd, flags, [&](int rsocket) { return receive_messages(rsocket, messages, count, flags, timeout); },
+        Way::in, fd, flags,
+        [&](int rsocket) { return receive_messages(rsocket, messages, count, flags, timeout); },
         [&] { return libc::recvmmsg(fd, messages, count, flags, timeout); });
 }
 

@@ -51,19 +51,19 @@ HAWSER_INTERPOSE(int, daemon, int keep_directory, int keep_streams) {
     return libc::daemon(keep_directory, keep_streams);
 }
 
-#define HAWSER_EXEC(name, parameters, call)                \
+#define HAWSER_EXEC(name, parameters, call)                 \
     HAWSER_INTERPOSE(int, name, HAWSER_UNWRAP parameters) { \
-        prepare_for_exec();                                \
-        return libc::call;                                 \
+        prepare_for_exec();                                 \
+        return libc::call;                                  \
     }
 
-#define HAWSER_EXEC_LISTED(name, kind)                                         \
-    HAWSER_INTERPOSE(int, name, const char* program, const char* first, ...) { \
-        va_list rest;                                                          \
-        va_start(rest, first);                                                 \
+#define HAWSER_EXEC_LISTED(name, kind)                                          \
+    HAWSER_INTERPOSE(int, name, const char* program, const char* first, ...) {  \
+        va_list rest;                                                           \
+        va_start(rest, first);                                                  \
         const int result = exec_listed(ListedExec::kind, program, first, rest); \
-        va_end(rest);                                                          \
-        return result;                                                         \
+        va_end(rest);                                                           \
+        return result;                                                          \
     }
 
 #define HAWSER_CREDENTIALS(name, parameters, arguments)     \

@@ -97,7 +97,8 @@ HAWSER_INTERPOSE(int, ioctl, int fd, unsigned long request, ...) {
         route_of(fd).is_kernel()) {
         return in_kernel();
     }
-    return with_socket(fd, [&](Socket& socket) { return control_connection(socket, fd, known, argument); }, in_kernel);
+    return with_socket(
+        fd, [&](Socket& socket) { return control_connection(socket, fd, known, argument); }, in_kernel);
 }
 
 }  // namespace hawser::preload

@@ -29,7 +29,8 @@ bool is_selected(int domain, int type, int protocol) {
 }
 
 base::Result<int> open_socket(int domain, int type, int protocol) {
-    base::Fd fd = HAWSER_TRY(base::Fd::adopt(libc::socket(domain == AF_IB ? AF_INET : domain, type, protocol)));
+    base::Fd fd =
+        HAWSER_TRY(base::Fd::adopt(libc::socket(domain == AF_IB ? AF_INET : domain, type, protocol)));
     if (!preload_is_active(fd.get())) {
         return domain == AF_IB ? base::Result<int>{base::Errno{EAFNOSUPPORT}} : fd.release();
     }
@@ -227,8 +228,9 @@ HAWSER_INTERPOSE(int, bind, int fd, const sockaddr* address, socklen_t length) {
     return with_socket(
         fd,
         [&](Socket& socket) -> base::Result<int> {
-            return socket.state == State::native ? base::from_syscall(::rbind(socket.rsocket, address, length))
-                                                 : base::Errno{EINVAL};
+            return socket.state == State::native
+                       ? base::from_syscall(::rbind(socket.rsocket, address, length))
+                       : base::Errno{EINVAL};
         },
         [&] { return libc::bind(fd, address, length); });
 }
@@ -238,7 +240,8 @@ HAWSER_INTERPOSE(int, listen, int fd, int backlog) {
         (void)answer([&] { return record_if_unconnected_tcp(fd); });
     }
     return with_socket(
-        fd, [&](Socket& socket) { return listen_on(socket, backlog); }, [&] { return libc::listen(fd, backlog); });
+        fd, [&](Socket& socket) { return listen_on(socket, backlog); },
+        [&] { return libc::listen(fd, backlog); });
 }
 
 HAWSER_INTERPOSE(int, accept4, int fd, sockaddr* address, socklen_t* length, int flags) {

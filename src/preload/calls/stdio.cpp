@@ -37,8 +37,8 @@ ssize_t write_stream(void* cookie, const char* bytes, size_t size) {
 
 FILE* open_stream(int fd, const char* mode, bool owns_fd) {
     cookie_io_functions_t functions{
-        [](void* cookie, char* bytes, size_t size) { return ::read(fd_of(cookie), bytes, size); }, write_stream,
-        [](void*, off64_t*, int) { return base::to_c(base::Errno{ESPIPE}); }, nullptr};
+        [](void* cookie, char* bytes, size_t size) { return ::read(fd_of(cookie), bytes, size); },
+        write_stream, [](void*, off64_t*, int) { return base::to_c(base::Errno{ESPIPE}); }, nullptr};
     if (owns_fd) {
         functions.close = [](void* cookie) { return ::close(fd_of(cookie)); };
     }
@@ -94,7 +94,8 @@ void follow_standard_stream(int fd) {
         }
         if (stream.custom != nullptr) {
             const bool unbuffered = fd == STDERR_FILENO || ::__fbufsize(variable) == 1;
-            ::setvbuf(stream.custom, nullptr, unbuffered ? _IONBF : (::__flbf(variable) != 0 ? _IOLBF : _IOFBF), 0);
+            ::setvbuf(stream.custom, nullptr,
+                      unbuffered ? _IONBF : (::__flbf(variable) != 0 ? _IOLBF : _IOFBF), 0);
             stream.original = variable;
             replace_stream(variable, stream.custom);
         }

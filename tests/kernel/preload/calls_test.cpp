@@ -35,8 +35,8 @@ std::string name_from(int (*query)(int, sockaddr*, socklen_t*), int fd) {
     assert_ok(query(fd, reinterpret_cast<sockaddr*>(&name), &length));
     char host[NI_MAXHOST];
     char port[NI_MAXSERV];
-    assert_int_equal(getnameinfo(reinterpret_cast<sockaddr*>(&name), length, host, sizeof host, port, sizeof port,
-                                 NI_NUMERICHOST | NI_NUMERICSERV),
+    assert_int_equal(getnameinfo(reinterpret_cast<sockaddr*>(&name), length, host, sizeof host, port,
+                                 sizeof port, NI_NUMERICHOST | NI_NUMERICSERV),
                      0);
     return std::string{host} + " " + port;
 }
@@ -102,7 +102,8 @@ TEST(a_bound_client_keeps_its_address) {
     assert_ok(bind(client, own, own.length));
     assert_ok(connect(client, address, address.length));
     assert_true(uses_rdma(client));
-    assert_true(name_from(getpeername, accept_from(listener)) == address_b() + (" " + std::to_string(own_port)));
+    assert_true(name_from(getpeername, accept_from(listener)) ==
+                address_b() + (" " + std::to_string(own_port)));
 }
 
 TEST(accept4_sets_flags_and_accept_does_not) {

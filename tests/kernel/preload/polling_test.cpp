@@ -41,7 +41,8 @@ TEST(poll_mixes_rdma_and_ordinary_descriptors) {
     const Pair pair;
     int ends[2];
     assert_ok(pipe(ends));
-    pollfd fds[] = {{pair.server, POLLIN, 9}, {ends[0], POLLIN, 9}, {pair.listener, POLLIN, 9}, {-1, POLLIN, 9}};
+    pollfd fds[] = {
+        {pair.server, POLLIN, 9}, {ends[0], POLLIN, 9}, {pair.listener, POLLIN, 9}, {-1, POLLIN, 9}};
     const Stopwatch watch;
     assert_int_equal(poll(fds, 4, 100), 0);
     assert_true(watch.milliseconds() >= 100);

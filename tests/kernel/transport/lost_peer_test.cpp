@@ -102,14 +102,15 @@ void lose_peer_at_each_step(int signal, bool peer_connects) {
         Loop loop;
         const Stopwatch watch;
         const bool spared = steps == steps_in_a_talk;
- const bool stopped = signal == SIGSTOP && !spared;
+        const bool stopped = signal == SIGSTOP && !spared;
         const Clock::duration patience = stopped ? Clock::duration{brief} : ample;
         Result<Messages> end = Error{std::errc::not_connected, Step::accept};
         if (peer_connects) {
             MessageListener listener = Messages::listen(loop, address, ample, options).get();
             listening.post();
             // Nothing tells a listener of a peer that never got as far as asking.
-            if (Result<Messages> accepted = listener.accept(steps < steps_to_connect ? Clock::duration{brief} : ample).wait()) {
+            if (Result<Messages> accepted =
+                    listener.accept(steps < steps_to_connect ? Clock::duration{brief} : ample).wait()) {
                 end = std::move(accepted);
             }
         } else {
@@ -117,8 +118,8 @@ void lose_peer_at_each_step(int signal, bool peer_connects) {
             end = Messages::connect(loop, address, patience, from_b(options)).wait();
         }
         const bool worked = talk_to_doomed(std::move(end), patience, stopped);
- assert_true(worked || !spared);
- failures += worked ? 0 : 1;
+        assert_true(worked || !spared);
+        failures += worked ? 0 : 1;
         assert_in_range(watch.milliseconds(), 0, 10'000);
     }
     assert_true(failures >= 4);

@@ -36,8 +36,10 @@ TEST(datagrams_need_a_rule_that_names_them) {
 }
 
 TEST(files_from_other_editors_mean_the_same) {
-    for (const char* text : {"\xef\xbb\xbf" "a inet * *\r\nb ib * *\r\n", "a inet * *\rb ib * *",
-                             "  a\tinet  *\xc2\xa0* # why\n\n\t# indented\nb ib * * \n"}) {
+    for (const char* text :
+         {"\xef\xbb\xbf"
+          "a inet * *\r\nb ib * *\r\n",
+          "a inet * *\rb ib * *", "  a\tinet  *\xc2\xa0* # why\n\n\t# indented\nb ib * * \n"}) {
         const Config config = Config::parse(text);
         assert_int_equal(config.complaints().size(), 0);
         assert_int_equal(config.rules().size(), 2);

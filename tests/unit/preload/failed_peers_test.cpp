@@ -19,7 +19,8 @@ TEST(silence_is_remembered_for_the_host) {
     FailedPeers peers;
     peers.remember(peer("192.0.2.1", 80), ETIMEDOUT, start);
     peers.forget_refusals();
-    assert_int_equal(peers.recall(peer("::ffff:192.0.2.1", 81), start + FailedPeers::refusal_lasts), ETIMEDOUT);
+    assert_int_equal(peers.recall(peer("::ffff:192.0.2.1", 81), start + FailedPeers::refusal_lasts),
+                     ETIMEDOUT);
     assert_int_equal(peers.recall(peer("192.0.2.2", 80), start), 0);
     assert_int_equal(peers.recall(peer("192.0.2.1", 80), start + FailedPeers::silence_lasts), 0);
 }
