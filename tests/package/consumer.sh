@@ -14,6 +14,7 @@ build_option() {
 # The build is installed below $work, so this is also an installation that has been moved.
 prefix=$work/root$(build_option prefix) libdir=$prefix/$(build_option libdir)
 rdmacm_module=librdmacm rdmacm_libdir=$libdir
+# shellcheck disable=SC2034  # for the scripts that source this
 [ "$(build_option install_layout)" = standard ] || rdmacm_module=hawser-rdmacm rdmacm_libdir=$libdir/hawser
 
 install_the_build() {
