@@ -106,7 +106,7 @@ of all of Hawser's libraries. It can be installed beside rdma-core-devel.
 LDFLAGS="$LDFLAGS -Wl,--hash-style=both" \
 meson setup build --buildtype=plain --wrap-mode=nodownload --prefix=%{_prefix} --libdir=%{_lib} \
   -Dprograms=enabled -Dunity=on -Dunity_size=8
-meson compile -C build -j %{_smp_build_ncpus} --verbose
+meson compile -C build -j "${RPM_BUILD_NCPUS:-0}" --verbose
 
 %install
 meson install -C build --no-rebuild --destdir %{buildroot}
