@@ -52,6 +52,7 @@ public:
     // Takes some of the data, if writable(). Small sends may be held while merging().
     void write(Pieces& data, bool no_delay);
     [[nodiscard]] bool merging() const { return leader_.has_value(); }
+    [[nodiscard]] bool holds_bytes() const { return held_ > 0; }
     void stop_merging();
 
     // There is always room for the three that end a stream.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "base/cancellation.hpp"
 #include "base/log.hpp"
@@ -261,7 +262,12 @@ void Socket::handle_wake_fd() {
 }
 
 void Socket::on_wake() {
-    const Lock lock{mutex_};
+    Lock lock{mutex_};
+    if (const base::Clock::duration pause = gathering_time(); pause > base::Clock::duration::zero()) {
+        lock.unlock();
+        std::this_thread::sleep_for(pause);
+        lock.lock();
+    }
     service_watching_ = false;
     take_wake_up();
     refresh();

@@ -92,6 +92,8 @@ protected:
     // Whether the next completion must be handled even if the program makes no call.
     [[nodiscard]] virtual bool urgent() const { return false; }
     virtual void before_sleep() {}
+    // How long the service thread stands back before it takes a completion.
+    [[nodiscard]] virtual base::Clock::duration gathering_time() const { return {}; }
     [[nodiscard]] virtual base::Clock::duration spin_time() const { return Config::get().polling_time; }
     // Acts on deadlines that have passed, and asks the ticket again for those that have not.
     virtual void tick() {}

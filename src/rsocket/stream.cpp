@@ -109,6 +109,18 @@ void Stream::before_sleep() {
     }
 }
 
+// A software device completes a send while posting it, so the service thread would end each merge
+// before the sender had added to it. A card posts too quickly to get a pause here.
+base::Clock::duration Stream::gathering_time() const {
+    constexpr base::Clock::duration slow_post = std::chrono::microseconds{10};
+    constexpr base::Clock::duration longest = std::chrono::microseconds{250};
+    if (!live() || !connection_->merging() || connection_->holds_bytes() ||
+        connection_->posting_time() < slow_post) {
+        return {};
+    }
+    return std::min(3 * connection_->posting_time(), longest);
+}
+
 // No answer can come before the peer has posted it. A card takes no time over that, but a software
 // device takes longer than the whole spin.
 base::Clock::duration Stream::spin_time() const {

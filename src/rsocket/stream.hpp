@@ -81,6 +81,7 @@ private:
     void take_wake_up() override;
     [[nodiscard]] bool urgent() const override;
     void before_sleep() override;
+    [[nodiscard]] base::Clock::duration gathering_time() const override;
     [[nodiscard]] base::Clock::duration spin_time() const override;
     void tick() override;
     void handle(CmEvent& event);
