@@ -1,4 +1,6 @@
 // What a message costs: work requests, completions and allocations.
+#include <sched.h>
+
 #include <array>
 #include <atomic>
 #include <utility>
@@ -129,7 +131,7 @@ TEST(a_large_send_goes_in_large_writes) {
     assert_in_range(posted.all, 16, 20);
 }
 
-TEST(no_delay_posts_at_once_until_the_queue_backs_up) {
+static void send_a_burst_without_delay() {
     const Pair pair = counted_pair();
     rs.set(pair.client, IPPROTO_TCP, TCP_NODELAY, 1);
     const std::string all = pattern(64 * 1000);
@@ -139,4 +141,15 @@ TEST(no_delay_posts_at_once_until_the_queue_backs_up) {
     }
     assert_bytes(rs.take(pair.server, all.size()), all);
     assert_in_range(posted.all, 17, 500);
+}
+
+TEST(no_delay_posts_at_once_until_the_queue_backs_up) {
+    send_a_burst_without_delay();
+}
+
+TEST(a_burst_is_merged_when_the_service_thread_shares_the_senders_processor) {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    assert_ok(sched_setaffinity(0, sizeof one, &one));
+    send_a_burst_without_delay();
 }
