@@ -88,7 +88,6 @@ struct Diagnosis {
 // some milliseconds. It changes nothing, keeps errno, and is no cancellation point.
 Diagnosis explain(const Failure& failure);
 
-const char* step_name(Step step);     // "resolve address"
 const char* cause_name(Cause cause);  // "nobody_listening"
 
 // The name of an InfiniBand CM reject reason: "invalid service ID".

@@ -14,13 +14,6 @@
 namespace hawser::diagnose {
 namespace {
 
-constexpr const char* step_names[] = {
-    "call",           "open",      "look up",         "bind",    "listen", "resolve address",
-    "resolve route",  "create QP", "register memory", "connect", "accept", "reject",
-    "join multicast", "transfer",  "disconnect",
-};
-static_assert(std::size(step_names) == static_cast<size_t>(Step::disconnect) + 1);
-
 constexpr const char* cause_names[] = {
     "unknown",
     "no_sysfs",
@@ -65,10 +58,6 @@ std::string scope_suffix(const sockaddr* address) {
 }
 
 }  // namespace
-
-const char* step_name(Step step) {
-    return step_names[static_cast<size_t>(step)];
-}
 
 const char* cause_name(Cause cause) {
     return cause_names[static_cast<size_t>(cause)];

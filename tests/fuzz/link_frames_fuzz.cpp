@@ -2,8 +2,8 @@
 //
 // The input is a byte that chooses a stream or messages, then for each frame: a byte for what this
 // end does first, a byte of length, and the frame.
-#include <cstdlib>
 
+#include "fuzz/require.hpp"
 #include "transport/grammar.hpp"
 #include "transport/window.hpp"
 
@@ -13,12 +13,6 @@ namespace {
 
 constexpr uint32_t message_limit = 1000;
 constexpr unsigned most_buffers = 8;
-
-void require(bool condition) {
-    if (!condition) {
-        std::abort();
-    }
-}
 
 class FuzzedEnd {
 public:

@@ -2,21 +2,11 @@
 // 0x80 is the length of a message that follows, and any other is an action.
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
+#include "fuzz/require.hpp"
 #include "unit/mesh/fake_wire.hpp"
 
 using namespace hawser;
-
-namespace {
-
-void require(bool holds) {
-    if (!holds) {
-        std::abort();
-    }
-}
-
-}  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     transport::FieldReader input{Bytes{data, size}};

@@ -1,20 +1,10 @@
 // The text of the files in /etc/rdma/rsocket.
-#include <cstdlib>
 
+#include "fuzz/require.hpp"
 #include "rsocket/config.hpp"
 #include "rsocket/wire.hpp"
 
 using namespace hawser::rsocket;
-
-namespace {
-
-void require(bool holds) {
-    if (!holds) {
-        std::abort();
-    }
-}
-
-}  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const std::string text{reinterpret_cast<const char*>(data), size};

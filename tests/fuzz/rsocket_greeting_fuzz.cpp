@@ -1,19 +1,9 @@
 // The private data of a request or reply, and the first steps that are taken on its word.
-#include <cstdlib>
 
+#include "fuzz/require.hpp"
 #include "rsocket/protocol.hpp"
 
 using namespace hawser::rsocket;
-
-namespace {
-
-void require(bool holds) {
-    if (!holds) {
-        std::abort();
-    }
-}
-
-}  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const std::optional<Greeting> theirs = Greeting::decode({data, size});

@@ -1,21 +1,15 @@
 // What a peer sends after the greeting: a stream's messages and table writes, or a datagram.
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "base/byte_order.hpp"
+#include "fuzz/require.hpp"
 #include "rsocket/datagram_wire.hpp"
 #include "rsocket/protocol.hpp"
 
 using namespace hawser::rsocket;
 
 namespace {
-
-void require(bool holds) {
-    if (!holds) {
-        std::abort();
-    }
-}
 
 void check_datagram(std::span<const uint8_t> packet) {
     for (const int family : {AF_INET, AF_INET6}) {
