@@ -15,6 +15,7 @@ constexpr uint32_t number_mask = receive_bit - 1;
 constexpr uint64_t ping_id = receive_bit | number_mask;  // no transfer, since it may complete out of turn
 
 constexpr uint32_t posts_for_each_timing = 64;
+constexpr uint32_t first_timed_posts = 4;
 
 // Every device allows queues of this size, so nobody need ask.
 constexpr uint32_t modest_queue = 512;
@@ -162,13 +163,16 @@ void Link::transmit(const Transfer& transfer, uint32_t number) {
         write.imm_data = base::big_endian(word);
     }
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
-    if (number % posts_for_each_timing != 1 || transfer.to.length > inline_bytes_) {
+    const bool timed = number <= first_timed_posts || number % posts_for_each_timing == 1;
+    if (!timed || transfer.to.length > inline_bytes_) {
         submit(*first);
         return;
     }
     const base::Clock::time_point start = base::Clock::now();
     submit(*first);
-    posting_time_ = base::Clock::now() - start;
+    // The lesser of two, so that one interrupt doesn't make a card look slow.
+    const base::Clock::duration taken = base::Clock::now() - start;
+    posting_time_ = std::min(taken, std::exchange(last_timing_, taken));
 }
 
 void Link::ping() {

@@ -105,6 +105,7 @@ private:
     uint32_t completed_mark_ = 0;
     std::vector<Transfer> kept_back_;
     base::Clock::duration posting_time_{};
+    base::Clock::duration last_timing_{};
     bool muted_ = false;
     bool pinging_ = false;
     ibv_wc_status failure_ = IBV_WC_SUCCESS;

@@ -67,7 +67,7 @@ struct Service {
 
     void run();
     std::optional<base::Deadline> plan_sleep();
-    void dispatch(uintptr_t key);
+    void dispatch(uintptr_t key, bool first);
     void read_cm_events();
     void give_up_channel(int error);
     void fire_timers();
@@ -137,7 +137,7 @@ void Service::run() {
         asleep_until = at_once;
         lock.unlock();
         for (int i = 0; i < count; ++i) {
-            dispatch(static_cast<uintptr_t>(events[i].data.u64));
+            dispatch(static_cast<uintptr_t>(events[i].data.u64), i == 0);
         }
         fire_timers();
     }
@@ -170,11 +170,11 @@ void survive(Step&& step) {
     }
 }
 
-void Service::dispatch(uintptr_t key) {
+void Service::dispatch(uintptr_t key, bool first) {
     if (key == channel_key) {
         survive([&] { read_cm_events(); });
     } else if (const std::shared_ptr<ServiceClient> client = client_of(key)) {
-        survive([&] { client->on_wake(); });
+        survive([&] { client->on_wake(first); });
     }
 }
 

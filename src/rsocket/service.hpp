@@ -32,7 +32,7 @@ class ServiceClient {
 public:
     // On the service thread, with none of its locks held.
     virtual void on_cm_event(CmEvent& event) = 0;
-    virtual void on_wake() = 0;
+    virtual void on_wake(bool may_pause) = 0;  // only one in a batch may, or the pauses would add up
     virtual void on_timer() = 0;
 
     // On the thread that is about to end the process: start sending all that is held back, and then

@@ -261,9 +261,9 @@ void Socket::handle_wake_fd() {
     refresh();
 }
 
-void Socket::on_wake() {
+void Socket::on_wake(bool may_pause) {
     Lock lock{mutex_};
-    if (const base::Clock::duration pause = gathering_time(); pause > base::Clock::duration::zero()) {
+    if (const base::Clock::duration pause = gathering_time(); may_pause && pause.count() > 0) {
         lock.unlock();
         std::this_thread::sleep_for(pause);
         lock.lock();

@@ -56,7 +56,7 @@ public:
     void unwatch(Watcher& watcher);
     void on_wake_fd();
 
-    void on_wake() final;
+    void on_wake(bool may_pause) final;
     void on_timer() final;
 
 protected:

@@ -4,9 +4,13 @@ import fnmatch
 import json
 import os
 import platform
+import subprocess
 import sys
 
 from workloads import MIB, Workloads
+
+# These are quick and noisy, so they get three times the rounds.
+SHORT = {"life", "rsocket-rate"}
 
 
 def contenders(work, peers):
@@ -47,6 +51,12 @@ def contenders(work, peers):
     }
 
 
+def system_library():
+    """Its name, from a version such as 1.3.44.0."""
+    version = subprocess.check_output(["pkg-config", "--modversion", "librdmacm"], text=True)
+    return "rdma-core " + version.split(".")[2]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build")
@@ -59,7 +69,9 @@ def main():
 
     in_guest = "HAWSER_FABRIC" in os.environ
     work = Workloads(given.build, *given.addresses, ["veth0", "veth1"] if in_guest else [])
-    peers = {"rdma-core 44": "", **({"rdma-core 65": given.newer} if given.newer else {})}
+    if not in_guest:
+        print("burst runs without the 1 ms of delay that its targets assume", file=sys.stderr)
+    peers = {system_library(): "", **({"rdma-core 65": given.newer} if given.newer else {})}
     chosen = {name: each for name, each in contenders(work, peers).items()
               if any(fnmatch.fnmatch(name, pattern) for pattern in given.comparisons)}
     if not chosen:
@@ -68,7 +80,7 @@ def main():
     results = {"kernel": platform.release(), "guest": in_guest, "figures": {}}
     for name, each in chosen.items():
         figures = results["figures"][name] = {contender: [] for contender in each}
-        for _ in range(given.rounds):
+        for _ in range(given.rounds * (3 if name in SHORT else 1)):
             for contender, measure in each.items():
                 figure = measure()
                 figures[contender].append(list(figure) if isinstance(figure, tuple) else [figure])
