@@ -13,10 +13,12 @@ can_be_dumped() {
   [[ $(readelf -S "$1") == *.debug_info* ]] || { echo 'the build has no debug information'; return 1; }
 }
 
-# Names of source files are left out: they change with the folder and with unity builds.
+# Names of source files are left out: they change with the folder and with unity builds. So are
+# the fields of glibc's locks, which its updates rearrange.
 dump() {
   abidw --exported-interfaces-only --drop-undefined-syms --headers-dir include --drop-private-types \
     --type-id-style hash \
     --no-corpus-path --no-comp-dir-path --no-elf-needed --no-parameter-names --no-show-locs "$1" |
+    sed '/<class-decl name=.__pthread_.*[^/]>$/,/<\/class-decl>/{/data-member\|var-decl/d}' |
     awk -v q="'" '/<abi-instr / {sub("path=" q "[^" q "]*" q, "path=" q "unit-" ++units q)} 1'
 }
