@@ -13,9 +13,11 @@ base::Result<Transition> Id::transition_to(ibv_qp_state state) {
         HAWSER_TRY(kernel::execute(fd(), commands::InitQpAttr{0, handle_, state})));
 }
 
-// On RoCE a new QP needs nothing from the kernel: there is one partition, at index 0.
+// On RoCE a new QP needs nothing from the kernel: there is one partition, at index 0. Once there is a
+// peer it does, for the rights to grant.
 bool Id::knows_init() const {
-    return port_.fabric == Fabric::roce && !is_datagram();
+    return port_.fabric == Fabric::roce && !is_datagram() && stage_ != Stage::requested &&
+           stage_ != Stage::connecting;
 }
 
 base::Result<Transition> Id::init_transition() {
@@ -34,11 +36,6 @@ base::Result<Transition> Id::init_transition() {
             return base::Errno{EINVAL};
         }
         init.attributes.pkey_index = static_cast<uint16_t>(index);
-    } else if (stage_ == Stage::requested || stage_ == Stage::connecting) {
-        init.attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-        if (peer_responder_resources_ > 0) {
-            init.attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-        }
     }
     return init;
 }
