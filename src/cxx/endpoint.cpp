@@ -46,6 +46,11 @@ Error withdrawn_request_error(const Site& site) {
                       "answer requests sooner, or give the peer a later deadline");
 }
 
+Error peer_gone_error(const Site& site) {
+    return make_error(std::errc::connection_reset, site,
+                      "the peer closed the connection, or its program ended");
+}
+
 }  // namespace
 
 Endpoint::Endpoint(std::shared_ptr<Reactor> reactor)
@@ -243,6 +248,9 @@ void Endpoint::on_cm_event(const CmEvent& event) {
         on_established(event);
     } else if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
         on_disconnected(event);
+    } else if ((established() || state_ == State::disconnecting) && is_withdrawal(event)) {
+        // A server that goes before our confirmation reaches it rejects instead of disconnecting.
+        on_failure(peer_gone_error(site(Step::wait)));
     } else if (state_ == State::accepting && is_withdrawal(event)) {
         on_failure(withdrawn_request_error(site(Step::accept)));
     } else {
@@ -275,8 +283,7 @@ void Endpoint::on_disconnected(const CmEvent& event) {
     if (event.status == -ETIMEDOUT) {
         end(call_error(ETIMEDOUT, site(Step::close)));
     } else {
-        end(make_error(std::errc::connection_reset, site(Step::wait),
-                       "the peer closed the connection, or its program ended"));
+        end(peer_gone_error(site(Step::wait)));
     }
     // A quick peer's goodbye can overtake its confirmation.
     if (before == State::accepting) {
