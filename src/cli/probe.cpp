@@ -8,8 +8,8 @@
 #include <memory>
 
 #include "base/deadline.hpp"
+#include "base/host_and_port.hpp"
 #include "base/text.hpp"
-#include "cli/host_port.hpp"
 #include "diagnose/machine.hpp"
 #include "transport/handshake.hpp"
 
@@ -138,13 +138,13 @@ private:
 }  // namespace
 
 Probe::Probe(const EndOptions& options) : timeout_(options.timeout) {
-    const std::optional<HostPort> target = split_host_port(options.address);
-    if (!target) {
+    const base::HostAndPort target = base::split_host_and_port(options.address);
+    if (target.fault != nullptr || target.host.empty() || target.port == 0) {
         throw UsageError{fmt::format(
             "'{}' is not HOST, HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535", options.address)};
     }
-    host_ = target->host;
-    port_ = target->port;
+    host_ = target.host;
+    port_ = target.port.value_or(0);
     if (!options.from.empty()) {
         const std::optional<Address> source = Address::parse(options.from);
         if (!source) {

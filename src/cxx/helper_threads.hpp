@@ -19,7 +19,7 @@ public:
 
 private:
     struct Queue;
-    static void* serve(void* queue);
+    static void serve(Queue& shared);
 
     std::shared_ptr<Queue> queue_;
     unsigned most_threads_;

@@ -4,8 +4,8 @@
 #include <net/if.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/host_and_port.hpp"
 #include "base/text.hpp"
 #include "cxx/errors.hpp"
 
@@ -30,13 +30,6 @@ Error bad_address_text(std::string_view text, const char* why) noexcept {
     }
 }
 
-template <class Number>
-std::optional<Number> whole_number(std::string_view text) {
-    Number number = 0;
-    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc{} && stop == text.data() + text.size() ? std::optional{number} : std::nullopt;
-}
-
 Address ipv4_address(std::string_view host) {
     sockaddr_in address{.sin_family = AF_INET};
     const bool valid = ::inet_pton(AF_INET, HostBuffer{host}.text, &address.sin_addr) == 1;
@@ -51,7 +44,7 @@ Address ipv6_address(std::string_view host) {
     }
     if (percent != std::string_view::npos) {
         const std::string_view zone = host.substr(percent + 1);
-        const std::optional<uint32_t> index = whole_number<uint32_t>(zone);
+        const std::optional<uint32_t> index = base::whole_number<uint32_t>(zone);
         address.sin6_scope_id = index ? *index : ::if_nametoindex(HostBuffer{zone}.text);
         if (address.sin6_scope_id == 0) {
             return {};
@@ -75,7 +68,7 @@ const char* classify_host(HostPort& parsed, bool bracketed) {
         parsed.numeric = ipv6_address(host);
         return parsed.numeric.empty() ? "has no valid IPv6 address, or names an unknown interface" : nullptr;
     }
-    if (!parsed.port && whole_number<uint16_t>(host)) {
+    if (!parsed.port && base::whole_number<uint16_t>(host)) {
         return "is only a port: a colon goes before it, and to connect a host too";
     }
     // The resolver would read 10.1 as 10.0.0.1, and 010.0.0.1 as 8.0.0.1.
@@ -93,30 +86,15 @@ Result<HostPort> parse_host_port(std::string_view text) noexcept {
     if (text.empty() || text.find('\0') != std::string_view::npos) {
         return bad_address_text(text, "is not an address");
     }
-    HostPort parsed{.host = text};
-    std::string_view rest;
-    const bool bracketed = text.front() == '[';
-    if (bracketed) {
-        const size_t close = text.find(']');
-        if (close == std::string_view::npos) {
-            return bad_address_text(text, "lacks its closing bracket");
-        }
-        parsed.host = text.substr(1, close - 1);
-        rest = text.substr(close + 1);
-    } else if (std::count(text.begin(), text.end(), ':') == 1) {
-        parsed.host = text.substr(0, text.find(':'));
-        rest = text.substr(parsed.host.size());
+    const base::HostAndPort parts = base::split_host_and_port(text);
+    if (parts.fault != nullptr) {
+        return bad_address_text(text, parts.fault);
     }
-    if (!rest.empty()) {
-        parsed.port = rest.front() == ':' ? whole_number<uint16_t>(rest.substr(1)) : std::nullopt;
-        if (!parsed.port) {
-            return bad_address_text(text, "has no port from 0 to 65535");
-        }
-    }
-    if (!bracketed && parsed.host == "*") {
+    HostPort parsed{.host = parts.host, .port = parts.port};
+    if (!parts.bracketed && parsed.host == "*") {
         parsed.host = {};
     }
-    if (const char* fault = classify_host(parsed, bracketed)) {
+    if (const char* fault = classify_host(parsed, parts.bracketed)) {
         return bad_address_text(text, fault);
     }
     parsed.numeric = parsed.numeric.with_port(parsed.port.value_or(0));

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -16,7 +15,7 @@
 #include "base/c_edge.hpp"
 #include "base/first_use.hpp"
 #include "base/log.hpp"
-#include "base/scope_exit.hpp"
+#include "base/quiet_thread.hpp"
 #include "base/text.hpp"
 #include "rsocket/private_fd.hpp"
 #include "rsocket/sleep.hpp"
@@ -97,16 +96,6 @@ base::Status Service::open() {
     Waker::fill_pool();
     shared = std::move(opened);
     return {};
-}
-
-template <class Body>
-void start_without_signals(Body body) {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const base::ScopeExit restore{[&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); }};
-    std::thread{std::move(body)}.detach();
 }
 
 void Service::wake_by(base::Deadline when) {
@@ -256,7 +245,7 @@ base::Result<Ticket> Ticket::issue(std::weak_ptr<ServiceClient> client) {
     HAWSER_TRY(service.open());
     if (!service.running) {
         service.retire_at = base::Deadline::after(idle_thread_life);
-        start_without_signals([&service] { service.run(); });
+        HAWSER_TRY(base::start_quiet_thread([&service] { service.run(); }));
         service.running = true;
     }
     do {
@@ -350,12 +339,12 @@ std::vector<std::shared_ptr<ServiceClient>> clients() {
 
 base::Status destroy_in_background(std::shared_ptr<void> doomed) {
     Ticket keeps_channel = HAWSER_TRY(Ticket::issue({}));
-    start_without_signals([ticket = std::move(keeps_channel), object = std::move(doomed)]() mutable {
-        const Inside inside;
-        object.reset();
-        ticket = {};
-    });
-    return {};
+    return base::start_quiet_thread(
+        [ticket = std::move(keeps_channel), object = std::move(doomed)]() mutable {
+            const Inside inside;
+            object.reset();
+            ticket = {};
+        });
 }
 
 void prepare() {

@@ -3,9 +3,10 @@
 #include <pthread.h>
 
 #include <chrono>
-#include <csignal>
 #include <new>
 #include <thread>
+
+#include "base/quiet_thread.hpp"
 
 namespace hawser::transport {
 
@@ -30,7 +31,7 @@ public:
 
     bool add(HeldFrame& frame) {
         const std::lock_guard lock{mutex_};
-        running_ = running_ || start_thread();
+        running_ = running_ || base::start_quiet_thread([this] { run(); });
         if (running_ && !frame.listed_.exchange(true)) {
             frame.next_ = std::exchange(first_, &frame);
         }
@@ -52,27 +53,12 @@ private:
     static constexpr std::chrono::milliseconds period{1};
     static constexpr int idle_rounds = 20;
 
-    bool start_thread() {
-        sigset_t all;
-        sigset_t before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        pthread_t thread{};
-        const bool started = pthread_create(&thread, nullptr, run, this) == 0;
-        pthread_sigmask(SIG_SETMASK, &before, nullptr);
-        if (started) {
-            pthread_detach(thread);
-        }
-        return started;
-    }
-
-    static void* run(void* self) {
+    void run() {
         pthread_setname_np(pthread_self(), "hawser-flush");
         int idle = 0;
         do {
             std::this_thread::sleep_for(period);
-        } while (static_cast<FrameFlusher*>(self)->post_all(idle));
-        return nullptr;
+        } while (post_all(idle));
     }
 
     // A frame that can't be posted stays as it is, and its link meets the error itself.

@@ -1,7 +1,6 @@
 # Each target NAME is NAME_fuzz.cpp, with what it needs. Inputs worth keeping go in corpus/NAME/.
 fuzz_targets = {
   'bench_order': [],
-  'doctor_target': [],
   'host_port': [hawser_internal_dep],
   'link_handshake': [hawser_internal_dep],
   'link_frames': [hawser_internal_dep],

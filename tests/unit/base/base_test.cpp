@@ -11,7 +11,9 @@
 #include "base/deadline.hpp"
 #include "base/event_count.hpp"
 #include "base/fd.hpp"
+#include "base/host_and_port.hpp"
 #include "base/log.hpp"
+#include "base/quiet_thread.hpp"
 #include "base/text.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
@@ -95,4 +97,32 @@ TEST(a_slow_wait_for_acknowledgements_names_the_event) {
         [&] { count.wait_for(1, "destroy", [](unsigned kind) { return kind == 3 ? "THREE" : "?"; }); });
     late.join();
     assert_contains(shown, "destroy has waited a second for the program to acknowledge 1 THREE");
+}
+
+TEST(a_host_may_come_without_a_port) {
+    const auto reads = [](const char* text, const char* host, std::optional<uint16_t> port) {
+        const HostAndPort parts = split_host_and_port(text);
+        return parts.fault == nullptr && parts.host == host && parts.port == port;
+    };
+    assert_true(reads("node1", "node1", {}));
+    assert_true(reads(":7", "", 7));
+    assert_true(reads("192.0.2.1:65535", "192.0.2.1", 65535));
+    assert_true(reads("2001:db8::1", "2001:db8::1", {}));
+    assert_true(reads("[2001:db8::1]", "2001:db8::1", {}));
+    assert_true(reads("[fe80::1%eth0]:7", "fe80::1%eth0", 7));
+    for (const char* text : {"a:", "a:65536", "a:-1", "a:7x", "[::1", "[::1]7"}) {
+        assert_non_null(split_host_and_port(text).fault);
+    }
+}
+
+TEST(a_quiet_thread_blocks_signals_and_its_starter_does_not) {
+    const auto blocks_sigterm = [] {
+        sigset_t blocked;
+        pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+        return sigismember(&blocked, SIGTERM);
+    };
+    static std::atomic<int> in_thread = -1;
+    assert_int_equal(start_quiet_thread([=] { in_thread = blocks_sigterm(); }).error(), 0);
+    assert_true(eventually([] { return in_thread == 1; }));
+    assert_int_equal(blocks_sigterm(), 0);
 }

@@ -3,7 +3,6 @@
 
 #include "cli/bench_protocol.hpp"
 #include "cli/histogram.hpp"
-#include "cli/host_port.hpp"
 #include "support/test.hpp"
 
 using namespace hawser::cli;
@@ -58,19 +57,4 @@ TEST(orders_beyond_the_limits_are_refused) {
     assert_false(passes({.size = 0}));
     assert_false(passes({.test = static_cast<BenchTest>(5), .size = 1}));
     assert_false(BenchOrder::decode({}).has_value());
-}
-
-TEST(a_host_may_come_without_a_port) {
-    const auto reads = [](const char* text, const char* host, uint16_t port) {
-        const auto parts = split_host_port(text);
-        return parts && parts->host == host && parts->port == port;
-    };
-    assert_true(reads("node1", "node1", 0));
-    assert_true(reads("192.0.2.1:65535", "192.0.2.1", 65535));
-    assert_true(reads("2001:db8::1", "2001:db8::1", 0));
-    assert_true(reads("[2001:db8::1]", "2001:db8::1", 0));
-    assert_true(reads("[fe80::1%eth0]:7", "fe80::1%eth0", 7));
-    for (const char* text : {"", ":7", "a:", "a:0", "a:65536", "a:-1", "a:7x", "[::1", "[::1]7", "[]:7"}) {
-        assert_false(split_host_port(text).has_value());
-    }
 }
