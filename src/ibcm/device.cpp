@@ -9,6 +9,14 @@ namespace hawser::ibcm {
 Device::Device(ibv_context* context, Endpoint endpoint)
     : ib_cm_device{context, endpoint.fd()}, endpoint_(std::move(endpoint)) {}
 
+// A fork may have caught another thread changing the ids, so a child abandons its copy of them.
+Device::~Device() {
+    if (!endpoint_.check_process()) {
+        std::construct_at(&ids_);
+        std::construct_at(&spare_);
+    }
+}
+
 void Device::prepare_spare_id() {
     if (spare_.empty()) {
         Ids one{{0, std::make_shared<Id>()}};
@@ -26,6 +34,7 @@ Id& Device::adopt_spare_id(uint32_t handle, void* context) {
 }
 
 base::Result<Id*> Device::create_id(void* context) {
+    HAWSER_TRY(endpoint_.check_process());
     const std::lock_guard lock{mutex_};
     prepare_spare_id();
     const ucm::CreateId command{{.uid = ucm::address_of(spare_.mapped().get())}};
@@ -33,6 +42,7 @@ base::Result<Id*> Device::create_id(void* context) {
 }
 
 base::Status Device::destroy_id(Id& id) {
+    HAWSER_TRY(endpoint_.check_process());
     std::unique_lock lock{mutex_};
     const auto reply = endpoint_.execute(ucm::DestroyId{{.id = id.handle}});
     if (!reply && !endpoint_.lost()) {
@@ -46,6 +56,7 @@ base::Status Device::destroy_id(Id& id) {
 }
 
 base::Result<Event*> Device::next_event() {
+    HAWSER_TRY(endpoint_.check_process());
     for (;;) {
         HAWSER_TRY(endpoint_.await_event());
         const auto event = take_waiting_event();
@@ -56,6 +67,7 @@ base::Result<Event*> Device::next_event() {
 }
 
 base::Result<Event*> Device::next_event(base::Deadline deadline) {
+    HAWSER_TRY(endpoint_.check_process());
     for (;;) {
         {
             const base::CancelWindow window;

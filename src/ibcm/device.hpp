@@ -17,6 +17,9 @@ namespace hawser::ibcm {
 class Device : public ib_cm_device {
 public:
     Device(ibv_context* context, Endpoint endpoint);
+    ~Device();
+    Device(const Device&) = delete;
+    Device& operator=(const Device&) = delete;
 
     [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
 

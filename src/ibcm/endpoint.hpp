@@ -1,6 +1,8 @@
 // Where a device's commands go: to the kernel's ucm device if there is one, or else to hawser-ibcmd.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <memory>
@@ -22,6 +24,12 @@ public:
     [[nodiscard]] bool is_service() const { return service_ != nullptr; }
     [[nodiscard]] bool has_notify() const { return service_ || node_.abi_version > 4; }
     [[nodiscard]] bool lost() const { return service_ && service_->lost(); }
+
+    // EACCES in a forked child, as from the kernel. It would steal its parent's responses, and may find
+    // a lock held by a thread that it doesn't have, so ask this before taking one.
+    [[nodiscard]] base::Status check_process() const {
+        return base::Errno{::getpid() == process_ ? 0 : EACCES};
+    }
 
     // Returns when an event may be waiting, or with EAGAIN if fd() is non-blocking. A cancellation point.
     [[nodiscard]] base::Status await_event() const;
@@ -54,6 +62,7 @@ private:
         return reply;
     }
 
+    pid_t process_ = ::getpid();
     kernel::ucm::DeviceNode node_{};
     std::unique_ptr<ServiceLink> service_;
 };

@@ -23,9 +23,11 @@ inline Device& device_of(const ib_cm_id* id) {
 
 // Executes a command about this id.
 template <class Command>
-auto execute_for(const ib_cm_id* id, Command command) {
+auto execute_for(const ib_cm_id* id, Command command) -> decltype(device_of(id).endpoint().execute(command)) {
+    const Endpoint& endpoint = device_of(id).endpoint();
+    HAWSER_TRY(endpoint.check_process());
     command.id = id->handle;
-    return device_of(id).endpoint().execute(command);
+    return endpoint.execute(command);
 }
 
 }  // namespace hawser::ibcm

@@ -1,7 +1,6 @@
 #include "ibcm/service_link.hpp"
 
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <cstring>
 
@@ -14,20 +13,21 @@
 namespace hawser::ibcm {
 namespace {
 
-base::Result<base::Fd> dial(const std::string& device) {
+base::Result<base::Fd> dial(const std::string& device, base::Deadline deadline) {
     const sockaddr_un address = HAWSER_TRY(kernel::ibcmd_socket_address(device));
     base::Fd socket = HAWSER_TRY(base::Fd::adopt(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)));
-    // Bounds the wait for room in the service's backlog.
-    const timeval limit{static_cast<time_t>(ServiceLink::patience.count()), 0};
-    HAWSER_TRY(base::from_syscall(::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit)));
-    const auto* name = reinterpret_cast<const sockaddr*>(&address);
-    if (TEMP_FAILURE_RETRY(::connect(socket.get(), name, sizeof address)) == 0) {
-        return socket;
+    // The wait for room in the service's backlog goes in slices, since a signal restarts its clock.
+    const timeval slice{1, 0};
+    HAWSER_TRY(base::from_syscall(::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &slice, sizeof slice)));
+    while (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+        if (errno != EAGAIN && errno != EINTR) {
+            return base::Errno{errno == ENOENT || errno == ECONNREFUSED ? ENODEV : errno};
+        }
+        if (deadline.expired()) {
+            return base::Errno{ETIMEDOUT};
+        }
     }
-    if (errno == ENOENT || errno == ECONNREFUSED) {
-        return base::Errno{ENODEV};
-    }
-    return base::Errno{errno == EAGAIN ? ETIMEDOUT : errno};
+    return socket;
 }
 
 base::Fd descriptor_in(const msghdr& message) {
@@ -39,8 +39,8 @@ base::Fd descriptor_in(const msghdr& message) {
     return base::Fd{fd};
 }
 
-base::Result<base::Fd> receive_doorbell(int socket) {
-    HAWSER_TRY(await_readable_despite_signals(socket, base::Deadline::after(ServiceLink::patience)));
+base::Result<base::Fd> receive_doorbell(int socket, base::Deadline deadline) {
+    HAWSER_TRY(await_readable_despite_signals(socket, deadline));
     ucm::Greeting greeting;
     iovec part{&greeting, sizeof greeting};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
@@ -73,13 +73,14 @@ base::Result<base::Fd> receive_doorbell(int socket) {
 }  // namespace
 
 base::Result<std::unique_ptr<ServiceLink>> ServiceLink::connect(const std::string& device) {
-    base::Fd commands = HAWSER_TRY(dial(device));
-    base::Fd doorbell = HAWSER_TRY(receive_doorbell(commands.get()));
+    const base::Deadline deadline = base::Deadline::after(patience);
+    base::Fd commands = HAWSER_TRY(dial(device, deadline));
+    base::Fd doorbell = HAWSER_TRY(receive_doorbell(commands.get(), deadline));
     return std::make_unique<ServiceLink>(std::move(commands), std::move(doorbell));
 }
 
 ServiceLink::ServiceLink(base::Fd commands, base::Fd doorbell)
-    : commands_(std::move(commands)), doorbell_(std::move(doorbell)), process_(::getpid()) {}
+    : commands_(std::move(commands)), doorbell_(std::move(doorbell)) {}
 
 bool ServiceLink::lost() {
     const std::lock_guard lock{mutex_};
@@ -87,9 +88,6 @@ bool ServiceLink::lost() {
 }
 
 base::Result<ucm::Response> ServiceLink::exchange(const ucm::Request& request, const char* name) {
-    if (::getpid() != process_) {
-        return base::Errno{EACCES};  // as from the kernel; a forked child would steal its parent's responses
-    }
     const std::lock_guard lock{mutex_};
     if (lost_) {
         return base::Errno{ECONNRESET};

@@ -1,8 +1,6 @@
 // The connection to hawser-ibcmd.
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -41,7 +39,6 @@ private:
 
     const base::Fd commands_;
     const base::Fd doorbell_;
-    const pid_t process_;
     std::mutex mutex_;   // one command at a time
     bool lost_ = false;  // guarded by mutex_
 };

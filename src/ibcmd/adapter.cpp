@@ -52,7 +52,7 @@ Address address_on(const Port& port, const Path& path, uint8_t gid_index, uint16
         address.remote_lid = base::big_endian(path.dlid);
         address.path_bits = static_cast<uint8_t>(base::big_endian(path.slid) & ((1U << port.lmc) - 1));
     }
-    if (port.roce || path.hop_limit > 0) {
+    if (port.roce || port.needs_grh || path.hop_limit > 0) {
         address.global = true;
         address.remote_gid = std::bit_cast<Gid>(path.dgid);
         address.gid_index = gid_index;
@@ -70,7 +70,7 @@ std::optional<Route> route_on(const Port& port, const Path& path, const Address*
         return std::nullopt;
     }
     return Route{address_on(port, path, source->index, *pkey_index), path.rate,
-                 clamp_timeout(path.packet_life_time + 1U)};
+                 clamp_timeout(path.packet_life_time + 1U), *source};
 }
 
 }  // namespace
@@ -95,6 +95,22 @@ std::optional<Route> Adapter::route(const Path& path, const Address* arrival) co
         }
     }
     return best;
+}
+
+void Adapter::follow_source_gid(Route& route) const {
+    const Port* own = port(route.address.port);
+    if (own == nullptr || !route.source || !route.address.global) {
+        return;
+    }
+    uint8_t index = missing_gid_index;
+    for (const PortGid& entry : own->gids) {
+        const bool same = entry.gid == route.source->gid && entry.routable == route.source->routable;
+        // Each VLAN has the same link-local GID, so an entry that has stayed put wins.
+        if (same && (index == missing_gid_index || entry.index == route.source->index)) {
+            index = entry.index;
+        }
+    }
+    route.address.gid_index = index;
 }
 
 WirePath to_wire(const Path& path, uint8_t ack_delay) {

@@ -28,16 +28,20 @@ struct Address {
     uint32_t flow_label;
 };
 
-struct Route {
-    Address address;
-    uint8_t rate;
-    uint8_t timeout;
-};
-
 struct PortGid {
     Gid gid;
     uint8_t index;
     bool routable;  // RoCE v2
+};
+
+// Stands for a GID that the port no longer has. The kernel refuses to send from it.
+constexpr uint8_t missing_gid_index = 255;
+
+struct Route {
+    Address address;
+    uint8_t rate;
+    uint8_t timeout;
+    std::optional<PortGid> source;  // as it was when the route was made
 };
 
 struct Port {
@@ -47,6 +51,7 @@ struct Port {
     uint8_t lmc;
     std::vector<PortGid> gids;
     std::vector<uint16_t> pkeys;
+    bool needs_grh = false;  // even on InfiniBand, as a virtual function does
 };
 
 struct Adapter {
@@ -56,6 +61,9 @@ struct Adapter {
     // Nothing, unless one port has both the path's source GID and its partition. Where a GID has
     // several entries, on one port or more, that of `arrival` is preferred.
     [[nodiscard]] std::optional<Route> route(const Path& path, const Address* arrival = nullptr) const;
+
+    // An address that is removed and added again may get another index, and leave its own to a stranger.
+    void follow_source_gid(Route& route) const;
 
     uint64_t guid;
     uint8_t ack_delay;

@@ -28,6 +28,24 @@ Info guid_as_info(uint64_t guid) {
 
 Machine::Machine(Adapter adapter, uint64_t seed) : adapter_(std::move(adapter)), random_(seed) {}
 
+void Machine::update(Adapter adapter) {
+    adapter_ = std::move(adapter);
+    for (auto& entry : connections_) {
+        Terms& terms = entry.second.terms;
+        const Address& data = terms.route.address;
+        const bool one_source = terms.peer.port == data.port && terms.peer.gid_index == data.gid_index;
+        adapter_.follow_source_gid(terms.route);
+        if (one_source) {
+            terms.peer.gid_index = data.gid_index;
+        }
+        for (std::optional<Route>* other : {&terms.alternate, &terms.proposed}) {
+            if (other->has_value()) {
+                adapter_.follow_source_gid(**other);
+            }
+        }
+    }
+}
+
 bool Machine::holds_nothing() const {
     return connections_.empty() && by_local_id_.empty() && by_remote_id_.empty() && by_remote_qp_.empty() &&
            sidr_origins_.empty() && timers_.empty() && listeners_.empty() && orphans_ == 0;

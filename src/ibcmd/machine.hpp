@@ -35,7 +35,7 @@ class Machine {
 public:
     Machine(Adapter adapter, uint64_t seed);
     [[nodiscard]] const Adapter& adapter() const { return adapter_; }
-    void update(Adapter adapter) { adapter_ = std::move(adapter); }
+    void update(Adapter adapter);
 
     // Sets the time for all that follows, and acts on the timers that have run out.
     void advance(Time now);

@@ -136,7 +136,7 @@ void Machine::admit(const Req& req, Arrival arrival, Handle listener, ibv_qp_typ
     notice.listener = listener;
     notice.reply.present |= IB_UCM_PRES_PRIMARY | (alternate ? IB_UCM_PRES_ALTERNATE : 0);
     notice.reply.u.req_resp = {
-        .primary_path = primary, .alternate_path = other, .qp_type = qp_type, .port = arrival.from.port};
+        .primary_path = primary, .alternate_path = other, .qp_type = qp_type, .port = route->address.port};
     describe(req, notice.reply.u.req_resp);
 }
 

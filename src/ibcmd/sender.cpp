@@ -31,7 +31,7 @@ void Sender::post(const std::vector<Datagram>& datagrams) {
         }
         const Address& to = datagram.address;
         const auto [lane, is_new] =
-            lanes_.try_emplace({datagram.owner.client, to.port, to.remote_lid, to.remote_gid});
+            lanes_.try_emplace({datagram.owner.client, to.port, to.gid_index, to.remote_lid, to.remote_gid});
         lane->second.owner = datagram.owner;
         lane->second.waiting.push_back(datagram);
         queued_.add(datagram.owner);

@@ -1,6 +1,6 @@
 // Sends datagrams from threads, because a send to an absent RoCE host blocks for a second.
 //
-// Datagrams from one client to one destination form a lane and keep their order. A client or a user
+// A client's datagrams between two addresses form a lane and keep their order. A client or a user
 // occupies only a share of the threads, so those with dead peers don't hold up the others.
 #pragma once
 
@@ -42,7 +42,7 @@ public:
     Totals totals();
 
 private:
-    using LaneKey = std::tuple<uint64_t, uint8_t, uint16_t, Gid>;  // client, port, LID and GID
+    using LaneKey = std::tuple<uint64_t, uint8_t, uint8_t, uint16_t, Gid>;  // client, source, destination
     struct Lane {
         Owner owner;
         std::deque<Datagram> waiting;

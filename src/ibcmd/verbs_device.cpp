@@ -10,9 +10,6 @@
 namespace hawser::ibcmd {
 namespace {
 
-// An address vector has 8 bits for the index.
-constexpr int most_gids = 256;
-
 ibv_device* device_named(ibv_device** list, const std::string& name) {
     std::string others;
     for (; list != nullptr && *list != nullptr; ++list) {
@@ -59,7 +56,8 @@ Port VerbsDevice::describe_port(uint8_t number) const {
         throw Failure{"can't query a port", error};
     }
     Port port{number, attributes.link_layer == IBV_LINK_LAYER_ETHERNET, attributes.lid, attributes.lmc};
-    for (int index = 0; index < std::min(attributes.gid_tbl_len, most_gids); ++index) {
+    port.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+    for (int index = 0; index < std::min<int>(attributes.gid_tbl_len, missing_gid_index); ++index) {
         ibv_gid_entry entry{};
         if (ibv_query_gid_ex(context_.get(), number, index, &entry, 0) == 0) {
             port.gids.push_back({std::bit_cast<Gid>(entry.gid.raw), static_cast<uint8_t>(index),

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "kernel/ibcm/rig.hpp"
@@ -144,12 +145,67 @@ TEST(ids_are_destroyed_while_other_threads_read_their_events) {
     assert_false(rig.client.readable());
 }
 
-TEST(a_forked_child_cannot_disturb_its_parent) {
+TEST(a_forked_child_fails_at_once_and_cannot_disturb_its_parent) {
     Rig rig;
-    Child{[&] {
+    rig.service_a.stop();
+    std::atomic<pid_t> creator_id{0};
+    std::thread creator{[&] {
+        creator_id = gettid();
+        rig.server.create();
+    }};
+    // Once it sleeps it waits for the service, with the device's locks held.
+    assert_true(eventually([&] {
+        std::string status;
+        std::getline(std::ifstream{"/proc/self/task/" + std::to_string(creator_id) + "/stat"}, status);
+        return status.find(") S ") != std::string::npos;
+    }));
+    Child child{[&] {
+        ib_cm_id* id = nullptr;
+        ib_cm_event* event = nullptr;
+        assert_errno(ib_cm_create_id(rig.server.device, &id, nullptr), EACCES);
+        assert_errno(ib_cm_get_event(rig.server.device, &event), EACCES);
+        assert_errno(ib_cm_get_event_timed(rig.server.device, -1, &event), EACCES);
+        assert_errno(ib_cm_query_state(rig.listener, nullptr, nullptr), EACCES);
         assert_errno(ib_cm_destroy_id(rig.listener), EACCES);
         ib_cm_close_device(rig.server.device);
         _exit(0);
-    }}.join();
+    }};
+    rig.service_a.process().signal(SIGCONT);
+    creator.join();
+    child.join();
     rig.connect();
+}
+
+TEST(no_event_is_lost_to_a_reader_that_is_signalled_and_cancelled) {
+    constexpr int requests = 40;
+    Rig rig;
+    struct sigaction action{};
+    action.sa_handler = [](int) {};
+    assert_ok(sigaction(SIGUSR2, &action, nullptr));
+    static std::atomic<int> seen;
+    const auto read_events = [](void* device) -> void* {
+        for (ib_cm_event* event = nullptr;;) {
+            if (ib_cm_get_event(static_cast<ib_cm_device*>(device), &event) == 0) {
+                ++seen;
+                assert_ok(ib_cm_ack_event(event));
+            } else {
+                assert_int_equal(errno, EINTR);
+            }
+        }
+    };
+    for (int round = 0; seen < requests; ++round) {
+        pthread_t thread{};
+        assert_int_equal(pthread_create(&thread, nullptr, read_events, rig.server.device), 0);
+        if (round < requests) {
+            rig.client.send_request();
+        }
+        for (int count = 0; count < round % 8; ++count) {
+            assert_int_equal(pthread_kill(thread, SIGUSR2), 0);
+            usleep(300);
+        }
+        assert_int_equal(pthread_cancel(thread), 0);
+        assert_int_equal(pthread_join(thread, nullptr), 0);
+    }
+    assert_false(rig.server.readable());
+    assert_ok(ib_cm_destroy_id(rig.listener));  // would wait for an event that was taken and dropped
 }

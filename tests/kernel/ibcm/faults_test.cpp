@@ -1,4 +1,5 @@
-// Lost packets, and peers and services that die.
+// Lost packets, and peers, services, addresses and devices that go away.
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -6,6 +7,7 @@
 #include <thread>
 
 #include "kernel/ibcm/rig.hpp"
+#include "kernel/ibcmd_socket.hpp"
 #include "support/netem.hpp"
 
 using namespace hawser::test;
@@ -56,16 +58,12 @@ bool answer_event(const Program& program, std::set<ib_cm_id*>& established, std:
     return true;
 }
 
-}  // namespace
-
-TEST_WITHIN(connections_complete_when_a_fifth_of_packets_are_lost, 120) {
+void connect_and_disconnect_many(Rig& rig, uint8_t timeout) {
     constexpr size_t count = 40;
-    Rig rig;
-    const Netem loss{"loss 20%"};
     std::vector<ib_cm_id*> actives;
     for (size_t index = 0; index < count; ++index) {
         ib_cm_req_param param = rig.client.request();
-        param.remote_cm_response_timeout = param.local_cm_response_timeout = 16;
+        param.remote_cm_response_timeout = param.local_cm_response_timeout = timeout;
         param.max_cm_retries = 15;
         assert_ok(ib_cm_send_req(actives.emplace_back(rig.client.create()), &param));
     }
@@ -82,7 +80,155 @@ TEST_WITHIN(connections_complete_when_a_fifth_of_packets_are_lost, 120) {
         assert_ok(ib_cm_send_dreq(id, nullptr, 0));
     }
     run_until_all_are_in(closed);
+}
+
+// The server starts every exchange that awaits an answer, after `silence` has seen to it that none comes.
+void expect_every_exchange_to_time_out(Rig& rig, const std::function<void()>& silence) {
+    constexpr uint8_t half_a_second = 17;
+    std::vector<ib_cm_id*> ids;
+    for (const bool established : {false, true, true}) {
+        ib_cm_req_param param = rig.client.request();
+        param.local_cm_response_timeout = half_a_second;
+        param.max_cm_retries = 2;
+        assert_ok(ib_cm_send_req(rig.client.create(), &param));
+        ids.push_back(rig.server.expect(IB_CM_REQ_RECEIVED)->cm_id);
+        if (established) {
+            accept_request(ids.back());
+            assert_ok(ib_cm_send_rtu(rig.client.expect(IB_CM_REP_RECEIVED)->cm_id, nullptr, 0));
+            rig.server.expect(IB_CM_RTU_RECEIVED);
+        }
+    }
+    silence();
+    const Stopwatch watch;
+    accept_request(ids[0]);
+    assert_ok(ib_cm_send_lap(ids[1], &rig.server.path, nullptr, 0));
+    assert_ok(ib_cm_send_dreq(ids[2], nullptr, 0));
+    ib_cm_req_param request = rig.server.request();
+    request.remote_cm_response_timeout = half_a_second;
+    assert_ok(ib_cm_send_req(rig.server.create(), &request));
+    ib_cm_sidr_req_param lookup{&rig.server.path, htobe64(test_service), 500};
+    assert_ok(ib_cm_send_sidr_req(rig.server.create(), &lookup));
+    std::set<ib_cm_event_type> due{IB_CM_REP_ERROR, IB_CM_LAP_ERROR, IB_CM_DREQ_ERROR, IB_CM_REQ_ERROR,
+                                   IB_CM_SIDR_REQ_ERROR};
+    while (!due.empty()) {
+        assert_int_equal(due.erase(rig.server.next()->event), 1);
+    }
+    assert_in_range(watch.milliseconds(), 1500, 10000);
+}
+
+void expect_a_new_client_to_reach(const Program& server) {
+    Program client{Side::b};
+    client.send_request();
+    accept_request(server.expect(IB_CM_REQ_RECEIVED)->cm_id);
+    client.expect(IB_CM_REP_RECEIVED);
+}
+
+void open_behind_a_full_backlog_amid_signals() {
+    const sockaddr_un address = *hawser::kernel::ibcmd_socket_address(device_name(Side::b));
+    const auto* name = reinterpret_cast<const sockaddr*>(&address);
+    const int deaf_service = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    unlink(address.sun_path);
+    assert_ok(bind(deaf_service, name, sizeof address));
+    assert_ok(listen(deaf_service, 0));
+    assert_ok(connect(socket(AF_UNIX, SOCK_SEQPACKET, 0), name, sizeof address));
+    ibv_context* verbs = open_verbs(Side::b);
+    signal(SIGALRM, [](int) {});
+    ualarm(300000, 300000);
+    assert_null(ib_cm_open_device(verbs));
+    assert_int_equal(errno, ETIMEDOUT);
+    unlink(address.sun_path);
+    _exit(0);
+}
+
+int source_gid_index(ib_cm_id* id) {
+    ibv_qp_attr attr{.qp_state = IBV_QPS_RTR};
+    int mask = 0;
+    assert_ok(ib_cm_init_qp_attr(id, &attr, &mask));
+    return attr.ah_attr.grh.sgid_index;
+}
+
+}  // namespace
+
+TEST_WITHIN(connections_complete_when_a_fifth_of_packets_are_lost, 120) {
+    Rig rig;
+    const Netem loss{"loss 20%"};
+    connect_and_disconnect_many(rig, 16);
     assert_true(rig.service_a.counter("received") < rig.service_b.counter("sent"));
+}
+
+TEST(connections_complete_when_packets_are_late_reordered_and_doubled) {
+    Rig rig;
+    const Netem disorder{"delay 30ms 20ms reorder 25% duplicate 30%"};
+    connect_and_disconnect_many(rig, 20);
+    assert_true(
+        eventually([&] { return rig.service_a.counter("received") > rig.service_b.counter("sent"); }));
+}
+
+TEST(every_exchange_times_out_on_a_cut_link) {
+    Rig rig;
+    std::optional<Netem> cut;
+    expect_every_exchange_to_time_out(rig, [&] { cut.emplace("loss 100%"); });
+    cut.reset();
+    expect_a_new_client_to_reach(rig.server);
+}
+
+TEST(every_exchange_times_out_when_the_peers_service_is_stopped) {
+    Rig rig;
+    expect_every_exchange_to_time_out(rig, [&] { rig.service_b.stop(); });
+    rig.service_b.process().signal(SIGCONT);
+    expect_a_new_client_to_reach(rig.server);
+}
+
+TEST(a_connection_follows_an_address_that_is_removed_and_added_again) {
+    Rig rig;
+    const auto address = [](const std::string& change) { shell("ip address " + change + "/24 dev veth1"); };
+    address("add 192.0.2.78");
+    shell("ip neigh replace 192.0.2.78 lladdr $(cat /sys/class/net/veth1/address) dev veth0");
+    rig.client.path.sgid = gid_of("192.0.2.78");
+    ib_cm_id* probe = rig.client.create();
+    ib_cm_req_param unwanted = rig.client.request(test_service + 1);
+    assert_true(eventually([&] { return ib_cm_send_req(probe, &unwanted) == 0; }));
+    expect_rejection(rig.client, IB_CM_REJ_INVALID_SERVICE_ID);
+    const Rig::Ends ends = rig.connect();
+    const int first_index = source_gid_index(ends.active);
+
+    address("del 192.0.2.78");
+    assert_true(eventually([&] { return source_gid_index(ends.active) != first_index; }));
+    assert_errno(ib_cm_send_req(probe, &unwanted), EINVAL);
+    const int missing = source_gid_index(ends.active);
+    address("add 192.0.2.79");  // takes the free index
+    address("add 192.0.2.78");
+    assert_true(eventually([&] { return source_gid_index(ends.active) != missing; }));
+    ibv_gid source{};
+    assert_ok(ibv_query_gid(rig.client.verbs, 1, source_gid_index(ends.active), &source));
+    assert_memory_equal(&source, &rig.client.path.sgid, sizeof source);
+
+    address("del 192.0.2.79");
+    assert_ok(ib_cm_send_dreq(ends.active, nullptr, 0));
+    rig.server.expect(IB_CM_DREQ_RECEIVED);
+    assert_ok(ib_cm_send_drep(ends.passive, nullptr, 0));
+    rig.client.expect(IB_CM_DREP_RECEIVED);
+    address("del 192.0.2.78");
+}
+
+TEST(removing_the_device_ends_every_wait_and_it_can_be_added_again) {
+    const Ibcmd service_b{Side::b};
+    Ibcmd doomed{Side::a};
+    std::optional<Program> server{Side::a};
+    ib_cm_id* listener = server->listen();
+    std::thread remover{[] { shell("rdma link delete rxe0"); }};
+    ib_cm_event* event = nullptr;
+    assert_errno(ib_cm_get_event(server->device, &event), ECONNRESET);
+    assert_ok(ib_cm_destroy_id(listener));
+    server.reset();  // the removal waits for this
+    remover.join();
+    doomed.process().kill();
+
+    shell("rdma link add rxe0 type rxe netdev veth0");
+    const Ibcmd service_a{Side::a};
+    const Program successor{Side::a};
+    successor.listen();
+    expect_a_new_client_to_reach(successor);
 }
 
 TEST(a_client_killed_at_any_step_is_torn_down) {
@@ -184,7 +330,9 @@ TEST(a_stopped_service_is_given_up_after_ten_seconds) {
     ib_cm_id* id = program.create();
     service.stop();
     const Stopwatch watch;
+    Child opener{open_behind_a_full_backlog_amid_signals};  // shares the ten seconds
     assert_errno(ib_cm_listen(id, htobe64(test_service), 0), ETIMEDOUT);
+    opener.join();
     assert_in_range(watch.milliseconds(), 10000, 20000);
     ib_cm_event* event = nullptr;
     assert_errno(ib_cm_get_event(program.device, &event), ECONNRESET);

@@ -176,12 +176,6 @@ void accept_request(ib_cm_id* id) {
     assert_ok(ib_cm_send_rep(id, &param));
 }
 
-ib_cm_state state_of(ib_cm_id* id) {
-    ib_cm_state state{};
-    assert_ok(ib_cm_query_state(id, &state, nullptr));
-    return state;
-}
-
 void become_nobody() {
     assert_ok(setuid(65534));
 }

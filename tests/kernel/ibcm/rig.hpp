@@ -73,7 +73,6 @@ public:
 
 uint32_t fresh_qpn();
 void accept_request(ib_cm_id* id);
-ib_cm_state state_of(ib_cm_id* id);
 void become_nobody();
 
 // Bytes that differ from those of any other size.

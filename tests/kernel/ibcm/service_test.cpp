@@ -2,6 +2,7 @@
 #include <infiniband/umad.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -186,6 +187,32 @@ TEST(one_user_cannot_take_every_descriptor) {
         ib_cm_close_device(device);
     }
     ibv_close_device(verbs);
+}
+
+TEST(a_program_that_is_out_of_descriptors_is_told_so_and_loses_none) {
+    const Ibcmd service{Side::a};
+    const Program program{Side::a};
+    const int descriptors = open_descriptors();
+    rlimit original{};
+    assert_ok(getrlimit(RLIMIT_NOFILE, &original));
+    const rlimit low{64, original.rlim_max};
+    assert_ok(setrlimit(RLIMIT_NOFILE, &low));
+    std::vector<base::Fd> fillers;
+    while (base::Fd filler{dup(program.device->fd)}) {
+        fillers.push_back(std::move(filler));
+    }
+    for (int spare = 0; spare < 2; ++spare) {  // the second time it is the doorbell that has no room
+        assert_null(ib_cm_open_device(program.verbs));
+        assert_int_equal(errno, EMFILE);
+        program.create();
+        fillers.pop_back();
+    }
+    ib_cm_device* device = ib_cm_open_device(program.verbs);
+    assert_non_null(device);
+    ib_cm_close_device(device);
+    fillers.clear();
+    assert_ok(setrlimit(RLIMIT_NOFILE, &original));
+    assert_int_equal(open_descriptors(), descriptors);
 }
 
 TEST_WITHIN(a_flood_of_requests_is_refused_and_service_resumes, 120) {

@@ -168,3 +168,48 @@ TEST(a_gid_on_two_ports_is_used_where_the_request_came) {
     assert_int_equal(adapter.route(path_between(1, 2))->address.port, 1);
     assert_int_equal(adapter.route(path_between(1, 2), &by_second_port)->address.port, 2);
 }
+
+TEST(a_request_reports_the_port_of_its_path) {
+    Pair pair;
+    pair.client.path = path_between(1, 2, 2);
+    assert_int_equal(pair.request(pair.client.request()).u.req_resp.port, 2);  // it arrives on the first
+    assert_int_equal(
+        pair.server.run(ucm::InitQpAttr{{.id = pair.passive, .qp_state = IBV_QPS_INIT}}).port_num, 2);
+}
+
+TEST(a_port_that_needs_a_grh_always_gets_one) {
+    Adapter adapter = adapter_of(1);
+    assert_false(adapter.route(path_between(1, 2))->address.global);
+    adapter.ports[0].needs_grh = true;
+    const Address to = adapter.route(path_between(1, 2))->address;
+    assert_true(to.global && to.remote_gid == port_gid(2, 1) && to.remote_lid == lid_of(2, 1));
+}
+
+TEST(every_path_follows_its_gid_to_another_index) {
+    Pair pair;
+    Path other = path_between(1, 2, 2);
+    other.hop_limit = pair.client.path.hop_limit = 1;
+    ucm::SendReq request = pair.client.request();
+    request.alternate_path = ucm::address_of(&other);
+    pair.request(request);
+    pair.accept();
+    pair.confirm();
+    const auto expect_index_after = [&](const std::vector<uint8_t>& own_indexes, uint8_t expected) {
+        Adapter adapter = adapter_of(1);
+        for (Port& port : adapter.ports) {
+            port.gids = {{port_gid(9, 9), 7}};
+            for (const uint8_t index : own_indexes) {
+                port.gids.push_back({port_gid(1, port.number), index});
+            }
+        }
+        pair.client.broker.machine().update(adapter);
+        const auto attr = pair.client.run(ucm::InitQpAttr{{.id = pair.active, .qp_state = IBV_QPS_RTR}});
+        assert_int_equal(attr.ah_attr.grh.sgid_index, expected);
+        assert_int_equal(attr.alt_ah_attr.grh.sgid_index, expected);
+    };
+    expect_index_after({3, 0, 4}, 0);
+    expect_index_after({}, missing_gid_index);
+    expect_index_after({5}, 5);
+    pair.client.destroy(pair.active);
+    assert_int_equal(pair.client.sent().at(0).address.gid_index, 5);
+}

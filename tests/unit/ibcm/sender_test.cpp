@@ -64,3 +64,14 @@ TEST(blocked_sends_take_only_a_share_of_the_threads) {
     assert_int_equal(sender.totals().unsent, 600);
     assert_int_equal(blocked, 200);  // one try for each lane
 }
+
+TEST(a_source_with_no_way_to_a_host_spoils_no_other) {
+    Sender sender{[](const Datagram& sent) -> base::Status {
+        return base::Errno{sent.address.gid_index == 0 ? EHOSTUNREACH : 0};
+    }};
+    Datagram from_elsewhere = datagram({1, 1}, 1);
+    from_elsewhere.address.gid_index = 1;
+    sender.post({datagram({1, 1}, 1), from_elsewhere});
+    sender.flush(std::chrono::seconds{30});
+    assert_int_equal(sender.totals().sent, 1);
+}
