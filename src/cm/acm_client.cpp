@@ -1,6 +1,5 @@
 #include "cm/acm_client.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
@@ -14,6 +13,7 @@
 #include "base/fd.hpp"
 #include "base/first_use.hpp"
 #include "base/log.hpp"
+#include "kernel/small_file.hpp"
 
 namespace hawser::cm {
 namespace {
@@ -39,10 +39,8 @@ base::Result<base::Fd> dial_daemon(int family, const Address& address, base::Dea
 }
 
 base::Result<base::Fd> connect_to_daemon(base::Deadline deadline) {
-    const base::Fd port_file{::open("/run/ibacm.port", O_RDONLY | O_CLOEXEC)};
-    char text[16] = {};
-    if (port_file && ::read(port_file.get(), text, sizeof text - 1) > 0) {
-        const auto port = static_cast<uint16_t>(std::strtoul(text, nullptr, 10));
+    if (const auto text = kernel::read_small_file("/run/ibacm.port"); text && !text->empty()) {
+        const auto port = static_cast<uint16_t>(std::strtoul(text->c_str(), nullptr, 10));
         return dial_daemon(AF_INET, sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}}, deadline);
     }
     return dial_daemon(AF_UNIX, sockaddr_un{AF_UNIX, "/run/ibacm.sock"}, deadline);
@@ -76,7 +74,7 @@ base::Result<AcmMessage> exchange_with_daemon(int fd, const AcmMessage& request,
 }
 
 struct AcmConnection {
-    std::mutex mutex;  // guards the rest
+    std::timed_mutex mutex;  // guards the rest
     bool tried = false;
     base::Fd socket;
     uint64_t transactions = 0;
@@ -98,10 +96,11 @@ struct AcmConnection {
 
 std::optional<AcmAnswer> ask_acm(const AcmQuestion& question, std::chrono::milliseconds patience) {
     AcmConnection& daemon = AcmConnection::get();
-    const std::lock_guard lock{daemon.mutex};
-    if (daemon.tried && !daemon.socket) {
+    const std::unique_lock lock{daemon.mutex, patience};
+    if (!lock || (daemon.tried && !daemon.socket)) {
         return std::nullopt;
     }
+    // Starts afresh, so that the daemon is not dropped over time that other threads used up.
     const auto deadline = base::Deadline::after(patience);
     if (!std::exchange(daemon.tried, true)) {
         if (auto connected = connect_to_daemon(deadline)) {

@@ -40,14 +40,6 @@ AcmEntry path_entry(const AcmQuestion& question, uint32_t flags) {
     return entry;
 }
 
-bool is_specific_ip(const sockaddr* address) {
-    if (address != nullptr && address->sa_family == AF_INET) {
-        return copy_address<sockaddr_in>(address).sin_addr.s_addr != INADDR_ANY;
-    }
-    const auto ipv6 = copy_address<sockaddr_in6>(address);
-    return ipv6.sin6_family == AF_INET6 && !IN6_IS_ADDR_UNSPECIFIED(&ipv6.sin6_addr);
-}
-
 }  // namespace
 
 std::optional<AcmMessage> encode_acm_request(const AcmQuestion& question, uint64_t transaction) {

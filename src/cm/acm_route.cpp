@@ -39,7 +39,7 @@ void set_route(rdma_addrinfo& entry, std::span<const ibv_path_data> paths) {
     entry.ai_route_len = paths.size_bytes();
 }
 
-void prepend_native_twin(AddressInfo& list, std::span<const ibv_path_data> paths) {
+void prepend_native_twin(AddressInfo& list, std::span<const ibv_path_data> paths, const sockaddr* from) {
     const rdma_addrinfo& ip = *list;
     const auto primary = std::find_if(paths.begin(), paths.end(), [](const ibv_path_data& path) {
         return (path.flags & IBV_PATH_FLAG_PRIMARY) != 0;
@@ -53,7 +53,7 @@ void prepend_native_twin(AddressInfo& list, std::span<const ibv_path_data> paths
     IpConnectHeader header{
         .ip_version = static_cast<uint8_t>((ip.ai_dst_addr->sa_family == AF_INET ? 4 : 6) << 4),
         .source_port = port_of(ip.ai_src_addr)};
-    copy_ip(header.source, ip.ai_src_addr);
+    copy_ip(header.source, from);
     copy_ip(header.destination, ip.ai_dst_addr);
 
     prepend_entry(list, {ip.ai_flags, AF_IB, ip.ai_qp_type, ip.ai_port_space});
@@ -80,12 +80,15 @@ void add_cached_route(AddressInfo& list, bool cached_only) {
         return;
     }
     set_route(*list, answer->paths);
+    const auto* chosen = reinterpret_cast<const sockaddr*>(&answer->source);
     if (list->ai_src_addr == nullptr) {
-        set_source(*list, &answer->source, address_size(reinterpret_cast<const sockaddr*>(&answer->source)));
+        set_source(*list, chosen, address_size(chosen));
     }
-    if (list->ai_dst_addr->sa_family != AF_IB && list->ai_src_addr != nullptr &&
+    // The peer's kernel refuses a request whose header names a wildcard as its source.
+    const sockaddr* from = is_specific_ip(list->ai_src_addr) ? list->ai_src_addr : chosen;
+    if (is_specific_ip(from) && from->sa_family == list->ai_dst_addr->sa_family &&
         kernel_has_native_addresses()) {
-        prepend_native_twin(list, answer->paths);
+        prepend_native_twin(list, answer->paths, from);
     }
 }
 

@@ -12,8 +12,13 @@
 
 namespace hawser::cm {
 
-Channel::Channel(base::Fd device)
-    : rdma_event_channel{device.get()}, device_(std::move(device)), generation_(Process::generation()) {}
+Channel::Channel(base::Fd device) : rdma_event_channel{device.get()}, device_(std::move(device)) {}
+
+Channel::~Channel() {
+    while (abandoned_ != nullptr) {
+        delete std::exchange(abandoned_, abandoned_->next_abandoned_);
+    }
+}
 
 base::Result<std::shared_ptr<Channel>> Channel::open() {
     return std::make_shared<Channel>(HAWSER_TRY(Process::get().open_channel()));
@@ -42,8 +47,9 @@ void Channel::take_back() {
     }
 }
 
-bool Channel::inherited() const {
-    return generation_ != Process::generation();
+void Channel::keep(Id& abandoned) {
+    const std::lock_guard lock{mutex_};
+    abandoned.next_abandoned_ = std::exchange(abandoned_, &abandoned);
 }
 
 base::Result<EventPtr> Channel::next_event() {
@@ -90,7 +96,7 @@ bool Channel::dispatch(Event& event, bool wanted) {
         return group->id->receive(event, group, wanted);
     }
     if (target == nullptr) {
-        const std::lock_guard lock{requests_mutex_};
+        const std::lock_guard lock{mutex_};
         const auto found = requests_.find(raw.id);
         target = found != requests_.end() ? found->second : nullptr;
         wanted = wanted && raw.event == RDMA_CM_EVENT_ESTABLISHED;
@@ -99,7 +105,7 @@ bool Channel::dispatch(Event& event, bool wanted) {
 }
 
 void Channel::track_request(uint32_t handle, Id* id) {
-    const std::lock_guard lock{requests_mutex_};
+    const std::lock_guard lock{mutex_};
     if (id != nullptr) {
         requests_[handle] = id;
     } else {

@@ -19,6 +19,9 @@ class Id;
 class Channel : public rdma_event_channel, public std::enable_shared_from_this<Channel> {
 public:
     explicit Channel(base::Fd device);
+    ~Channel();
+    Channel(const Channel&) = delete;
+    Channel& operator=(const Channel&) = delete;
 
     static base::Result<std::shared_ptr<Channel>> open();
 
@@ -38,8 +41,6 @@ public:
     // Blocks unless `fd` is non-blocking, and is then a cancellation point.
     base::Result<EventPtr> next_event();
 
-    [[nodiscard]] bool inherited() const;  // from the parent process
-
 private:
     friend class Id;
 
@@ -47,15 +48,16 @@ private:
     base::Status read(Event& event);
     bool dispatch(Event& event, bool wanted);
     void track_request(uint32_t handle, Id* id);  // NULL ends it
+    void keep(Id& abandoned);                     // frees it with the channel
 
     base::Fd device_;
-    unsigned generation_;
     Hold lent_;
     std::atomic<unsigned> holds_{0};
     std::atomic<bool> closing_{false};
 
+    std::mutex mutex_;  // guards all below
+    Id* abandoned_ = nullptr;
     // Early kernels could send an accepted id's events without the pointer that we gave them.
-    std::mutex requests_mutex_;
     std::unordered_map<uint32_t, Id*> requests_;
 };
 

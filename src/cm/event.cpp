@@ -36,6 +36,9 @@ const char* Event::name_of(unsigned type) {
 }
 
 base::Status Event::outcome() const {
+    if (event == RDMA_CM_EVENT_DEVICE_REMOVAL) {  // whose status is 0
+        return base::Errno{ENODEV};
+    }
     if (status != 0 && event == RDMA_CM_EVENT_REJECTED) {
         return base::Errno{ECONNREFUSED};
     }

@@ -57,7 +57,7 @@ base::Result<Id::Lock> Id::lock() {
 base::Status Id::destroy() {
     if (base::Result<Lock> held = lock()) {
         const auto reply = kernel::execute(fd(), commands::DestroyId{.id = handle_});
-        // A closed channel, or one opened under other credentials, will never yield another event.
+        // With a channel that is closed, or was opened under other credentials, no retry would do better.
         if (!reply && reply.error() != EBADF && reply.error() != EACCES) {
             return base::Errno{reply.error()};
         }
@@ -70,10 +70,26 @@ base::Status Id::destroy() {
         const base::CancelShield uninterrupted;
         events_.wait_for(reported, "rdma_destroy_id", Event::name_of);
         held->lock();  // a synchronous call settles its event while it still holds the lock
+        if (reply.error() == EACCES) {
+            abandon(*std::move(held));
+            return {};
+        }
     }
     hold(nullptr);
     delete this;
     return {};
+}
+
+// Credentials belong to a thread, so another one may yet read an event that points here.
+void Id::abandon(Lock held) {
+    hold(nullptr);
+    port_ = {};
+    former_channels_.clear();
+    // The channel now owns this id, so the id's pointer to it must not own.
+    const std::shared_ptr<Channel> keeper = channel_;
+    channel_ = {std::shared_ptr<Channel>{}, keeper.get()};
+    held.unlock();
+    keeper->keep(*this);
 }
 
 base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchronous) {

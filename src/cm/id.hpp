@@ -131,6 +131,7 @@ private:
     ~Id() = default;
 
     base::Result<Lock> lock();  // EACCES for an id of the parent process
+    void abandon(Lock held);
     [[nodiscard]] int fd() const { return channel_->fd; }
     [[nodiscard]] bool is_datagram() const { return qp_type == IBV_QPT_UD; }
     base::Result<uint32_t> move_to(std::shared_ptr<Channel> target, bool synchronous);
@@ -177,6 +178,7 @@ private:
 
     base::EventCount events_;
     const unsigned generation_;
+    Id* next_abandoned_ = nullptr;  // the channel's
 
     std::mutex mutex_;  // guards all below, and the public fields while we change them
     std::shared_ptr<Channel> channel_;
@@ -190,7 +192,7 @@ private:
     Port port_;
     std::array<ibv_sa_path_rec, 2> paths_{};
     ibv_qp* prepared_qp_ = nullptr;         // the one that we took to INIT
-    uint8_t peer_responder_resources_ = 0;  // both from our point of view, as events give them
+    uint8_t peer_responder_resources_ = 0;  // both of its request, from our point of view
     uint8_t peer_initiator_depth_ = 0;
     Ece ece_;
     std::vector<uint8_t> connect_prefix_;

@@ -152,8 +152,8 @@ base::Status Id::disconnect() {
             verbs::Transition::to(port_.fabric == Fabric::iwarp ? IBV_QPS_SQD : IBV_QPS_ERR).apply(*qp));
     }
     HAWSER_TRY(kernel::execute(fd(), commands::Disconnect{handle_}));
-    // In any other stage no DISCONNECTED is coming, and the wait might never end.
-    return stage_ == Stage::connecting ? complete(std::move(held)) : base::Status{};
+    // Otherwise no DISCONNECTED is coming, and the wait might never end.
+    return stage_ == Stage::connecting && !reply_pending_ ? complete(std::move(held)) : base::Status{};
 }
 
 base::Status Id::set_local_ece(const ibv_ece& offer) {

@@ -88,7 +88,6 @@ bool Id::translate(Event& incoming) {
 
 void Id::on_reply(Event& incoming) {
     ece_.remote = incoming.raw_.ece;
-    peer_responder_resources_ = incoming.param.conn.responder_resources;
     reply_pending_ = true;
     if (qp == nullptr) {
         return;  // the program moves its own QP, and calls rdma_establish
@@ -110,7 +109,8 @@ bool Id::on_request(Event& incoming, bool wanted) {
     const uint32_t request = incoming.raw_.id;
     std::shared_ptr<Channel> home = channel_;
     for (const Channel::Hold& former : former_channels_) {
-        if (kernel::execute(former->fd, commands::QueryRoute{.id = request})) {
+        const auto found = kernel::execute(former->fd, commands::QueryRoute{.id = request});
+        if (found || found.error() == ENXIO) {  // it is there, but its device is gone
             home = former->shared_from_this();
         }
     }

@@ -48,7 +48,13 @@ base::Status Id::leave(const sockaddr* address) {
     if (group == groups_.end()) {
         return base::Errno{EADDRNOTAVAIL};
     }
-    detach(*group);
+    // A QP is attached to a group only once, however many joins lead there.
+    if (std::none_of(groups_.begin(), groups_.end(), [&](const Group& other) {
+            return &other != &*group && other.joined && !other.send_only && other.lid == group->lid &&
+                   std::memcmp(&other.gid, &group->gid, sizeof other.gid) == 0;
+        })) {
+        detach(*group);
+    }
     const auto reply = HAWSER_TRY(kernel::execute(fd(), commands::LeaveMulticast{.group = group->handle}));
     group->left = true;
     std::list<Group> leaving;

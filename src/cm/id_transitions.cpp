@@ -70,8 +70,10 @@ base::Status Id::make_qp_ready(const rdma_conn_param* accepted) {
         constexpr int stray_ethernet_bits = 0xE00000;  // which old kernels set, and then refuse
         receiving.mask &= ~stray_ethernet_bits;
     }
-    // The program may have stored a QP of its own in the id, or reset ours.
-    if (qp == prepared_qp_ && qp->state == IBV_QPS_INIT) {
+    // The program may have stored a QP of its own in the id, or reset ours. On InfiniBand the path
+    // may also start at the card's other port, to which only a move to INIT takes the QP.
+    const bool other_port = port_.fabric == Fabric::infiniband && init.attributes.port_num != port_num;
+    if (qp == prepared_qp_ && qp->state == IBV_QPS_INIT && !other_port) {
         receiving.absorb_init(init);
     } else {
         HAWSER_TRY(init.apply(*qp));

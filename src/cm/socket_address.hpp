@@ -36,6 +36,15 @@ Storage copy_address(const sockaddr* address) {
     return copy;
 }
 
+// False for a wildcard, for NULL and for AF_IB.
+inline bool is_specific_ip(const sockaddr* address) {
+    if (address != nullptr && address->sa_family == AF_INET) {
+        return copy_address<sockaddr_in>(address).sin_addr.s_addr != INADDR_ANY;
+    }
+    const auto ipv6 = copy_address<sockaddr_in6>(address);
+    return ipv6.sin6_family == AF_INET6 && !IN6_IS_ADDR_UNSPECIFIED(&ipv6.sin6_addr);
+}
+
 // In network order.
 inline uint16_t port_of(const sockaddr* address) {
     if (address->sa_family == AF_IB) {

@@ -166,8 +166,27 @@ Diagnosis explain_silence(const Failure& failure) {
             "check that its program is running and that the link is up"};
 }
 
+// Only InfiniBand asks anyone for a route, and it asks the subnet manager, not the peer.
+std::optional<Diagnosis> explain_path_query(const Failure& failure) {
+    if (failure.event != RDMA_CM_EVENT_ROUTE_ERROR) {
+        return std::nullopt;
+    }
+    if (failure.status == -ETIMEDOUT) {
+        return Diagnosis{Cause::no_route, "the subnet manager does not answer the query for a path",
+                         "check it with `sminfo`, or allow more time on a busy fabric"};
+    }
+    if (failure.status == -EINVAL) {
+        return Diagnosis{Cause::no_route, "the subnet manager has no path to " + peer_text(failure),
+                         "check that both ports are active, and in one partition with a full member"};
+    }
+    return std::nullopt;
+}
+
 // When the machine shows nothing wrong.
 Diagnosis explain_by_errno(const Failure& failure) {
+    if (auto diagnosis = explain_path_query(failure)) {
+        return *std::move(diagnosis);
+    }
     const int error = errno_of(failure);
     if (error == ETIMEDOUT && failure.step == Step::accept && address_text(failure.peer).empty()) {
         return {Cause::unknown, "no connection request came in time", ""};

@@ -12,21 +12,15 @@
 #include <memory>
 #include <string_view>
 
-#include "base/fd.hpp"
+#include "kernel/small_file.hpp"
 
 namespace hawser::kernel {
 namespace {
 
 // Empty if it can't be read.
 std::string small_file_text(const std::string& path) {
-    const base::Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-    char buffer[4096];
-    const ssize_t length = file ? ::read(file.get(), buffer, sizeof buffer) : 0;
-    std::string text(buffer, static_cast<size_t>(std::max<ssize_t>(length, 0)));
-    if (text.ends_with('\n')) {
-        text.pop_back();
-    }
-    return text;
+    auto text = read_small_file(path);
+    return text ? *std::move(text) : std::string{};
 }
 
 struct FolderCloser {

@@ -7,17 +7,13 @@
 #include <netpacket/packet.h>
 
 #include <linux/rtnetlink.h>
-#include <netlink/attr.h>
-#include <netlink/msg.h>
-#include <netlink/netlink.h>
 
-#include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <string_view>
 
 #include "base/scope_exit.hpp"
 #include "kernel/inventory.hpp"
+#include "kernel/netlink.hpp"
 
 namespace hawser::kernel {
 namespace {
@@ -60,27 +56,6 @@ bool fill_route_request(nl_msg* request, const sockaddr* local, const sockaddr* 
            (scope == 0 || ::nla_put_u32(request, RTA_OIF, scope) == 0);
 }
 
-// Read directly, since libnl's own error codes can't tell "unreachable" from other failures.
-base::Result<unsigned> receive_route(nl_sock* socket) {
-    sockaddr_nl sender{};
-    unsigned char* bytes = nullptr;
-    const int length = ::nl_recv(socket, &sender, &bytes, nullptr);
-    const base::ScopeExit release{[bytes] { std::free(bytes); }};
-    auto* reply = reinterpret_cast<nlmsghdr*>(bytes);
-    if (length <= 0 || ::nlmsg_ok(reply, length) == 0) {
-        return base::Errno{EIO};
-    }
-    if (reply->nlmsg_type == NLMSG_ERROR) {
-        const int error = -static_cast<const nlmsgerr*>(::nlmsg_data(reply))->error;
-        return base::Errno{error > 0 ? error : EIO};
-    }
-    const nlattr* index = ::nlmsg_find_attr(reply, sizeof(rtmsg), RTA_OIF);
-    if (index == nullptr) {
-        return base::Errno{ENETUNREACH};
-    }
-    return ::nla_get_u32(index);
-}
-
 }  // namespace
 
 base::Result<std::vector<Interface>> read_interfaces() {
@@ -112,17 +87,16 @@ base::Result<unsigned> route_interface(const sockaddr* local, const sockaddr* pe
     if (ip_bytes(peer).empty()) {
         return base::Errno{EAFNOSUPPORT};
     }
-    const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket{::nl_socket_alloc(), ::nl_socket_free};
-    const std::unique_ptr<nl_msg, void (*)(nl_msg*)> request{::nlmsg_alloc_simple(RTM_GETROUTE, 0),
-                                                             ::nlmsg_free};
-    if (!socket || !request || !fill_route_request(request.get(), local, peer)) {
+    const NetlinkRequest request{::nlmsg_alloc_simple(RTM_GETROUTE, 0)};
+    if (!request || !fill_route_request(request.get(), local, peer)) {
         return base::Errno{ENOMEM};
     }
-    ::nl_socket_disable_auto_ack(socket.get());
-    if (::nl_connect(socket.get(), NETLINK_ROUTE) < 0 || ::nl_send_auto(socket.get(), request.get()) < 0) {
-        return base::Errno{EIO};
+    const NetlinkReply reply = HAWSER_TRY(ask_netlink(NETLINK_ROUTE, request));
+    const nlattr* index = ::nlmsg_find_attr(reply.get(), sizeof(rtmsg), RTA_OIF);
+    if (index == nullptr) {
+        return base::Errno{ENETUNREACH};
     }
-    return receive_route(socket.get());
+    return ::nla_get_u32(index);
 }
 
 }  // namespace hawser::kernel

@@ -1,9 +1,6 @@
 #include "kernel/rdma_cm_node.hpp"
 
 #include <fcntl.h>
-#include <netlink/attr.h>
-#include <netlink/msg.h>
-#include <netlink/netlink.h>
 #include <rdma/rdma_cma_abi.h>
 #include <rdma/rdma_netlink.h>
 #include <sys/stat.h>
@@ -11,10 +8,11 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <memory>
 
 #include "base/deadline.hpp"
 #include "base/text.hpp"
+#include "kernel/netlink.hpp"
+#include "kernel/small_file.hpp"
 
 extern "C" const char* ibv_get_sysfs_path();  // exported by libibverbs, but in no installed header
 
@@ -38,40 +36,25 @@ std::optional<RdmaCmNode> read_chardev_reply(nlmsghdr* reply) {
 }
 
 std::optional<RdmaCmNode> ask_netlink_for_node() {
-    const std::unique_ptr<nl_sock, decltype(&nl_socket_free)> socket{nl_socket_alloc(), nl_socket_free};
-    const std::unique_ptr<nl_msg, decltype(&nlmsg_free)> request{
-        nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV), 0), nlmsg_free};
-    if (!socket || !request) {
+    const NetlinkRequest request{
+        nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV), 0)};
+    if (!request || nla_put_string(request.get(), RDMA_NLDEV_ATTR_CHARDEV_TYPE, "rdma_cm") < 0) {
         return std::nullopt;
     }
-    nl_socket_disable_auto_ack(socket.get());
-    nl_socket_disable_msg_peek(socket.get());
-    if (nl_connect(socket.get(), NETLINK_RDMA) < 0 ||
-        nla_put_string(request.get(), RDMA_NLDEV_ATTR_CHARDEV_TYPE, "rdma_cm") < 0 ||
-        nl_send_auto(socket.get(), request.get()) < 0) {
-        return std::nullopt;
-    }
-    sockaddr_nl sender{};
-    unsigned char* bytes = nullptr;
-    const int size = nl_recv(socket.get(), &sender, &bytes, nullptr);
-    const std::unique_ptr<nlmsghdr, decltype(&free)> reply{reinterpret_cast<nlmsghdr*>(bytes), free};
-    if (size <= 0 || nlmsg_ok(reply.get(), size) == 0 || reply->nlmsg_type == NLMSG_ERROR) {
-        return std::nullopt;
-    }
-    return read_chardev_reply(reply.get());
+    const base::Result<NetlinkReply> reply = ask_netlink(NETLINK_RDMA, request);
+    return reply ? read_chardev_reply(reply->get()) : std::nullopt;
 }
 
 base::Result<RdmaCmNode> ask_sysfs_for_node() {
     RdmaCmNode node;
     for (const char* folder : {"misc/rdma_cm", "infiniband_ucma"}) {
-        const std::string path = base::format("%s/class/%s/abi_version", ibv_get_sysfs_path(), folder);
-        const auto file = base::Fd::adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-        if (file.error() == EMFILE || file.error() == ENFILE) {
-            return base::Errno{file.error()};
+        const auto text =
+            read_small_file(base::format("%s/class/%s/abi_version", ibv_get_sysfs_path(), folder));
+        if (text.error() == EMFILE || text.error() == ENFILE) {
+            return base::Errno{text.error()};
         }
-        char text[16] = {};
-        if (file && ::read(file->get(), text, sizeof text - 1) > 0) {
-            node.abi = static_cast<int>(std::strtol(text, nullptr, 10));
+        if (text && !text->empty()) {
+            node.abi = static_cast<int>(std::strtol(text->c_str(), nullptr, 10));
             break;
         }
     }

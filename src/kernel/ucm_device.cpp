@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <infiniband/cm_abi.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <string>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "kernel/small_file.hpp"
 
 namespace hawser::kernel::ucm {
 namespace {
@@ -17,12 +17,7 @@ constexpr const char* class_folder = "/sys/class/infiniband_cm";
 constexpr int most_nodes = 32;
 
 base::Result<std::string> class_attribute(const std::string& name) {
-    const std::string path = base::format("%s/%s", class_folder, name.c_str());
-    const base::Fd file = HAWSER_TRY(base::Fd::adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC)));
-    char bytes[128];
-    const ssize_t size = HAWSER_TRY(base::from_syscall(::read(file.get(), bytes, sizeof bytes)));
-    const std::string_view text{bytes, static_cast<size_t>(size)};
-    return std::string{text.substr(0, text.find('\n'))};
+    return read_small_file(base::format("%s/%s", class_folder, name.c_str()));
 }
 
 base::Result<int> node_number(std::string_view verbs_name) {

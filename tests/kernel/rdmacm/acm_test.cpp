@@ -80,6 +80,31 @@ TEST(a_cached_route_gives_a_native_entry_first) {
     assert_int_equal(list->ai_next->ai_src_len, sizeof(sockaddr_in));
 }
 
+TEST(a_wildcard_source_does_not_reach_the_connect_header) {
+    const FakeAcm daemon{answer_with_a_path};
+    SocketAddress any{"0.0.0.0", 0};
+    const auto list = address_info("192.0.2.2", "7471", {.ai_src_len = any.length, .ai_src_addr = any});
+    assert_int_equal(list->ai_connect_len, 36);
+    assert_memory_equal(static_cast<const char*>(list->ai_connect) + 16, "\xc0\x00\x02\x01", 4);
+}
+
+TEST(a_route_keeps_its_time_out_behind_the_slow_question_of_another_thread) {
+    const Baton asked;
+    const Baton routed;
+    const FakeAcm daemon{[&](AcmMessage& request) {
+        asked.post();
+        routed.wait();
+        return answer_with_a_path(request);
+    }};
+    const IdOwner id = make_id(nullptr);
+    assert_ok(rdma_resolve_addr(id, nullptr, SocketAddress{address_a(), 1}, 5000));
+    std::thread slow{[] { assert_non_null(address_info(address_a(), "7")->ai_route); }};
+    asked.wait();
+    assert_ok(rdma_resolve_route(id, 50));
+    routed.post();
+    slow.join();
+}
+
 TEST(a_daemon_with_no_route_leaves_it_to_the_kernel) {
     std::atomic<int> asked{0};
     const FakeAcm daemon{[&](AcmMessage& request) {

@@ -86,9 +86,10 @@ inline IdOwner listen_on(rdma_event_channel* channel, uint16_t port, rdma_port_s
     return id;
 }
 
-inline IdOwner route_to(rdma_event_channel* channel, uint16_t port, rdma_port_space space = RDMA_PS_TCP) {
+inline IdOwner route_to(rdma_event_channel* channel, uint16_t port, rdma_port_space space = RDMA_PS_TCP,
+                        sockaddr* source = nullptr) {
     IdOwner id = make_id(channel, space);
-    assert_ok(rdma_resolve_addr(id, nullptr, SocketAddress{address_a(), port}, 5000));
+    assert_ok(rdma_resolve_addr(id, source, SocketAddress{address_a(), port}, 5000));
     if (channel != nullptr) {
         expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
     }
@@ -96,6 +97,13 @@ inline IdOwner route_to(rdma_event_channel* channel, uint16_t port, rdma_port_sp
     if (channel != nullptr) {
         expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
     }
+    return id;
+}
+
+// With a QP, and from the second device to the first, so that packets cross the link between them.
+inline IdOwner route_across(rdma_event_channel* channel, uint16_t port) {
+    IdOwner id = route_to(channel, port, RDMA_PS_TCP, SocketAddress{address_b(), 0});
+    add_qp(id);
     return id;
 }
 
@@ -123,6 +131,12 @@ struct Ends {
 
     void establish() {
         add_qp(client);
+        request();
+        answer();
+    }
+
+    void establish_across() {
+        client = route_across(active, port);
         request();
         answer();
     }

@@ -86,3 +86,46 @@ TEST(the_context_outlives_the_id_while_the_program_has_objects_on_it) {
     unplugging.finish();
     plug_in();
 }
+
+TEST(a_synchronous_connect_fails_when_its_device_goes) {
+    const uint16_t port = fresh_port();
+    const ChannelOwner passive = make_channel();
+    const IdOwner listener = listen_on(passive, port);
+    IdOwner client = route_across(nullptr, port);
+    std::thread connecting{[&] { assert_errno(rdma_connect(client, nullptr), ENODEV); }};
+    assert_true(event_waits(passive, 20000));
+    Unplugging unplugging;
+    connecting.join();
+    client.reset();
+    unplugging.finish();
+    plug_in();
+}
+
+TEST(a_migrated_listener_frees_the_unread_request_of_a_device_that_went) {
+    const ChannelOwner active = make_channel();
+    const ChannelOwner passive = make_channel();
+    const IdOwner client = make_id(active);
+    assert_ok(rdma_bind_addr(client, SocketAddress{address_a(), 0}));
+    const int descriptors = open_descriptors();
+    IdOwner listener = bind_to_second_device(passive);
+    assert_ok(rdma_listen(listener, 1));
+    assert_ok(rdma_resolve_addr(client, nullptr, rdma_get_local_addr(listener), 5000));
+    expect(active, RDMA_CM_EVENT_ADDR_RESOLVED);
+    assert_ok(rdma_resolve_route(client, 5000));
+    expect(active, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    rdma_conn_param no_qp{.qp_num = 5000};
+    assert_ok(rdma_connect(client, &no_qp));
+    assert_true(event_waits(passive, 20000));
+    assert_ok(rdma_migrate_id(listener, nullptr));
+
+    const std::string node = listener->verbs->device->dev_path;
+    Unplugging unplugging;
+    assert_true(eventually([&] { return access(node.c_str(), F_OK) != 0; }));
+    rdma_cm_id* request = nullptr;
+    assert_errno(rdma_get_request(listener, &request), ENODEV);
+    listener.reset();
+    unplugging.finish();
+    const int left = open_descriptors();
+    plug_in();
+    assert_int_equal(left, descriptors);
+}

@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <infiniband/ib.h>
 
+#include <thread>
+
 #include "kernel/rdmacm/fixtures.hpp"
 
 using namespace hawser::test;
@@ -47,6 +49,19 @@ TEST(a_program_can_move_its_own_qp) {
     expect(ends.passive, RDMA_CM_EVENT_ESTABLISHED);
     assert_errno(rdma_establish(ends.client), EINVAL);
     destroy_own_qp(qp);
+}
+
+TEST(a_synchronous_disconnect_does_not_wait_for_a_connection_never_confirmed) {
+    Ends ends;
+    const IdOwner client = route_to(nullptr, ends.port);
+    rdma_conn_param no_qp{.qp_num = 5000};
+    std::thread connecting{[&] { assert_ok(rdma_connect(client, &no_qp)); }};
+    ends.server.reset(expect(ends.passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id);
+    add_qp(ends.server);
+    assert_ok(rdma_accept(ends.server, nullptr));
+    connecting.join();
+    assert_ok(rdma_disconnect(client));
+    assert_int_equal(client->event->event, RDMA_CM_EVENT_CONNECT_RESPONSE);
 }
 
 TEST(a_qp_that_the_program_stored_or_reset_still_reaches_rts) {
@@ -174,6 +189,21 @@ TEST(multicast_joins_report_their_context_and_leave) {
     join.comp_mask = 3;
     assert_ok(rdma_join_multicast_ex(id, &join, nullptr));
     expect(channel, RDMA_CM_EVENT_MULTICAST_JOIN);
+}
+
+TEST(a_qp_stays_in_a_group_until_the_last_join_is_left) {
+    const IdOwner id = make_id(nullptr, RDMA_PS_UDP);
+    SocketAddress group{"239.1.2.7", 0};
+    assert_ok(rdma_bind_addr(id, SocketAddress{address_a(), 0}));
+    add_qp(id);
+    assert_ok(rdma_join_multicast(id, group, nullptr));
+    assert_ok(rdma_join_multicast(id, group, nullptr));
+    const ibv_ah_attr joined = id->event->param.ud.ah_attr;
+    assert_ok(rdma_leave_multicast(id, group));
+    assert_int_equal(ibv_detach_mcast(id->qp, &joined.grh.dgid, joined.dlid), 0);
+    assert_int_equal(ibv_attach_mcast(id->qp, &joined.grh.dgid, joined.dlid), 0);
+    assert_ok(rdma_leave_multicast(id, group));
+    assert_int_equal(ibv_detach_mcast(id->qp, &joined.grh.dgid, joined.dlid), EINVAL);
 }
 
 TEST(a_qp_that_is_still_in_a_group_can_be_destroyed) {

@@ -1,4 +1,5 @@
 // A call in the wrong state, or with nothing where something is needed, gives an errno.
+#include <fcntl.h>
 #include <malloc.h>
 #include <netdb.h>
 #include <sys/resource.h>
@@ -164,6 +165,41 @@ TEST(a_failed_create_qp_keeps_its_cause_and_leaves_nothing) {
     assert_null(id->recv_cq);
     assert_int_equal(kernel_resources("cq"), 0);
     assert_ok(rdma_create_qp(id, nullptr, &attributes));
+}
+
+TEST(a_listener_without_descriptors_rejects_and_then_serves_again) {
+    Ends ends;
+    assert_ok(rdma_migrate_id(ends.listener, nullptr));
+    assert_ok(fcntl(ends.listener->channel->fd, F_SETFL, O_NONBLOCK));
+    add_qp(ends.client);
+    assert_ok(rdma_connect(ends.client, nullptr));
+    assert_true(event_waits(ends.listener->channel, 20000));
+    {
+        const DescriptorShortage shortage{0};
+        rdma_cm_id* request = nullptr;
+        assert_errno(rdma_get_request(ends.listener, &request), EAGAIN);
+    }
+    expect(ends.active, RDMA_CM_EVENT_REJECTED);
+    assert_ok(rdma_migrate_id(ends.listener, ends.passive));
+    ends.client = route_to(ends.active, ends.port);
+    ends.establish();
+}
+
+TEST(a_connection_outlives_a_shortage_of_locked_memory) {
+    Ends ends;
+    ends.establish();
+    rlimit limit{};
+    assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
+    const rlimit tight{4096, limit.rlim_max};
+    std::string buffer(65536, 'b');
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &tight));
+    const Held<ibv_mr> region{rdma_reg_msgs(ends.client, buffer.data(), buffer.size())};
+    if (region && geteuid() == 0) {
+        skip_test("root may lock any amount");
+    }
+    assert_errno(region ? 0 : -1, ENOMEM);
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
+    send_greeting(ends.client, ends.server);
 }
 
 TEST(clean_up_calls_keep_errno) {

@@ -1,6 +1,7 @@
-// Peers that die or flood, and networks that lose packets or addresses. Needs root.
+// Peers that die, stop, flood or say nothing. Needs root.
 #include <unistd.h>
 
+#include <csignal>
 #include <vector>
 
 #include "kernel/rdmacm/fixtures.hpp"
@@ -16,17 +17,6 @@ namespace {
     }
 }
 
-// From the second device to the first, so that packets cross the link between them.
-IdOwner route_across(rdma_event_channel* channel, uint16_t port) {
-    IdOwner id = make_id(channel);
-    assert_ok(rdma_resolve_addr(id, SocketAddress{address_b(), 0}, SocketAddress{address_a(), port}, 5000));
-    expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
-    assert_ok(rdma_resolve_route(id, 5000));
-    expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
-    add_qp(id);
-    return id;
-}
-
 // Reads events until one says that the connection is over.
 void expect_the_end(rdma_event_channel* channel) {
     for (;;) {
@@ -39,6 +29,27 @@ void expect_the_end(rdma_event_channel* channel) {
         }
     }
 }
+
+// A process that listens, accepts one connection, and goes on with `then`.
+struct OneServer {
+    explicit OneServer(const std::function<void(rdma_cm_id*)>& then)
+        : process([&] {
+              const IdOwner listener = listen_on(nullptr, port);
+              there.post();
+              rdma_cm_id* id = nullptr;
+              assert_ok(rdma_get_request(listener, &id));
+              add_qp(id);
+              assert_ok(rdma_accept(id, nullptr));
+              then(id);
+              wait_to_be_killed(there);
+          }) {
+        there.wait();
+    }
+
+    uint16_t port = fresh_port();
+    Baton there;
+    Child process;
+};
 
 }  // namespace
 
@@ -152,23 +163,75 @@ TEST(a_flood_queues_no_more_than_the_backlog_and_service_resumes) {
     expect(active, RDMA_CM_EVENT_ESTABLISHED);
 }
 
-TEST(a_connection_can_be_destroyed_at_once_after_its_address_is_removed) {
-    const uint16_t port = fresh_port();
-    const ChannelOwner passive = make_channel();
-    const ChannelOwner active = make_channel();
-    const IdOwner listener = listen_on(passive, port);
-    IdOwner client = route_across(active, port);
-    assert_ok(rdma_connect(client, nullptr));
-    IdOwner server{expect(passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id};
-    add_qp(server);
-    assert_ok(rdma_accept(server, nullptr));
-    expect(active, RDMA_CM_EVENT_ESTABLISHED);
-    shell(std::string{"ip address del "} + address_b() + "/24 dev veth1");
+TEST(what_a_killed_sender_sent_arrives_in_order_or_is_flushed) {
+    OneServer server{[](rdma_cm_id* id) {
+        ibv_wc completion{};
+        for (uint32_t number = 0;; ++number) {
+            assert_ok(rdma_post_send(id, nullptr, &number, sizeof number, nullptr, IBV_SEND_INLINE));
+            expect_success(rdma_get_send_comp(id, &completion), completion);
+        }
+    }};
+    const ChannelOwner channel = make_channel();
+    const IdOwner id = route_across(channel, server.port);
+    uint32_t slots[4] = {};
+    const Held<ibv_mr> region{rdma_reg_msgs(id, slots, sizeof slots)};
+    for (uint32_t& slot : slots) {
+        assert_ok(rdma_post_recv(id, nullptr, &slot, sizeof slot, region));
+    }
+    assert_ok(rdma_connect(id, nullptr));
+    expect(channel, RDMA_CM_EVENT_ESTABLISHED);
+    ibv_wc completion{};
+    expect_success(rdma_get_recv_comp(id, &completion), completion);
+    server.process.kill();
+    expect(channel, RDMA_CM_EVENT_DISCONNECTED);
+    assert_ok(rdma_disconnect(id));
+    for (uint32_t number = 1; number < std::size(slots); ++number) {
+        assert_int_equal(rdma_get_recv_comp(id, &completion), 1);
+        if (completion.status != IBV_WC_WR_FLUSH_ERR) {
+            expect_success(1, completion);
+            assert_int_equal(slots[number], number);
+        }
+    }
+}
+
+TEST(a_stopped_peer_holds_up_no_call_and_its_death_ends_the_close) {
+    OneServer server{[](rdma_cm_id*) {}};
+    const ChannelOwner channel = make_channel();
+    const IdOwner id = route_across(channel, server.port);
+    IdOwner impatient = route_across(channel, server.port);
+    assert_ok(rdma_connect(id, nullptr));
+    expect(channel, RDMA_CM_EVENT_ESTABLISHED);
+    server.there.wait();
+    server.process.signal(SIGSTOP);
     const Stopwatch watch;
-    client.reset();
-    server.reset();
-    const long taken = watch.milliseconds();
-    shell(std::string{"ip address add "} + address_b() + "/24 dev veth1");
-    assert_in_range(taken, 0, 5000);
-    assert_int_equal(kernel_resources("qp"), 0);
+    assert_ok(rdma_connect(impatient, nullptr));
+    assert_ok(rdma_disconnect(id));
+    assert_false(event_waits(channel, 100));
+    impatient.reset();
+    server.process.kill();
+    assert_ptr_equal(expect(channel, RDMA_CM_EVENT_DISCONNECTED)->id, id.get());
+    assert_in_range(watch.milliseconds(), 0, 20000);
+}
+
+TEST(clients_that_never_confirm_hold_up_neither_others_nor_their_own_end) {
+    Ends ends;
+    const ChannelOwner unread = make_channel();
+    std::vector<IdOwner> clients(80);  // more than the backlog
+    std::vector<IdOwner> accepted;
+    rdma_conn_param no_qp{.qp_num = 5000};
+    for (IdOwner& client : clients) {
+        client = route_to(nullptr, ends.port);
+        assert_ok(rdma_migrate_id(client, unread));
+        ++no_qp.qp_num;
+        assert_ok(rdma_connect(client, &no_qp));
+        accepted.emplace_back(expect(ends.passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id);
+        ++no_qp.qp_num;
+        assert_ok(rdma_accept(accepted.back(), &no_qp));
+    }
+    ends.establish();
+    send_greeting(ends.client, ends.server);
+    const Stopwatch watch;
+    accepted.clear();
+    assert_in_range(watch.milliseconds(), 0, 20000);
+    assert_int_equal(kernel_resources("cm_id"), clients.size() + 3);
 }

@@ -1,6 +1,7 @@
 // Other threads, cancellation, signals and fork.
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -164,6 +165,50 @@ TEST(an_id_is_destroyed_in_the_kernel_while_its_closed_channel_has_a_reader) {
         assert_int_equal(kernel_resources("cm_id"), 0);
     }
     assert_int_equal(open_descriptors(), descriptors - 1);
+}
+
+TEST(an_id_destroyed_under_other_credentials_yields_no_more_events) {
+    const ChannelOwner channel = make_channel();
+    rdma_cm_id* doomed = make_id(channel).release();
+    const IdOwner other = make_id(channel);
+    assert_ok(rdma_resolve_addr(doomed, nullptr, SocketAddress{address_a(), 1}, 5000));
+    assert_true(event_waits(channel, 20000));
+    std::thread{[&] {
+        assert_ok(prctl(PR_SET_KEEPCAPS, 1));  // gives this thread credentials of its own
+        assert_errno(rdma_listen(other, 1), EACCES);
+        assert_ok(rdma_destroy_id(doomed));
+    }}.join();
+    assert_ptr_equal(first_event_of(other)->id, other.get());
+}
+
+TEST(data_moves_while_other_threads_migrate_cancel_signal_and_fork) {
+    struct sigaction restart{};
+    restart.sa_handler = [](int) {};
+    restart.sa_flags = SA_RESTART;
+    sigaction(SIGUSR1, &restart, nullptr);
+    const ChannelOwner other = make_channel();
+    Ends ends;
+    ends.establish();
+    std::atomic<int> greetings{0};
+    std::atomic<bool> done{false};
+    std::thread moving{[&] {
+        for (; !done; ++greetings) {
+            send_greeting(ends.client, ends.server);
+        }
+    }};
+    for (int round = 0; round < 10; ++round) {
+        const int before = greetings;
+        const EventReader reader{other};
+        assert_ok(rdma_migrate_id(ends.client, round % 2 == 0 ? other : ends.active));
+        assert_int_equal(pthread_kill(moving.native_handle(), SIGUSR1), 0);
+        Child{[&] {
+            ends.client.reset();
+            _exit(0);
+        }}.join();
+        assert_true(eventually([&] { return greetings > before; }));
+    }
+    done = true;
+    moving.join();
 }
 
 TEST(a_synchronous_call_can_be_cancelled) {

@@ -153,7 +153,7 @@ private:
         return 0;
     }
 
-    static int init_qp_attr(const ucma_abi_init_qp_attr& command) {
+    [[nodiscard]] int init_qp_attr(const ucma_abi_init_qp_attr& command) const {
         auto& reply = reply_at<ib_uverbs_qp_attr>(command.response);
         reply.qp_state = command.qp_state;
         reply.qp_attr_mask = IBV_QP_STATE;
@@ -161,6 +161,7 @@ private:
             reply.qp_attr_mask |= IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
             reply.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
             reply.pkey_index = 5;
+            reply.port_num = kernel_.count(UCMA_CMD_CONNECT) > 0 ? kernel_.path_port : 1;
         } else if (command.qp_state == IBV_QPS_RTR) {
             reply.qp_attr_mask |= IBV_QP_AV | 0xE00000;
         }

@@ -21,6 +21,7 @@ struct ScriptedKernel {
     bool reports_device_index = true;
     uint64_t guid = 0x11;
     uint32_t device_index = 0;
+    uint8_t path_port = 1;  // where the path starts; ids are bound to port 1
     ucma_abi_ece peer_ece{};
     std::vector<ucma_user_service_rec> services;
 

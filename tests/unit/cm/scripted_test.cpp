@@ -46,6 +46,15 @@ TEST(infiniband_takes_three_transitions_with_the_kernels_values) {
     assert_int_equal(script.latest<ucma_abi_accept>(UCMA_CMD_ACCEPT).conn_param.valid, 0);
 }
 
+TEST(a_path_from_the_other_port_takes_the_qp_there_before_rtr) {
+    script.path_port = 2;
+    connected_client();
+    assert_int_equal(provider.transitions.size(), 4);
+    assert_int_equal(provider.transitions[0].attributes.port_num, 1);
+    assert_int_equal(provider.transitions[1].attributes.qp_state, IBV_QPS_INIT);
+    assert_int_equal(provider.transitions[1].attributes.port_num, 2);
+}
+
 TEST(a_device_limit_above_255_does_not_wrap) {
     connected_client();
     const ucma_abi_conn_param sent = script.latest<ucma_abi_connect>(UCMA_CMD_CONNECT).conn_param;

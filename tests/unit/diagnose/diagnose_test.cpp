@@ -99,6 +99,13 @@ TEST(infiniband_without_a_subnet_manager_or_ipoib) {
     assert_contains(unaddressed_port(machine, device, device.ports[0]).value().fix, "ib_ipoib");
 }
 
+TEST(a_failed_path_query_is_not_blamed_on_the_peer) {
+    Failure failure{.step = Step::resolve_route, .event = RDMA_CM_EVENT_ROUTE_ERROR, .status = -ETIMEDOUT};
+    assert_contains(explain(failure, healthy_machine()).what, "the subnet manager does not answer");
+    failure.status = -EINVAL;
+    assert_contains(explain(failure, healthy_machine()).what, "the subnet manager has no path");
+}
+
 TEST(loopback_is_no_fault_where_it_works) {
     Machine machine = healthy_machine();
     kernel::PortRecord& port = machine.rdma.devices[0].ports[0];
