@@ -38,7 +38,11 @@ void Background::spawn(std::coroutine_handle<> coroutine, detail::TaskPromiseBas
     tasks_.push_back(*new Spawned{reactor_, coroutine, promise});
 }
 
+// In a forked child the lock may belong to a thread that is not there, and nothing posted would run.
 bool Background::has_work() {
+    if (reactor_.inherited()) {
+        return !tasks_.empty();
+    }
     const std::lock_guard lock{mutex_};
     return !tasks_.empty() || !posted_.empty();
 }
@@ -55,6 +59,9 @@ void Background::drop_all() noexcept {
 }
 
 void Background::post(Callback<void()> callback) {
+    if (reactor_.inherited()) {
+        return;
+    }
     {
         const std::lock_guard lock{mutex_};
         posted_.push_back(std::move(callback));

@@ -2,23 +2,12 @@
 
 #include <cstring>
 
+#include "cxx/routing_header.hpp"
+
 namespace hawser::cxx {
 namespace {
 
 constexpr uint64_t datagram_send_id = UINT64_MAX;  // a receive's id is the number of its slot
-
-// The device puts a routing header before each datagram. On RoCE it is the IPv6 header, or ends
-// with the IPv4 header.
-Address roce_sender(const ibv_grh& header, const Address& local) {
-    if (local.family() == AF_INET6) {
-        sockaddr_in6 address{.sin6_family = AF_INET6};
-        std::memcpy(&address.sin6_addr, header.sgid.raw, sizeof address.sin6_addr);
-        return Address{reinterpret_cast<const sockaddr*>(&address)};
-    }
-    sockaddr_in address{.sin_family = AF_INET};
-    std::memcpy(&address.sin_addr, &header.dgid.raw[8], sizeof address.sin_addr);
-    return Address{reinterpret_cast<const sockaddr*>(&address)};
-}
 
 }  // namespace
 
@@ -301,7 +290,7 @@ Result<Datagram> DatagramPort::deliver(const ibv_wc& arrival, std::span<std::byt
 
 // A run of datagrams from one sender shares one route.
 void DatagramPort::note_sender(const ibv_wc& arrival, const ibv_grh& header) {
-    const Address address = is_roce_ ? roce_sender(header, local_) : Address{};
+    const Address address = is_roce_ ? roce_sender(header) : Address{};
     if (const Route* last = last_sender_.get();
         last != nullptr && last->qp_number == arrival.src_qp && last->arrival.slid == arrival.slid &&
         last->address == address && (is_roce_ || (arrival.wc_flags & IBV_WC_GRH) == 0)) {

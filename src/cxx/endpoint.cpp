@@ -56,7 +56,8 @@ Error peer_gone_error(const Site& site) {
 Endpoint::Endpoint(std::shared_ptr<Reactor> reactor)
     : reactor_(std::move(reactor)),
       next_address_(*reactor_, [this] { on_failure(interruption(std::errc::timed_out)); }),
-      end_job_(*reactor_, [this] { deliver_ending(); }) {}
+      end_job_(*reactor_, [this] { deliver_ending(); }),
+      removal_job_(*reactor_, [this] { release_id(); }) {}
 
 Endpoint::Endpoint(std::shared_ptr<Reactor> reactor, CmId id, const CmEvent& request)
     : Endpoint(std::move(reactor)) {
@@ -127,6 +128,7 @@ Result<> Endpoint::make_queues() {
 Result<> Endpoint::send_request() {
     HAWSER_CHECK(make_queues());
     rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::connect));
+    may_read_ = wanted.initiator_depth != 0;
     times_.begin(Step::connect);
     if (const base::Status called = call_connect(wanted); !called) {
         return call_error(called.error(), site(Step::connect));
@@ -209,6 +211,7 @@ Result<> Endpoint::prepare(const Settings& settings, EndpointObserver& observer)
 Result<> Endpoint::accept() noexcept {
     HAWSER_CHECK(check_unanswered());
     rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::accept));
+    may_read_ = wanted.initiator_depth != 0;
     times_.begin(Step::accept);
     if (rdma_accept(id_.get(), &wanted) != 0) {
         if (errno == EINVAL || errno == ECONNRESET) {
@@ -236,11 +239,10 @@ void Endpoint::on_cm_event(const CmEvent& event) {
     connect_call_.reset();
     if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         end(event.error(site(state_ == State::connecting ? Step::connect : Step::wait)));
-        queue_pair_.destroy();
-        if (domain_) {
-            std::move(id_).leave_with(*domain_);
-        }
-        release_id();
+        // The observer may post to the QP until it has heard, so that goes afterwards.
+        device_removed_ = true;
+        id_.set_handler(nullptr);
+        removal_job_.schedule();
         return;
     }
     awaiting_reply_ = false;
@@ -267,7 +269,13 @@ void Endpoint::on_established(const CmEvent& event) {
             release_id();
             return;
         }
+        // iWARP's drivers differ on which depth the event has where.
+        may_read_ = may_read_ && (id_.is_iwarp() || event.param.conn.initiator_depth != 0);
     } else if (state_ != State::accepting) {
+        // Before the peer had confirmed the accept, the InfiniBand CM ignored our disconnect.
+        if (state_ == State::disconnecting && !id_.is_iwarp()) {
+            send_disconnect();
+        }
         return;
     }
     state_ = State::established;
@@ -329,6 +337,10 @@ void Endpoint::disconnect() noexcept {
         return;
     }
     state_ = State::disconnecting;
+    send_disconnect();
+}
+
+void Endpoint::send_disconnect() noexcept {
     if (rdma_disconnect(id_.get()) == 0) {
         return;
     }
@@ -352,6 +364,10 @@ void Endpoint::fence() noexcept {
 }
 
 void Endpoint::release_id() noexcept {
+    if (device_removed_ && id_ && domain_) {
+        queue_pair_.destroy();
+        std::move(id_).leave_with(*domain_);
+    }
     const bool kernel_would_block = std::exchange(awaiting_reply_, false) && id_ && id_.is_iwarp() &&
                                     qp() != nullptr && !reactor_->inherited();
     if (!kernel_would_block || !release_in_background()) {

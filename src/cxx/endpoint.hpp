@@ -35,7 +35,7 @@ public:
     // From CompletionSink: void on_completion(const ibv_wc&), for failed and flushed ones too.
 
     // Comes once: connecting failed, the peer disconnected (connection_reset), our disconnect() was
-    // answered (also connection_reset), or the device was removed (no_such_device; the QP is gone).
+    // answered (also connection_reset), or the device was removed (no_such_device; the QP goes next).
     // Completions that preceded it have been delivered. The QP is in the error state.
     virtual void on_ended(const Error& why) = 0;
 
@@ -79,6 +79,7 @@ public:
 
     [[nodiscard]] bool established() const { return state_ == State::established; }
     [[nodiscard]] bool can_send() const { return established() || state_ == State::accepting; }
+    [[nodiscard]] bool may_read() const { return may_read_; }  // a read would stall the QP otherwise
     [[nodiscard]] const std::optional<Error>& ending() const {
         return ending_;
     }  // known a little before on_ended
@@ -111,6 +112,7 @@ private:
     void on_established(const CmEvent& event);
     void on_disconnected(const CmEvent& event);
     void on_failure(const Error& why);
+    void send_disconnect() noexcept;
     void end(const Error& why);
     void release_id() noexcept;
     bool release_in_background() noexcept;
@@ -125,7 +127,9 @@ private:
     std::vector<std::byte> peer_data_;
     uint8_t peer_initiator_depth_ = 0;
     uint8_t peer_responder_resources_ = 0;
+    bool may_read_ = false;
     bool awaiting_reply_ = false;
+    bool device_removed_ = false;
     StepTimes times_;
     std::unique_ptr<Resolver> resolver_;
     CmId id_;
@@ -135,6 +139,7 @@ private:
     std::optional<Error> ending_;
     Timer next_address_;
     Job end_job_;
+    Job removal_job_;
 };
 
 }  // namespace hawser::cxx

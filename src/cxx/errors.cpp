@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdarg>
+#include <cstdlib>
 #include <tuple>
 
 #include "base/text.hpp"
@@ -179,6 +180,7 @@ Error format_error(std::errc code, const Site& site, std::string_view fix, const
 }
 
 Error call_error(int code, const Site& site) noexcept {
+    code = std::abs(code);  // some providers return it negated
     bool port_in_use = false;
     Error error = build_error(code, site, [&](ErrorDetails& details) {
         diagnose::Diagnosis diagnosis = explain_once({.error = code}, site);

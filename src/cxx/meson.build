@@ -29,6 +29,7 @@ cxx_sources = files(
   'reactor_sources.cpp',
   'request.cpp',
   'resolver.cpp',
+  'routing_header.cpp',
   'session.cpp',
   'timer_heap.cpp',
 )

@@ -50,7 +50,11 @@ void Watch::stop() {
     }
 }
 
+// After a fork the lock may belong to a thread that is not there, so these two leave it alone.
 void Signal::raise() {
+    if (reactor_.inherited()) {
+        return;
+    }
     const std::lock_guard lock{reactor_.signal_mutex_};
     if (!linked()) {
         reactor_.signals_.push_back(*this);
@@ -59,7 +63,6 @@ void Signal::raise() {
 }
 
 void Signal::cancel() {
-    // After a fork the lock may belong to a thread that is not there.
     std::unique_lock lock{reactor_.signal_mutex_, std::defer_lock};
     if (!reactor_.inherited()) {
         lock.lock();

@@ -9,11 +9,13 @@ namespace {
 constexpr uint64_t transmission_id = uint64_t{1} << 63;
 constexpr uint64_t receive_id = transmission_id + 1;
 
-constexpr size_t longest_transfer = size_t{1} << 31;
+// An entry's length has 31 bits on some devices. A longer receive just uses less of its buffer.
+constexpr size_t longest_entry = INT32_MAX;
+constexpr size_t length_that_every_port_takes = size_t{1} << 20;
 
 ibv_sge scatter_entry(const Slice& slice) {
-    return {reinterpret_cast<uintptr_t>(slice.data()), static_cast<uint32_t>(slice.size()),
-            slice.local_key()};
+    return {reinterpret_cast<uintptr_t>(slice.data()),
+            static_cast<uint32_t>(std::min(slice.size(), longest_entry)), slice.local_key()};
 }
 
 ibv_wr_opcode opcode_for(Step step) {
@@ -148,6 +150,23 @@ Result<> Session::outcome(Step step) const {
     return with_step(*failure_, step);
 }
 
+// A card would fail a longer one, and the connection with it. Only long transfers pay for asking.
+Result<> Session::check_length(Step step, size_t size) const {
+    if (size > length_that_every_port_takes && longest_transfer_ == 0) {
+        ibv_port_attr port{};
+        if (const int error = ibv_query_port(endpoint_->id()->verbs, endpoint_->id()->port_num, &port)) {
+            return call_error(error, endpoint_->site(step));
+        }
+        longest_transfer_ = std::min<size_t>(port.max_msg_sz, longest_entry);
+    }
+    if (size > std::max(longest_transfer_, length_that_every_port_takes)) {
+        return format_error(std::errc::message_size, endpoint_->site(step), "split it",
+                            "the transfer has %zu bytes, and this device allows %zu", size,
+                            longest_transfer_);
+    }
+    return {};
+}
+
 Result<> Session::check_can_post(Step step, const Slice& slice, const Until& until) const {
     const Settings& settings = endpoint_->settings();
     const auto refuse = [&](std::errc code, const char* cause, const char* fix = "") {
@@ -166,8 +185,12 @@ Result<> Session::check_can_post(Step step, const Slice& slice, const Until& unt
         return refuse(std::errc::operation_not_supported, "the QP uses the program's own queues",
                       "post to native_qp()");
     }
-    if (slice.size() > longest_transfer) {
-        return refuse(std::errc::message_size, "one work request can carry at most 2 GiB");
+    if (step != Step::receive) {
+        HAWSER_CHECK(check_length(step, slice.size()));
+    }
+    if (step == Step::read && !endpoint_->may_read()) {
+        return refuse(std::errc::operation_not_supported, "this connection was made without RDMA reads",
+                      "raise read_depth, or the peer's responder_resources");
     }
     if (step == Step::receive ? receives_.size() >= settings.receive_depth
                               : transmissions_.size() >= settings.send_depth) {
@@ -192,7 +215,9 @@ Operation<> Session::transmit(Step step, Slice local, RemoteMemory remote, const
                             .num_sge = local.size() != 0 ? 1 : 0,
                             .opcode = opcode_for(step),
                             .send_flags = IBV_SEND_SIGNALED};
-        if (step != Step::read && local.size() != 0 && local.size() <= endpoint_->settings().inline_size) {
+        const size_t most_inline =
+            std::min(endpoint_->settings().inline_size, endpoint_->queue_pair().capacity().max_inline_data);
+        if (step != Step::read && local.size() != 0 && local.size() <= most_inline) {
             request.send_flags |= IBV_SEND_INLINE;
         }
         request.wr.rdma = {remote.address, remote.key};
@@ -234,8 +259,7 @@ Operation<size_t> Session::receive(Slice into, const Until& until) {
 
 // An iWARP QP refuses work as soon as the peer has closed, before the event says so.
 Error Session::post_error(int code, Step step) const {
-    code = std::abs(code);  // providers differ on the sign
-    if (code == ENOTCONN) {
+    if (std::abs(code) == ENOTCONN) {
         return completion_error({.status = IBV_WC_WR_FLUSH_ERR}, endpoint_->site(step));
     }
     return call_error(code, endpoint_->site(step));

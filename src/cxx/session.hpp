@@ -46,6 +46,7 @@ private:
     void on_ended(const Error& why) override;
 
     Operation<Connection> hand_over_when_established(Step step, const Until& until);
+    [[nodiscard]] Result<> check_length(Step step, size_t size) const;
     [[nodiscard]] Result<> check_can_post(Step step, const Slice& slice, const Until& until) const;
     void on_own_completion(const ibv_wc& completion);
     void on_transmitted(const ibv_wc& completion);
@@ -71,7 +72,8 @@ private:
     Waiters<ibv_wc> completion_waiters_;
     Waiters<void> closed_waiters_;
     Waiters<void> close_waiters_;
-    std::optional<Error> failure_;  // why nothing more can be posted
+    std::optional<Error> failure_;         // why nothing more can be posted
+    mutable size_t longest_transfer_ = 0;  // until the port has been asked
     bool closing_ = false;
     bool lost_transmission_ = false;
     bool settled_ = false;

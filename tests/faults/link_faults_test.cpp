@@ -1,4 +1,6 @@
 // The flows of streams, messages and blocks, with each call failing in turn.
+#include <filesystem>
+#include <fstream>
 #include <hawser/blocks.hpp>
 #include <hawser/messages.hpp>
 #include <hawser/stream.hpp>
@@ -117,14 +119,29 @@ void blocks_flow(Loop& loop, Props& props) {
     assert_true(props.room == props.data);
 }
 
-// A process's first burst starts the thread that posts merged sends, which keeps a little memory for good.
-// A flow may have one at any time, so this comes before memory is counted.
+bool has_flushing_thread() {
+    for (const auto& task : std::filesystem::directory_iterator{"/proc/self/task"}) {
+        if (std::string name; std::ifstream{task.path() / "comm"} >> name && name == "hawser-flush") {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A process's first burst starts the thread that posts merged sends, and makes its one lasting object.
+// Timing decides what is a burst, so this goes on until there has been one, before memory is counted.
 void burst_flow(Loop& loop, Props& props) {
     MessageListener listener = need(Messages::listen(loop, props.address, flow_time, props.options));
     Messages client = need(Messages::connect(loop, address_of(listener), flow_time, props.options));
-    for (int count = 0; count < 500; ++count) {
-        need(client.post("x"));
-    }
+    Messages server = accept_for(client, listener);
+    server.on_message([](Message) {});
+    assert_true(eventually([&] {
+        loop.process();
+        for (int count = 0; count < 20; ++count) {
+            need(client.post("x"));
+        }
+        return has_flushing_thread();
+    }));
 }
 
 // The C library keeps a block with each stack that it caches: as many as threads have ever overlapped.

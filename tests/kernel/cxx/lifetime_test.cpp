@@ -2,6 +2,7 @@
 #include <random>
 
 #include "kernel/cxx/allocation.hpp"
+#include "kernel/cxx/disturbance.hpp"
 #include "kernel/cxx/fixtures.hpp"
 
 using namespace hawser;
@@ -139,4 +140,27 @@ TEST(a_forked_child_can_drop_its_copies_without_harm) {
     }}.join();
     pair->client.send(fill(memory, "alive"), plenty).get();
     assert_true(memory.slice(50, receiving.get()).chars() == "alive");
+}
+
+// The threads share a protection domain, which comes and goes with their connections.
+TEST(signals_forks_cancelling_and_other_threads_memory_spoil_no_transfer) {
+    const auto work = [](const std::stop_token& stop, std::atomic<int>& steps) {
+        for (Loop loop;;) {
+            Pair pair{loop};
+            const Memory memory = *pair.server.allocate(100);
+            for (int count = 0; count < 30; ++count) {
+                const std::string text = std::to_string(++steps);
+                auto receiving = pair.server.receive(memory.slice(50), {plenty, stop});
+                const auto sending = pair.client.send(fill(memory, text), plenty);
+                const Result<size_t> size = receiving.wait();
+                if (!size) {
+                    expect_error(size, std::errc::operation_canceled);
+                    return;
+                }
+                assert_true(memory.slice(50, *size).chars() == text);
+            }
+        }
+    };
+    disturb(work, [] { Device::all()->front().allocate(100).value(); });
+    expect_nothing_left();
 }

@@ -1,6 +1,7 @@
 // The peer's process is killed at each step of connecting and closing. No wait here may reach its deadline.
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include <atomic>
 #include <csignal>
@@ -140,7 +141,83 @@ void client_dies(DeathAt step, const std::string& address) {
     }
 }
 
+// The server stops before it answers, and again before it closes.
+void server_stops(const std::string& address) {
+    const Baton listening;
+    Child server{[&] {
+        Loop loop;
+        Listener listener = listen(loop, address, plenty).get();
+        listening.post();
+        raise(SIGSTOP);
+        for (std::vector<Connection> clients;;) {
+            if (Result<Connection> client = listener.next(plenty).get().accept(plenty).wait()) {
+                clients.push_back(*std::move(client));
+            }
+        }
+    }};
+    const auto await_stop = [&] { assert_ok(waitpid(server.pid(), nullptr, WUNTRACED)); };
+    listening.wait();
+    await_stop();
+    Loop loop;
+    expect_error(connect(loop, address, 200ms).wait(), std::errc::timed_out);
+    server.signal(SIGCONT);
+    Connection waiting = connect(loop, address, plenty).get();
+    Connection closing = connect(loop, address, plenty).get();
+    server.signal(SIGSTOP);
+    await_stop();
+    const Stopwatch watch;
+    expect_error(waiting.receive({}, 200ms).wait(), std::errc::timed_out);
+    if (const Result<> closed = closing.close(200ms).wait(); !closed) {  // on iWARP the kernel answers
+        expect_error(closed, std::errc::timed_out);
+    }
+    assert_false(closing.is_open());
+    assert_in_range(watch.milliseconds(), 200, 5000);
+}
+
 }  // namespace
+
+TEST(a_stopped_server_holds_no_wait_past_its_deadline) {
+    server_stops(fresh_address());
+}
+
+TEST(a_peer_killed_during_reads_ends_them_and_each_success_is_intact) {
+    const std::string address = fresh_address();
+    const std::string text(64 << 10, 'x');
+    const Baton listening;
+    Child server{[&] {
+        Loop loop;
+        Listener listener = listen(loop, address, plenty).get();
+        listening.post();
+        Connection client = *listener.next(plenty).get().prepare();
+        const Memory offered = *client.allocate(text.size(), RemoteAccess::read);
+        const Memory note = *client.allocate(sizeof(RemoteMemory));
+        fill(offered, text);
+        auto greeting = client.receive({}, plenty);
+        client.accept(plenty).get();
+        greeting.get();
+        client.send(fill(note, Bytes::of(offered.remote()).chars()), plenty).get();
+        pause();
+    }};
+    listening.wait();
+    Loop loop;
+    Connection connection = connect(loop, address, plenty).get();
+    const Memory room = *connection.allocate(text.size(), RemoteAccess::write);
+    auto note = connection.receive(room, plenty);
+    connection.send({}, plenty).get();
+    RemoteMemory offered;
+    std::memcpy(&offered, room.data(), note.get());
+    Result<> read;
+    for (int count = 0; read; ++count) {
+        std::memset(room.data(), 0, room.size());
+        auto reading = connection.read(room, offered, plenty);
+        if (count == 2) {
+            server.signal(SIGKILL);
+        }
+        read = reading.wait();
+        assert_true(read ? room.slice(0).chars() == text
+                         : count >= 2 && read.error() != std::errc::timed_out);
+    }
+}
 
 TEST_WITHIN(the_server_is_killed_at_each_step, 120) {
     at_each_step(server_dies);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "kernel/cxx/fixtures.hpp"
+#include "support/netem.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -34,6 +35,22 @@ TEST(a_connect_whose_packets_are_lost_keeps_its_deadline) {
     shell("tc qdisc del dev " + link + " root");
     expect_error(lost, std::errc::timed_out, "does not answer");
     assert_in_range(taken, 300, 2500);
+}
+
+TEST(sends_stay_whole_and_in_order_through_loss_delay_and_reordering) {
+    Loop loop;
+    const Options hasty = Options{}.ack_timeout(14);
+    Pair pair{loop, Options{hasty}.source(address_b()), hasty};
+    constexpr size_t size = 5000;
+    const Memory in = *pair.server.allocate(size);
+    const Memory out = *pair.client.allocate(size);
+    const Netem spoilt{"loss 3% delay 3ms 1ms reorder 10% duplicate 2%"};
+    for (char letter = 'a'; letter <= 'z'; ++letter) {
+        const std::string text(size, letter);
+        auto receiving = pair.server.receive(in, plenty);
+        pair.client.send(fill(out, text), plenty).get();
+        assert_true(in.slice(0, receiving.get()).chars() == text);
+    }
 }
 
 TEST(a_removed_address_ends_its_waits_and_serves_again_once_back) {

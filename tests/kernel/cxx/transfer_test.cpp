@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <rdma/rdma_cma.h>
 
 #include "kernel/cxx/fixtures.hpp"
 
@@ -124,4 +125,55 @@ TEST(a_qp_can_have_the_programs_own_cq_and_a_private_domain) {
     }
     assert_int_equal(ibv_destroy_cq(cq), 0);
     expect_error(Device::open("none"), std::errc::no_such_device, "no device named \"none\"");
+}
+
+TEST(a_close_before_the_client_has_confirmed_the_accept_reaches_it) {
+    Loop loop;
+    Listener listener = listen(loop, fresh_address(), plenty).get();
+    auto connecting = connect(loop, listener.local_address().to_string(), plenty);
+    Connection server = *listener.next(plenty).get().prepare();
+    const auto accepting = server.accept(plenty);
+    server.close(plenty).get();
+    connecting.get().closed(plenty).get();
+}
+
+TEST(a_transfer_longer_than_the_port_takes_is_refused_and_harms_nothing) {
+    Loop loop;
+    Pair pair{loop};
+    const rdma_cm_id& id = *pair.client.native_id();
+    ibv_port_attr port{};
+    assert_int_equal(ibv_query_port(id.verbs, id.port_num, &port), 0);
+    const size_t most = std::min<size_t>(port.max_msg_sz, INT32_MAX);
+    const Memory memory = *pair.client.allocate(100);
+    const Slice too_long{{memory.data(), most + 1}, memory.native()->lkey};
+    const std::string words = "allows " + std::to_string(most);
+    expect_error(pair.client.send(too_long, plenty).wait(), std::errc::message_size, words);
+    expect_error(pair.client.write(too_long, {}, plenty).wait(), std::errc::message_size, words);
+    expect_error(pair.client.read(too_long, {}, plenty).wait(), std::errc::message_size, words);
+    auto receiving = pair.server.receive(memory.slice(50), plenty);
+    pair.client.send(fill(memory, "alive"), plenty).get();
+    assert_int_equal(receiving.get(), 5);
+}
+
+TEST(a_read_where_none_was_agreed_is_refused_instead_of_stalling) {
+    Loop loop;
+    const Options none = Options{}.read_depth(0);
+    Pair pairs[] = {Pair{loop, none}, Pair{loop, {}, none}};
+    const Memory memory = *pairs[0].client.allocate(100, RemoteAccess::read_write);
+    for (Connection* end : {&pairs[0].client, &pairs[0].server, &pairs[1].server, &pairs[1].client}) {
+        if (!on_iwarp() || end != &pairs[1].client) {  // where the client doesn't learn the server's choice
+            expect_error(end->read(memory, memory.remote(), plenty).wait(),
+                         std::errc::operation_not_supported, "without RDMA reads");
+        }
+    }
+}
+
+TEST(a_send_is_inline_only_if_the_qp_has_room_for_it) {
+    Loop loop;
+    const auto no_room = [](ibv_context*, ibv_qp_init_attr& wanted) { wanted.cap.max_inline_data = 0; };
+    Pair pair{loop, Options{}.inline_size(400).customize_qp(no_room)};
+    const Memory memory = *pair.client.allocate(800);
+    auto receiving = pair.server.receive(memory.slice(400), plenty);
+    pair.client.send(memory.slice(0, 400), plenty).get();
+    assert_int_equal(receiving.get(), 400);
 }

@@ -1,9 +1,12 @@
 #include <poll.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <random>
 
+#include "kernel/cxx/disturbance.hpp"
 #include "meshes.hpp"
 
 using namespace hawser;
@@ -243,4 +246,72 @@ TEST(callbacks_coroutines_and_a_foreign_loop_drive_it) {
     cluster[0] = {};
     expect_failure(receive.wait(), std::errc::operation_canceled);
     expect_failure(closing.wait(), std::errc::operation_canceled);
+}
+
+TEST(a_stopped_node_costs_a_flush_its_deadline_and_then_catches_up) {
+    Cluster cluster{2};
+    Child other{[&] {
+        Loop loop;
+        Mesh mesh = Mesh::join(loop, cluster.nodes, 1, roomy).get();
+        expect_event(mesh, Kind::up, 0);
+        expect_event(mesh, Kind::message, 0, "meanwhile");
+        expect_event(mesh, Kind::down, 0);
+    }};
+    expect_event(cluster.start(0), Kind::up, 1);
+    other.signal(SIGSTOP);
+    assert_ok(waitpid(other.pid(), nullptr, WUNTRACED));
+    cluster[0].post(1, "meanwhile").value();
+    expect_failure(cluster[0].flush(200ms).wait(), std::errc::timed_out, "node 1");
+    other.signal(SIGCONT);
+    cluster[0].close(roomy).get();
+    other.join();
+}
+
+TEST(short_of_descriptors_or_locked_memory_nodes_say_so_and_link_afterwards) {
+    const auto suffer = [](decltype(RLIMIT_NOFILE) which, std::string_view words) {
+        Cluster cluster{2, MeshOptions{}.redial_interval(100ms)};
+        cluster.start(0);
+        cluster.start(1);
+        rlimit limit{};
+        assert_ok(getrlimit(which, &limit));
+        const rlimit tight{which == RLIMIT_NOFILE ? 3U : 4096U, limit.rlim_max};
+        assert_ok(setrlimit(which, &tight));
+        cluster[0].post(1, "meanwhile").value();
+        cluster.run_until(
+            [&] { return cluster[1].status(0).error().message().find(words) != std::string::npos; });
+        assert_ok(setrlimit(which, &limit));
+        expect_event(cluster[1], Kind::up, 0);
+        expect_event(cluster[1], Kind::message, 0, "meanwhile");
+    };
+    suffer(RLIMIT_NOFILE, "descriptors");
+    if (geteuid() != 0) {  // root has no limit on locked memory
+        suffer(RLIMIT_MEMLOCK, "locked-memory");
+    }
+}
+
+TEST(signals_forks_and_cancelling_lose_no_message) {
+    disturb([](const std::stop_token& stop, std::atomic<int>& steps) {
+        Cluster cluster{2};
+        link_two(cluster);
+        while (!stop.stop_requested()) {
+            const std::string text = std::to_string(++steps);
+            cluster[0].post(1, text).value();
+            expect_event(cluster[1], Kind::message, 0, text);
+            cluster[0].flush(roomy).get();
+        }
+        expect_failure(cluster[1].receive(stop).wait(), std::errc::operation_canceled);
+    });
+}
+
+TEST(a_forked_child_may_destroy_a_mesh_but_not_use_it) {
+    Cluster cluster{2};
+    link_two(cluster);
+    cluster[0].post(1, "parent").value();
+    Child{[&] {
+        expect_failure(cluster[0].post(1, "child"), std::errc::permission_denied, "forked");
+        expect_failure(cluster[1].receive(roomy).wait(), std::errc::permission_denied, "forked");
+        cluster.meshes.clear();
+    }}.join();
+    expect_event(cluster[1], Kind::message, 0, "parent");
+    cluster[0].close(roomy).get();
 }

@@ -132,8 +132,6 @@ public:
     void kill(NodeId node) { children_[node].reset(); }
     Diary& diary(NodeId node) { return *current_[node]; }
 
-    bool has_lost(NodeId node, NodeId other) { return !diary(node).up[other]; }
-
     static void await(const std::function<bool()>& condition) { assert_true(eventually(condition, 90s)); }
 
     // Until each live node has heard more from each, itself included.
@@ -202,7 +200,7 @@ TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
     std::optional<Netem> netem;
     const auto cut = [&] {
         netem.emplace("loss 100%");
-        five.await([&] { return five.has_lost(0, 1) && five.has_lost(3, 4) && five.has_lost(1, 2); });
+        five.await([&] { return !five.diary(0).up[1] && !five.diary(3).up[4] && !five.diary(1).up[2]; });
     };
     cut();
     netem.reset();
@@ -226,6 +224,41 @@ TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
     five.wind_up();
     assert_true(five.audit() > 0);
     assert_int_equal(five.diary(2).restarts, 3);
+}
+
+TEST(messages_stay_in_order_through_loss_delay_and_reordering) {
+    Cluster cluster{2, MeshOptions{}.link(LinkOptions{}.connection(Options{}.ack_timeout(14)))};
+    link_two(cluster);
+    const Netem spoilt{"loss 3% delay 3ms 1ms reorder 10% duplicate 2%"};
+    const auto text = [](int number) { return std::to_string(number) + std::string(3000, '.'); };
+    for (int number = 0; number < 30; ++number) {
+        cluster[0].post(1, text(number)).value();
+    }
+    for (int number = 0; number < 30; ++number) {
+        expect_event(cluster[1], Kind::message, 0, text(number));
+    }
+    cluster[0].flush(roomy).get();
+}
+
+TEST(a_node_comes_back_with_its_address) {
+    Cluster cluster{2, MeshOptions{}.link(LinkOptions{}.peer_timeout(1s)).redial_interval(200ms)};
+    const auto change = [](const std::string& how) {
+        shell("ip address " + how + " 192.0.2.60/24 dev veth0");
+    };
+    cluster.nodes = {address_a() + (":" + std::to_string(fresh_port())), "192.0.2.60:7000"};
+    change("add");
+    assert_true(eventually([&] {  // the device learns of it a moment later
+        return Messages::listen(cluster.loop, "192.0.2.60:0").wait().has_value();
+    }));
+    link_two(cluster);
+    change("delete");
+    expect_event(cluster[0], Kind::down, 1);
+    expect_event(cluster[1], Kind::down, 0);
+    cluster[0].post(1, "meanwhile").value();
+    change("add");
+    assert_false(expect_event(cluster[1], Kind::up, 0).restarted);
+    expect_event(cluster[1], Kind::message, 0, "meanwhile");
+    change("delete");
 }
 
 TEST(a_node_comes_back_with_its_device) {

@@ -14,6 +14,7 @@ executable(
   'lost_peer_test.cpp',
   'messages_test.cpp',
   'misbehaviour_test.cpp',
+  'race_test.cpp',
   'stream_test.cpp',
   'traffic_test.cpp',
   allocation_counter,

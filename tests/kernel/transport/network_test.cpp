@@ -106,6 +106,38 @@ TEST(a_removed_address_leaves_no_wait_hanging) {
     assert_in_range(watch.milliseconds(), 0, 5000);
 }
 
+namespace {
+
+void replug_first_device() {
+    shell(on_iwarp() ? "rdma link delete siw0; rdma link add siw0 type siw netdev veth0"
+                     : "rdma link delete rxe0; rdma link add rxe0 type rxe netdev veth0");
+}
+
+void await_first_device() {
+    Loop loop;
+    assert_true(eventually([&] { return Stream::listen(loop, any_port()).wait().has_value(); }));
+}
+
+}  // namespace
+
+// The loop reads both events in one turn, and returns to the program before the link has heard.
+TEST(a_link_may_be_used_just_as_its_device_is_removed) {
+    std::jthread unplugging;
+    {
+        Pair<Messages> pair;
+        MessageListener listener = Messages::listen(pair.loop, any_port()).get();
+        auto accepting = listener.accept(ample);
+        pair.loop.process();
+        unplugging = std::jthread{replug_first_device};
+        assert_true(eventually([] { return kernel_resources("cm_id") <= 1; }));
+        assert_fails(accepting.wait(), no_such_device);
+        (void)pair.server.post("too late");
+        assert_true(error_of(pair.server.closed(ample).wait()) != std::errc::timed_out);
+    }
+    unplugging.join();
+    await_first_device();
+}
+
 TEST(a_removed_device_ends_every_wait_and_serves_again_once_it_is_back) {
     std::jthread unplugging;
     {
@@ -117,10 +149,7 @@ TEST(a_removed_device_ends_every_wait_and_serves_again_once_it_is_back) {
         const Data data = pattern(8 * mib);
         auto sending = pair.server.send(data, ample);
         auto receiving = pair.server.receive(memory, ample);
-        unplugging = std::jthread{[] {
-            shell(on_iwarp() ? "rdma link delete siw0; rdma link add siw0 type siw netdev veth0"
-                             : "rdma link delete rxe0; rdma link add rxe0 type rxe netdev veth0");
-        }};
+        unplugging = std::jthread{replug_first_device};
         assert_fails(listener.accept(ample).wait(), no_such_device);
         assert_fails(ring.receive(ample).wait(), no_such_device);
         for (const Error& error : {error_of(sending.wait()), error_of(receiving.wait()),
@@ -130,8 +159,7 @@ TEST(a_removed_device_ends_every_wait_and_serves_again_once_it_is_back) {
         fill_pattern(outlives_the_device.bytes(), 0, 0);
     }
     unplugging.join();
-    Loop loop;
-    assert_true(eventually([&] { return Stream::listen(loop, any_port()).wait().has_value(); }));
+    await_first_device();
     Pair<Messages> again;
     again.client.send("back", ample).get();
     assert_true(again.server.receive(ample).get().chars() == "back");

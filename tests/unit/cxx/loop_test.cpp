@@ -214,3 +214,31 @@ TEST(a_forked_child_is_refused_and_leaves_the_parents_loop_alone) {
     const std::jthread stopper{[&] { loop->post([&] { sleeping.cancel(); }); }};
     assert_true(sleeping.ready_within(10s));
 }
+
+TEST(a_child_forked_while_another_thread_posts_never_blocks) {
+    Loop loop;
+    std::atomic<int> allowed = 0;
+    const std::jthread poster{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            if (allowed > 0) {
+                --allowed;
+                loop.post([] {});
+            }
+        }
+    }};
+    for (int round = 0; round < 50; ++round) {
+        std::stop_source stop;
+        const Operation<> sleeping = loop.sleep(stop.get_token());
+        allowed = 2000;
+        while (allowed == 2000) {
+            std::this_thread::yield();
+        }
+        Child{[&] {
+            alarm(10);
+            stop.request_stop();
+            loop.post({});
+            _exit(loop.finish() ? 0 : 1);
+        }}.join();
+        assert_true(loop.finish(10s));
+    }
+}
