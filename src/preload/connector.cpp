@@ -154,15 +154,11 @@ base::Status dial_outcome(const Socket& socket) {
     if ((events & (POLLERR | POLLHUP)) == 0) {
         return events != 0 ? base::Status{} : base::Errno{EINPROGRESS};
     }
-    int error = 0;
-    socklen_t length = sizeof error;
-    ::rgetsockopt(socket.rsocket, SOL_SOCKET, SO_ERROR, &error, &length);
-    // A server may accept, send and close before we look; that connection did come about.
+    // A server may accept, send and die before we look. That connection did come about, and its error
+    // must stay behind the data; a peek takes it only if there is none.
     char byte = 0;
-    if (error == 0 || ::rrecv(socket.rsocket, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0) {
-        return {};
-    }
-    return base::Errno{error};
+    HAWSER_TRY(base::from_syscall(::rrecv(socket.rsocket, &byte, 1, MSG_PEEK | MSG_DONTWAIT)));
+    return {};
 }
 
 void abandon_connect(Socket& socket, int error) {

@@ -39,6 +39,15 @@ void Sizes::normalise() {
     iomap_entries = round_iomap_entries(iomap_entries);
 }
 
+Sizes Sizes::at_most_usual() const {
+    Sizes less = *this;
+    for (const auto size :
+         {&Sizes::receive_buffer, &Sizes::send_buffer, &Sizes::send_queue, &Sizes::receive_queue}) {
+        less.*size = std::min(less.*size, Sizes{}.*size);
+    }
+    return less;
+}
+
 std::optional<uint32_t> parse_setting(std::string_view text) {
     constexpr std::string_view space = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));

@@ -26,6 +26,10 @@ struct Sizes {
 
     // Brings each value into its range.
     void normalise();
+    // With no buffer or queue above the built-in default.
+    [[nodiscard]] Sizes at_most_usual() const;
+
+    bool operator==(const Sizes&) const = default;
 };
 
 struct Config {

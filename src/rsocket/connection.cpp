@@ -30,14 +30,13 @@ base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& 
     std::unique_ptr<Connection> connection{new Connection};
     base::Status allocated = connection->allocate(id, sizes);
 
-    // Programs ask TCP for huge buffers and expect to be given less, not to be refused.
-    const Sizes usual;
-    if (allocated.error() == ENOMEM &&
-        (sizes.receive_buffer > usual.receive_buffer || sizes.send_buffer > usual.send_buffer)) {
-        HAWSER_LOG(info, "rsocket buffers of %u and %u bytes can't be locked; trying smaller ones",
+    // Programs ask TCP for huge buffers and expect to be given less, not to be refused. A card locks
+    // its queues too.
+    if (const Sizes usual = sizes.at_most_usual(); allocated.error() == ENOMEM && usual != sizes) {
+        HAWSER_LOG(info,
+                   "rsocket buffers of %u and %u bytes and their queues can't be locked; trying smaller ones",
                    sizes.receive_buffer, sizes.send_buffer);
-        sizes.receive_buffer = std::min(sizes.receive_buffer, usual.receive_buffer);
-        sizes.send_buffer = std::min(sizes.send_buffer, usual.send_buffer);
+        sizes = usual;
         allocated = connection->allocate(id, sizes);
     }
     if (!allocated) {
@@ -81,6 +80,7 @@ base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
 
 void Connection::meet(const Greeting& theirs) {
     protocol_ = Protocol{greeting_, theirs, tables_, iwarp_};
+    link_->swap_iwarp_messages(protocol_.swaps_iwarp_messages());
 }
 
 void Connection::drop_link() {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/c_edge.hpp"
+
 namespace hawser::rsocket {
 namespace {
 
@@ -13,6 +15,8 @@ namespace {
 constexpr std::chrono::seconds trusted_silence{2};
 
 constexpr int udp_packets_in_a_turn = 64;
+
+constexpr std::chrono::milliseconds wait_for_last_sends{200};
 
 bool is_ours_alone(OptionName option) {
     return option.level == SOL_RDMA ||
@@ -133,12 +137,29 @@ base::Result<Address> Datagram::peer_address() {
 void Datagram::close() {
     const Lock lock{mutex_};
     mark_closed();
+    finish_sends(base::Deadline::never());
     resolutions_.clear();
     peers_.clear();
     ports_.clear();
     leave_service();
     wake_.reset();
     udp_mark_ = {};
+}
+
+void Datagram::finish_flush(base::Deadline deadline) {
+    const Lock lock{mutex_};
+    const uint64_t delivered_before = delivered_;
+    finish_sends(deadline);
+    publish(delivered_ != delivered_before ? made_progress | POLLIN | POLLRDNORM : made_progress);
+}
+
+void Datagram::finish_sends(base::Deadline deadline) {
+    deadline = std::min(deadline, base::Deadline::after(wait_for_last_sends));
+    for (const auto& [address, port] : ports_) {
+        if (port) {  // if it has failed, its datagrams are lost, as any may be
+            static_cast<void>(base::guarded([&] { return port->finish_sends(delivery(), deadline); }));
+        }
+    }
 }
 
 base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to, socklen_t length) {
@@ -161,14 +182,14 @@ base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to,
     HAWSER_TRY(start());
     for (Patience patience = patience_for(flags, options_.send_timeout);;) {
         const Peer& peer = *HAWSER_TRY(peer_at(destination));
-        if (!peer.handle || peer.qp_number == 0 || packet_size > peer.largest_packet ||
+        if (!peer.destination.handle || packet_size > peer.largest_packet ||
             peer.last_used - peer.last_heard > trusted_silence) {
             HAWSER_TRY(send_over_udp(destination, peer, &data));
             refresh();  // a program that only sends must hear the answer too
             return data.done();
         }
         if (peer.port->has_room()) {
-            HAWSER_TRY(peer.port->send(data, peer.handle.get(), peer.qp_number));
+            HAWSER_TRY(peer.port->send(data, peer.destination));
             publish();
             return data.done();
         }
@@ -260,8 +281,7 @@ uint32_t Datagram::progress() {
             continue;
         }
         const bool was_full = !port->has_room();
-        const base::Status polled =
-            port->poll([this](const Address& from, auto payload) { deliver(from, payload); });
+        const base::Status polled = port->poll(delivery());
         edges |= !polled || (was_full && port->has_room()) ? made_progress : 0;
         if (!polled) {
             drop_port(port);
@@ -293,6 +313,10 @@ void Datagram::read_udp() {
             }
         }
     }
+}
+
+UdPort::Deliver Datagram::delivery() {
+    return [this](const Address& from, std::span<const uint8_t> payload) { deliver(from, payload); };
 }
 
 void Datagram::deliver(const Address& from, std::span<const uint8_t> payload) {

@@ -28,6 +28,7 @@ public:
     base::Result<size_t> send(Pieces& data, int flags, const sockaddr* to, socklen_t length) override;
     base::Result<Received> receive(Pieces& space, int flags, Address* from) override;
     void close() override;
+    void finish_flush(base::Deadline deadline) override;
 
     // datagram_peers.cpp
     void on_cm_event(CmEvent& event) override;
@@ -36,8 +37,7 @@ private:
     struct Peer {
         Address local;           // our address, as it sees us
         UdPort* port = nullptr;  // null if that has no queue pair
-        uint32_t qp_number = 0;
-        verbs::Owned<ibv_ah> handle;
+        UdPort::Destination destination;
         size_t largest_packet = 0;
         base::Clock::time_point last_heard;
         base::Clock::time_point last_used;
@@ -64,7 +64,9 @@ private:
     base::Status start();
     [[nodiscard]] base::Result<Address> udp_address() const;
     base::Status send_over_udp(const Address& to, const Peer& peer, Pieces* data);
+    void finish_sends(base::Deadline deadline);
     void read_udp();
+    [[nodiscard]] UdPort::Deliver delivery();
     void deliver(const Address& from, std::span<const uint8_t> payload);
     base::Errno take_error();
 
@@ -80,10 +82,11 @@ private:
     const int udp_;
     CloseOnFork udp_mark_;
     std::optional<PrivateFd> wake_;  // an epoll over the UDP socket and the ports, from first use
-    std::map<Address, std::unique_ptr<UdPort>> ports_;  // null where there can be none
+    std::map<Address, std::unique_ptr<UdPort>> ports_;  // null where none could be had
     std::map<Address, Peer> peers_;
     Peer stranger_;  // stands in for those that peers_ has no room for
     base::Clock::time_point next_sweep_;
+    base::Clock::time_point next_port_retry_;
     std::vector<Resolution> resolutions_;
     std::optional<Address> connected_;
     std::deque<Packet> inbox_;

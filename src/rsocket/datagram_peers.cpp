@@ -1,13 +1,14 @@
 // What a datagram socket knows of its peers, and how it finds their queue pairs.
-#include <infiniband/sa.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
 
+#include "base/c_edge.hpp"
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "rsocket/datagram.hpp"
+#include "rsocket/paths.hpp"
 
 namespace hawser::rsocket {
 namespace {
@@ -19,6 +20,11 @@ constexpr size_t most_resolutions = 32;
 constexpr std::chrono::seconds peer_memory{60};
 constexpr std::chrono::seconds resolution_pause{5};
 constexpr int resolution_timeout_ms = 2000;
+
+// An address can move to another host, and a port get another LID, with no sign in the datagrams.
+constexpr std::chrono::seconds route_life{60};
+// Devices, descriptors and locked memory come back.
+constexpr std::chrono::seconds port_retry_pause{2};
 
 }  // namespace
 
@@ -64,12 +70,15 @@ base::Result<Address> Datagram::source_for(const Address& peer) const {
 
 UdPort* Datagram::port_at(const Address& local) {
     const auto [entry, is_new] = ports_.try_emplace(local);
-    if (is_new && !local.is_wildcard() && !local.is_loopback()) {
+    const base::Clock::time_point now = base::Clock::now();
+    if (!entry->second && (is_new || now > next_port_retry_) && !local.is_wildcard() &&
+        !local.is_loopback()) {
+        next_port_retry_ = now + port_retry_pause;
         auto port = UdPort::open(weak_from_this(), local, options_.sizes);
         epoll_event readable{.events = EPOLLIN};
         if (port && ::epoll_ctl(wake_fd(), EPOLL_CTL_ADD, (*port)->completions().fd(), &readable) == 0) {
             entry->second = *std::move(port);
-        } else {
+        } else if (is_new) {
             HAWSER_LOG(info, "datagrams from %s go over UDP: %s", local.text().c_str(),
                        base::errno_text(port ? errno : port.error()).c_str());
         }
@@ -91,12 +100,20 @@ void Datagram::on_introduction(const Address& from, const UdpHeader& header) {
     }
     Peer& peer = **found;
     peer.last_heard = peer.last_used;
-    peer.qp_number = header.qp_number > 1 ? header.qp_number : 0;  // the first two are for management
+    if (peer.port == nullptr && &peer != &stranger_) {
+        peer.port = port_at(peer.local);
+    }
+    const uint32_t qp_number =
+        header.qp_number > 1 ? header.qp_number : 0;  // the first two are for management
+    if (qp_number != peer.destination.qp_number) {    // and so it may be on another host
+        peer.destination = {nullptr, qp_number};
+        peer.next_resolution = {};
+    }
     if (!header.is_reply) {
         static_cast<void>(send_over_udp(from, peer, nullptr));
     }
-    if (peer.port != nullptr && peer.qp_number != 0 && !peer.handle &&
-        peer.last_heard > peer.next_resolution && resolutions_.size() < most_resolutions) {
+    if (peer.port != nullptr && qp_number != 0 && peer.last_heard > peer.next_resolution &&
+        resolutions_.size() < most_resolutions) {
         peer.next_resolution = peer.last_heard + resolution_pause;
         static_cast<void>(start_resolution(from, peer));
     }
@@ -119,14 +136,15 @@ base::Result<bool> Datagram::advance(Resolution& resolution, const CmEvent& even
     }
     const auto found = peers_.find(resolution.peer);
     if (event.type != RDMA_CM_EVENT_ROUTE_RESOLVED || found == peers_.end() ||
-        found->second.port == nullptr) {
+        found->second.port == nullptr || found->second.destination.qp_number == 0) {
         return base::Errno{EHOSTUNREACH};
     }
-    if (Peer& peer = found->second; !peer.handle) {
-        peer.handle = HAWSER_TRY(peer.port->handle_for(*resolution.id));
-        peer.largest_packet = size_t{128} << resolution.id->route.path_rec->mtu;
+    Peer& peer = found->second;
+    if (!std::exchange(peer.destination.handle, HAWSER_TRY(peer.port->handle_for(*resolution.id)))) {
         HAWSER_LOG(info, "datagrams to %s go over RDMA", resolution.peer.text().c_str());
     }
+    peer.largest_packet = mtu_of(*resolution.id->route.path_rec);
+    peer.next_resolution = base::Clock::now() + route_life;
     return true;
 }
 
@@ -135,8 +153,11 @@ void Datagram::on_cm_event(CmEvent& event) {
     const auto resolution = std::find_if(resolutions_.begin(), resolutions_.end(),
                                          [&](const Resolution& entry) { return entry.ticket.owns(event); });
     if (resolution != resolutions_.end()) {
-        const base::Result<bool> finished = advance(*resolution, event);
+        const base::Result<bool> finished = base::guarded([&] { return advance(*resolution, event); });
         if (!finished) {
+            if (const auto peer = peers_.find(resolution->peer); peer != peers_.end()) {
+                peer->second.destination.handle.reset();
+            }
             HAWSER_LOG(info, "datagrams to %s go over UDP: %s", resolution->peer.text().c_str(),
                        base::errno_text(finished.error()).c_str());
         }

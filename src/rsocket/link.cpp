@@ -66,7 +66,6 @@ base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::
     std::unique_ptr<Link> link{
         new Link{id, std::move(domain), std::move(registered), std::move(completions)}};
     link->words_ = words;
-    link->capacity_ = transfers;
     HAWSER_TRY(link->create_qp(sizes));
 
     std::array<uint32_t, batch> indexes{};
@@ -77,10 +76,12 @@ base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::
     return link;
 }
 
-// Devices don't say how much they can send inline, so ask for less until they agree.
+// A device tells neither how much it can send inline nor how many requests of that size a queue holds.
+// So ask for less until it agrees.
 base::Status Link::create_qp(Sizes& sizes) {
-    const uint32_t least = iwarp_ ? sizeof(uint32_t) : 0;
-    for (uint32_t wanted = std::max(sizes.inline_bytes, least);; wanted = std::max(wanted / 2, least)) {
+    const uint32_t least_inline = iwarp_ ? sizeof(uint32_t) : 0;
+    for (uint32_t wanted = std::max(sizes.inline_bytes, least_inline);;) {
+        capacity_ = sizes.send_queue + spare_entries;
         ibv_qp_init_attr attributes{.send_cq = completions_.queue(),
                                     .recv_cq = completions_.queue(),
                                     .cap = {.max_send_wr = send_requests(id_, capacity_),
@@ -93,7 +94,14 @@ base::Status Link::create_qp(Sizes& sizes) {
         if (created) {
             sizes.inline_bytes = inline_bytes_ = std::max(attributes.cap.max_inline_data, wanted);
         }
-        if (created.error() != EINVAL || wanted == least) {
+        if (created.error() != EINVAL) {
+            return created;
+        }
+        if (sizes.send_queue > modest_queue && wanted <= Sizes{}.inline_bytes) {
+            sizes.send_queue = std::max(sizes.send_queue / 2, modest_queue);
+        } else if (wanted > least_inline) {
+            wanted = std::max(wanted / 2, least_inline);
+        } else {
             return created;
         }
     }
@@ -135,9 +143,16 @@ void Link::post(const Transfer& transfer) {
     }
 }
 
+uint32_t Link::reorder(uint32_t word) const {
+    if (!iwarp_) {
+        return base::big_endian(word);
+    }
+    return swaps_ ? base::swap_bytes(word) : word;
+}
+
 void Link::transmit(const Transfer& transfer, uint32_t number) {
     const bool has_payload = transfer.to.length > 0;
-    const uint32_t word = transfer.message ? transfer.message->encode() : 0;
+    const uint32_t word = transfer.message ? reorder(transfer.message->encode()) : 0;
     ibv_sge payload{reinterpret_cast<uintptr_t>(transfer.from), transfer.to.length, memory_->lkey};
     ibv_send_wr write{
         .wr_id = uint64_t{transfer.mark} << 32 | (number & number_mask),
@@ -160,7 +175,7 @@ void Link::transmit(const Transfer& transfer, uint32_t number) {
         first = has_payload ? &write : &send;
     } else if (transfer.message) {
         write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-        write.imm_data = base::big_endian(word);
+        write.imm_data = word;
     }
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
     const bool timed = number <= first_timed_posts || number % posts_for_each_timing == 1;
@@ -234,10 +249,10 @@ void Link::poll(News& news) {
 
 std::optional<Link::Arrival> Link::arrival_of(const ibv_wc& completion) const {
     if (iwarp_ && completion.byte_len == sizeof(uint32_t)) {
-        return Arrival{Message::decode(words_[completion.wr_id & number_mask]), true};
+        return Arrival{Message::decode(reorder(words_[completion.wr_id & number_mask])), true};
     }
     if (!iwarp_ && (completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
-        return Arrival{Message::decode(base::big_endian(completion.imm_data)), completion.byte_len > 0};
+        return Arrival{Message::decode(reorder(completion.imm_data)), completion.byte_len > 0};
     }
     return std::nullopt;
 }

@@ -45,7 +45,7 @@ public:
     static base::Status fit_queues(const cm::Id& id, Sizes& sizes);
 
     // Creates the id's QP, with every receive posted. `words` lies in `memory`, and has an element
-    // for each receive. Stores the real inline size.
+    // for each receive. Stores the send queue and inline size that it got.
     static base::Result<std::unique_ptr<Link>> create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
                                                       uint32_t* words);
     ~Link();
@@ -53,6 +53,8 @@ public:
     [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
     [[nodiscard]] uint32_t remote_key() const { return memory_->rkey; }
     [[nodiscard]] Completions& completions() { return completions_; }
+
+    void swap_iwarp_messages(bool swap) { swaps_ = swap; }
 
     // In transfers, the spare entries included.
     [[nodiscard]] uint32_t room() const { return capacity_ - (posted_ - completed_); }
@@ -88,6 +90,8 @@ private:
     base::Status create_qp(Sizes& sizes);
     base::Status post_receives(std::span<const uint32_t> indexes);
     std::optional<Arrival> arrival_of(const ibv_wc& completion) const;
+    // To or from the byte order that a message has on the wire.
+    [[nodiscard]] uint32_t reorder(uint32_t word) const;
     void transmit(const Transfer& transfer, uint32_t number);
     void submit(ibv_send_wr& first);
     void note_failure(ibv_wc_status status);
@@ -106,6 +110,7 @@ private:
     std::vector<Transfer> kept_back_;
     base::Clock::duration posting_time_{};
     base::Clock::duration last_timing_{};
+    bool swaps_ = false;
     bool muted_ = false;
     bool pinging_ = false;
     ibv_wc_status failure_ = IBV_WC_SUCCESS;

@@ -6,6 +6,7 @@ rsocket_logic_dep = declare_dependency(
     'address.cpp',
     'config.cpp',
     'datagram_wire.cpp',
+    'paths.cpp',
     'protocol.cpp',
     'wire.cpp',
     kwargs: internal_library,

@@ -51,6 +51,12 @@ public:
         return swap_ ? entry.swapped() : entry;
     }
 
+    // On iWARP a message travels in a host's byte order. rdma-core knows only its own; two of ours that
+    // differ meet at little-endian.
+    [[nodiscard]] bool swaps_iwarp_messages() const {
+        return swap_ && !(peer_says_goodbye() && theirs_.big_endian);
+    }
+
     SendWindow sending;
     ReceiveWindow receiving;
 

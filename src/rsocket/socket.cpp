@@ -263,7 +263,8 @@ void Socket::handle_wake_fd() {
 
 void Socket::on_wake(bool may_pause) {
     Lock lock{mutex_};
-    if (const base::Clock::duration pause = gathering_time(); may_pause && pause.count() > 0) {
+    if (const base::Clock::duration pause = may_pause ? gathering_time() : base::Clock::duration{};
+        pause.count() > 0) {
         lock.unlock();
         std::this_thread::sleep_for(pause);
         lock.lock();

@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
+#include "rsocket/paths.hpp"
 #include "rsocket/report.hpp"
 #include "rsocket/stream.hpp"
 
@@ -27,21 +28,6 @@ diagnose::Step step_of(const CmEvent& event) {
         return diagnose::Step::resolve_address;
     }
     return event.type == RDMA_CM_EVENT_ROUTE_ERROR ? diagnose::Step::resolve_route : diagnose::Step::connect;
-}
-
-int connect_error_of(const CmEvent& event) {
-    switch (event.type) {
-        case RDMA_CM_EVENT_REJECTED:
-            return ECONNREFUSED;
-        case RDMA_CM_EVENT_DEVICE_REMOVAL:
-            return ENODEV;
-        case RDMA_CM_EVENT_DISCONNECTED:
-            return ECONNRESET;
-        case RDMA_CM_EVENT_ADDR_ERROR:
-            return event.status < 0 && event.status != -ETIMEDOUT ? -event.status : EHOSTUNREACH;
-        default:
-            return event.status < 0 ? -event.status : EHOSTUNREACH;
-    }
 }
 
 }  // namespace
@@ -167,7 +153,7 @@ base::Status Stream::advance_connect(const CmEvent& event) {
                             .status = event.status,
                             .local = local_.get(),
                             .peer = peer_.get()});
-        return base::Errno{connect_error_of(event)};
+        return base::Errno{connect_error_of(event.type, event.status)};
     }
     const std::optional<Greeting> theirs = Greeting::decode(event.private_data());
     if (!theirs) {

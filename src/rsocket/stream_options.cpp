@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/byte_order.hpp"
+#include "rsocket/paths.hpp"
 #include "rsocket/stream.hpp"
 
 namespace hawser::rsocket {
@@ -130,7 +131,7 @@ std::optional<int> Stream::live_option(OptionName option) {
 
 // The id's route holds still only once it is connected.
 uint32_t Stream::segment_size() const {
-    return live() && id_->route.num_paths > 0 ? 128U << id_->route.path_rec->mtu : usual_segment_size;
+    return live() && id_->route.num_paths > 0 ? mtu_of(*id_->route.path_rec) : usual_segment_size;
 }
 
 base::Status Stream::get_route(OptionReply reply) const {

@@ -1,13 +1,11 @@
 #include "rsocket/ud_port.hpp"
 
-#include <infiniband/sa.h>
-
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <thread>
 
-#include "base/byte_order.hpp"
 #include "rsocket/datagram_wire.hpp"
+#include "rsocket/paths.hpp"
 
 namespace hawser::rsocket {
 namespace {
@@ -17,9 +15,7 @@ constexpr uint64_t ud_receive_bit = uint64_t{1} << 63;
 constexpr uint32_t deepest_ud_queue = 4096;
 
 // An Ethernet port lists each address once for each version of RoCE, and IP routes need version 2.
-base::Result<uint8_t> source_gid_index(const cm::Id& id, const ibv_gid& gid) {
-    ibv_port_attr port{};
-    HAWSER_TRY(verbs::check(ibv_query_port(id.verbs, id.port_num, &port)));
+base::Result<uint8_t> source_gid_index(const cm::Id& id, const ibv_port_attr& port, const ibv_gid& gid) {
     std::optional<uint8_t> found;
     for (int index = 0; index < std::min(port.gid_tbl_len, 256); ++index) {
         ibv_gid_entry entry{};
@@ -46,6 +42,7 @@ base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> 
     port->local_ = local;
     port->send_depth_ = depth(sizes.send_queue, sizes.send_buffer);
     port->receive_depth_ = depth(sizes.receive_queue, sizes.receive_buffer);
+    port->destinations_.resize(port->send_depth_);
     port->ticket_ = HAWSER_TRY(Ticket::issue(std::move(owner)));
     port->id_ = HAWSER_TRY(port->ticket_.create_id(RDMA_PS_UDP));
     HAWSER_TRY(port->id_->bind(local.get()));
@@ -79,6 +76,10 @@ base::Status UdPort::create_qp() {
     return {};
 }
 
+uint8_t* UdPort::next_send_buffer() const {
+    return &pages_.bytes()[sent_ % send_depth_ * datagram_buffer_size];
+}
+
 uint8_t* UdPort::receive_buffer(uint32_t index) const {
     return &pages_.bytes()[send_depth_ * datagram_buffer_size + index * received_size];
 }
@@ -95,43 +96,53 @@ base::Result<verbs::Owned<ibv_ah>> UdPort::handle_for(const cm::Id& resolved) co
         return base::Errno{ENETUNREACH};
     }
     const ibv_sa_path_rec& path = *resolved.route.path_rec;
-    ibv_ah_attr attributes{.dlid = base::big_endian(path.dlid),
-                           .sl = path.sl,
-                           .static_rate = path.rate,
-                           .port_num = resolved.port_num};
-    if (resolved.fabric() == cm::Fabric::infiniband) {
-        ibv_port_attr port{};
-        HAWSER_TRY(verbs::check(ibv_query_port(resolved.verbs, resolved.port_num, &port)));
-        attributes.src_path_bits = static_cast<uint8_t>(base::big_endian(path.slid) & ((1U << port.lmc) - 1));
-    }
-    if (resolved.fabric() == cm::Fabric::roce || path.hop_limit > 1) {
-        attributes.is_global = 1;
-        attributes.grh = {.dgid = path.dgid,
-                          .flow_label = base::big_endian(path.flow_label),
-                          .sgid_index = HAWSER_TRY(source_gid_index(resolved, path.sgid)),
-                          .hop_limit = path.hop_limit,
-                          .traffic_class = path.traffic_class};
+    ibv_port_attr port{};
+    HAWSER_TRY(verbs::check(ibv_query_port(resolved.verbs, resolved.port_num, &port)));
+    ibv_ah_attr attributes = address_along(path, port);
+    attributes.port_num = resolved.port_num;
+    if (attributes.is_global != 0) {
+        attributes.grh.sgid_index = HAWSER_TRY(source_gid_index(resolved, port, path.sgid));
     }
     return verbs::own(ibv_create_ah(id_->pd, &attributes));
 }
 
-base::Status UdPort::send(Pieces& payload, ibv_ah* handle, uint32_t peer_qp_number) {
-    uint8_t* const buffer = &pages_.bytes()[sent_ % send_depth_ * datagram_buffer_size];
+base::Status UdPort::send(Pieces& payload, const Destination& to) {
+    uint8_t* const buffer = next_send_buffer();
     const HeaderBytes header = UdHeader{local_}.encode();
-    ibv_sge bytes{reinterpret_cast<uintptr_t>(buffer), static_cast<uint32_t>(header.size + payload.left()),
-                  memory_->lkey};
+    const size_t size = header.size + payload.left();
     std::memcpy(buffer, header.bytes.data(), header.size);
     payload.gather(buffer + header.size, payload.left());
-    const uint64_t number = sent_ + 1;
-    ibv_send_wr request{.wr_id = number,
+    return post_send(size, to, (sent_ + 1) % (send_depth_ / 2) == 0);
+}
+
+base::Status UdPort::post_send(size_t size, const Destination& to, bool signalled) {
+    ibv_sge bytes{reinterpret_cast<uintptr_t>(next_send_buffer()), static_cast<uint32_t>(size),
+                  memory_->lkey};
+    ibv_send_wr request{.wr_id = sent_ + 1,
                         .sg_list = &bytes,
                         .num_sge = 1,
                         .opcode = IBV_WR_SEND,
-                        .send_flags = number % (send_depth_ / 2) == 0 ? unsigned{IBV_SEND_SIGNALED} : 0U,
-                        .wr = {.ud = {handle, peer_qp_number, RDMA_UDP_QKEY}}};
+                        .send_flags = signalled ? unsigned{IBV_SEND_SIGNALED} : 0U,
+                        .wr = {.ud = {to.handle.get(), to.qp_number, RDMA_UDP_QKEY}}};
     ibv_send_wr* refused = nullptr;
     HAWSER_TRY(verbs::check(ibv_post_send(id_->qp, &request, &refused)));
-    sent_ = number;
+    destinations_[sent_++ % send_depth_] = to;
+    last_signalled_ = signalled ? sent_ : last_signalled_;
+    return {};
+}
+
+// Only a signalled send shows that those before it have left. So one follows that has no valid header,
+// and that its receiver drops.
+base::Status UdPort::finish_sends(const Deliver& deliver, base::Deadline deadline) {
+    while (completed_ != sent_ && !deadline.expired()) {
+        if (last_signalled_ != sent_ && has_room()) {
+            const size_t size = UdHeader::size_for(AF_INET);
+            std::memset(next_send_buffer(), 0, size);
+            HAWSER_TRY(post_send(size, destinations_[(sent_ - 1) % send_depth_], true));
+        }
+        std::this_thread::yield();
+        HAWSER_TRY(poll(deliver));
+    }
     return {};
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "rsocket/address.hpp"
 #include "rsocket/completions.hpp"
@@ -16,6 +17,11 @@ namespace hawser::rsocket {
 class UdPort {
 public:
     using Deliver = std::function<void(const Address& from, std::span<const uint8_t> payload)>;
+
+    struct Destination {
+        std::shared_ptr<ibv_ah> handle;
+        uint32_t qp_number = 0;
+    };
 
     // How many datagrams a queue and a buffer of these sizes hold.
     static uint32_t depth(uint32_t queue, uint32_t buffer);
@@ -33,13 +39,17 @@ public:
     [[nodiscard]] base::Result<verbs::Owned<ibv_ah>> handle_for(const cm::Id& resolved) const;
 
     [[nodiscard]] bool has_room() const { return sent_ - completed_ < send_depth_; }
-    base::Status send(Pieces& payload, ibv_ah* handle, uint32_t peer_qp_number);
+    base::Status send(Pieces& payload, const Destination& to);
     base::Status poll(const Deliver& deliver);
+    // Polls until all that was sent has left. The end of the queue pair would discard it.
+    base::Status finish_sends(const Deliver& deliver, base::Deadline deadline);
 
 private:
     UdPort() = default;
     base::Status create_qp();
     base::Status post_receive(uint32_t index);
+    base::Status post_send(size_t size, const Destination& to, bool signalled);
+    [[nodiscard]] uint8_t* next_send_buffer() const;
     [[nodiscard]] uint8_t* receive_buffer(uint32_t index) const;
 
     Address local_;
@@ -48,9 +58,11 @@ private:
     Pages pages_;  // the send buffers, and then the receive buffers
     verbs::Owned<ibv_mr> memory_;
     std::optional<Completions> completions_;
+    std::vector<Destination> destinations_;  // by send buffer; a handle must outlive its sends
     uint32_t send_depth_ = 0;
     uint32_t receive_depth_ = 0;
     uint64_t sent_ = 0;
+    uint64_t last_signalled_ = 0;
     uint64_t completed_ = 0;
 };
 

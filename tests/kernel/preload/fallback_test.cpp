@@ -1,12 +1,14 @@
 // RDMA where that can work, and TCP where it can't.
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <pthread.h>
 #include <rdma/rsocket.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "kernel/preload/sockets.hpp"
+#include "rdmacm/private.h"
 
 namespace hawser::test {
 namespace {
@@ -106,6 +108,42 @@ TEST(a_non_blocking_connect_reports_as_tcp_does) {
     SocketAddress address{address_a(), port};
     assert_ok(connect(client, address, address.length));
     assert_errno(connect(client, address, address.length), EISCONN);
+}
+
+TEST(a_reset_that_comes_before_the_connect_is_reported_stays_behind_the_data) {
+    static const Baton to_client;
+    static const Baton to_server;
+    const uint16_t port = fresh_port();
+    Child server{[&] {
+        SocketAddress address{address_a(), port};
+        const int listener = rsocket(AF_INET, SOCK_STREAM, 0);
+        const linger abortive{1, 0};
+        assert_ok(rsetsockopt(listener, SOL_SOCKET, SO_LINGER, &abortive, sizeof abortive));
+        assert_ok(rsetsockopt(listener, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, &abortive.l_onoff, sizeof(int)));
+        assert_ok(rbind(listener, address, address.length));
+        assert_ok(rlisten(listener, 1));
+        to_client.post();
+        to_server.wait();
+        const int fd = raccept(listener, nullptr, nullptr);
+        assert_int_equal(rwrite(fd, "part", 4), 4);
+        assert_ok(rclose(fd));
+        to_client.post();
+    }};
+    to_client.wait();
+    // Registered between librdmacm's handlers and the preload's, this holds up only the preload.
+    assert_ok(rclose(rsocket(AF_INET, SOCK_STREAM, 0)));
+    const auto let_server_run = [] {
+        to_server.post();
+        to_client.wait();
+    };
+    assert_int_equal(pthread_atfork(let_server_run, nullptr, nullptr), 0);
+    const int client = start_connecting(port);
+    Child{[] {}}.join();
+    server.join();
+    assert_true(events_of(client, POLLIN) & POLLIN);
+    assert_true(get(client, 4) == "part");
+    assert_true(events_of(client, 0) & POLLHUP);
+    assert_errno(read(client, std::string(1, 0).data(), 1), ECONNRESET);
 }
 
 TEST(a_server_that_was_not_up_yet_still_gets_rdma) {

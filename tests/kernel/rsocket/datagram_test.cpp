@@ -1,4 +1,5 @@
 // Datagrams, on UDP and on rsockets.
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -45,6 +46,12 @@ bool goes_over_rdma(int client, const Listener& server) {
     return before.tv_sec == after.tv_sec && before.tv_nsec == after.tv_nsec;
 }
 
+void need_ud() {
+    if (on_iwarp()) {
+        skip_test("iWARP has no UD queue pairs");
+    }
+}
+
 }  // namespace
 
 TEST_BOTH(datagrams_keep_their_bounds) {
@@ -84,9 +91,7 @@ TEST_BOTH(datagram_flags_and_errors) {
 }
 
 TEST(datagrams_move_to_rdma_and_find_a_restarted_peer) {
-    if (on_iwarp()) {
-        skip_test("iWARP has no UD queue pairs");
-    }
+    need_ud();
     const std::pair<const char*, const char*> paths[] = {{"2001:db8::1", "::"}, {address_b(), address_a()}};
     for (const auto& [server_host, client_host] : paths) {
         const uint16_t port = fresh_port();
@@ -105,6 +110,96 @@ TEST(datagrams_move_to_rdma_and_find_a_restarted_peer) {
             return rs.await(server.fd, POLLIN, 100) == POLLIN;
         }));
     }
+}
+
+TEST(the_route_is_found_anew_for_a_peer_with_another_queue_pair) {
+    need_ud();
+    setenv("HAWSER_LOG", "info", 1);
+    const uint16_t port = fresh_port();
+    const int client = bound_datagram(rs, address_a()).fd;
+    for (int life = 0; life < 2; ++life) {
+        Listener server = bound_datagram(rs, address_b(), port);
+        const std::string log = stderr_of([&] {
+            post(rs, server.fd, rs.name_of(client), "here");
+            assert_bytes(rs.take(client, 4), "here");
+            assert_true(eventually([&] { return goes_over_rdma(client, server); }));
+        });
+        assert_contains(log, ":" + std::to_string(port) + " go over RDMA");
+        assert_ok(rclose(server.fd));
+    }
+}
+
+TEST(datagrams_leave_before_a_close_or_an_exit) {
+    need_ud();
+    for (const bool closes : {true, false}) {
+        const Listener server = bound_datagram(rs, address_b());
+        Child sender{[&] {
+            const int fd = bound_datagram(rs, address_a()).fd;
+            assert_true(eventually([&] {
+                const timespec before = last_udp_packet(fd);
+                post(rs, fd, server.address, "warm");
+                static_cast<void>(rs.await(fd, POLLIN, 100));  // only what goes over UDP is answered
+                return before.tv_nsec != 0 && before.tv_nsec == last_udp_packet(fd).tv_nsec;
+            }));
+            for (int i = 0; i < 20; ++i) {
+                post(rs, fd, server.address, std::to_string(i));
+            }
+            if (closes) {
+                assert_ok(rclose(fd));
+                _exit(0);
+            }
+        }};
+        rs.set(server.fd, SOL_SOCKET, SO_RCVTIMEO, timeval{15, 0});
+        while (rs.take(server.fd, 9, MSG_PEEK) == "warm") {
+            static_cast<void>(rs.take(server.fd, 9, 0));
+        }
+        for (int i = 0; i < 20; ++i) {
+            assert_bytes(rs.take(server.fd, 9, 0), std::to_string(i));
+        }
+        sender.join();
+        assert_int_equal(rs.events(server.fd), POLLOUT);
+    }
+}
+
+TEST(datagrams_take_udp_while_locked_memory_is_short) {
+    need_ud();
+    const Listener server = bound_datagram(rs, address_b());
+    const int client = bound_datagram(rs, address_a()).fd;
+    rlimit limit{};
+    assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
+    const rlimit none{4096, limit.rlim_max};
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &none));
+    round_trip(rs, client, server, "short");
+    assert_int_equal(kernel_resources("mr"), 0);
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
+    assert_true(eventually([&] { return goes_over_rdma(client, server); }));
+}
+
+TEST(closing_and_forking_race_with_datagrams) {
+    for (const int heard_first : {1, 10, 100}) {
+        Listener self = bound_datagram(rs, address_a());
+        const Baton flowing;
+        std::jthread sender{[&] {
+            while (rsendto(self.fd, "d", 1, 0, self.address, self.address.length) == 1) {
+                std::this_thread::yield();
+            }
+            assert_int_equal(errno, EBADF);
+        }};
+        std::jthread receiver{[&] {
+            char byte = 0;
+            for (int heard = 1; rread(self.fd, &byte, 1) == 1; ++heard) {
+                assert_int_equal(byte, 'd');
+                if (heard == heard_first) {
+                    flowing.post();
+                }
+            }
+            assert_int_equal(errno, EBADF);
+        }};
+        flowing.wait();
+        Child{[&] { assert_errno(rwrite(self.fd, "c", 1), EBADFD); }}.join();
+        assert_ok(rclose(self.fd));
+    }
+    assert_int_equal(kernel_resources("cm_id") + kernel_resources("mr"), 0);
 }
 
 TEST(foreign_and_excess_datagrams_are_dropped) {

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "rdmacm/private.h"
 #include "sockets.hpp"
 
 using namespace hawser::test;
@@ -10,13 +11,33 @@ using namespace hawser::test;
 namespace {
 
 // Only traffic between the two devices crosses the link.
+int stream_at(const char* host, int flags = 0) {
+    SocketAddress source{host, 0};
+    const int fd = rs.stream(flags);
+    assert_ok(rbind(fd, source, source.length));
+    return fd;
+}
+
 Pair pair_across_link() {
     Listener door = rs.listener(address_b());
-    SocketAddress source{address_a(), 0};
-    const int client = rs.stream();
-    assert_ok(rbind(client, source, source.length));
+    const int client = stream_at(address_a());
     assert_ok(rconnect(client, door.address, door.address.length));
     return {client, rs.accepted(door)};
+}
+
+// A client whose request has arrived, and waits for raccept.
+int unanswered_client(const char* host, Listener door, int limit_ms) {
+    rs.set(door.fd, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, 1);
+    const int fd = stream_at(host, SOCK_NONBLOCK);
+    rs.set(fd, SOL_RDMA, HAWSER_RDMA_CONNECT_TIMEOUT, limit_ms);
+    assert_errno(rconnect(fd, door.address, door.address.length), EINPROGRESS);
+    assert_int_equal(rs.await(door.fd, POLLIN), POLLIN);
+    return fd;
+}
+
+int error_of(int fd) {
+    assert_true(rs.await(fd, 0) & POLLERR);
+    return rs.get(fd, SOL_SOCKET, SO_ERROR);
 }
 
 // The test runs in a child, so that the link is mended however it ends.
@@ -106,11 +127,8 @@ TEST(a_cut_link_ends_keepalive_waits_and_bounds_close) {
 TEST(closing_a_listener_waits_once_for_all_its_silent_peers) {
     with_netem([] {
         Listener door = rs.listener(address_b(), 32);
-        SocketAddress source{address_a(), 0};
         for (int i = 0; i < 24; ++i) {
-            const int client = rs.stream();
-            assert_ok(rbind(client, source, source.length));
-            assert_ok(rconnect(client, door.address, door.address.length));
+            assert_ok(rconnect(stream_at(address_a()), door.address, door.address.length));
         }
         shape_link("loss 100%");
         const Stopwatch watch;
@@ -176,6 +194,62 @@ TEST(data_survives_a_cut_link_that_is_mended) {
         assert_int_equal(rs.await(pair.server, POLLIN, 300), 0);
         shape_link("delay 0ms");
         assert_bytes(rs.take(pair.server, 4), "late");
+    });
+}
+
+TEST(a_handshake_that_is_cut_off_ends_at_each_step) {
+    with_netem([] {
+        Listener door = rs.listener(address_b());
+        const int unanswered = unanswered_client(address_a(), door, 3000);
+        shape_link("loss 100%");
+        const int unconfirmed = rs.accepted(door);
+        const int unheard = stream_at(address_a());
+        rs.set(unheard, SOL_RDMA, HAWSER_RDMA_CONNECT_TIMEOUT, 500);
+        assert_errno(rconnect(unheard, door.address, door.address.length), ETIMEDOUT);
+        assert_int_equal(error_of(unanswered), ETIMEDOUT);
+        assert_errno(rsend(unconfirmed, "x", 1, MSG_DONTWAIT), EAGAIN);
+        assert_int_equal(rs.await(unconfirmed, 0, 30000), POLLERR | POLLHUP);
+        assert_errno(rwrite(unconfirmed, "x", 1), ETIMEDOUT);
+        assert_true(eventually([] { return kernel_resources("mr") == 0; }));
+        shape_link("delay 0ms");
+        check_transfer(pair_across_link(), 10, 10);
+    });
+}
+
+TEST(a_close_on_a_cut_link_delivers_once_that_is_mended) {
+    with_netem([] {
+        const Pair pair = pair_across_link();
+        shape_link("loss 100%");
+        rs.put(pair.client, "late");
+        assert_ok(rclose(pair.client));
+        shape_link("delay 0ms");
+        assert_bytes(rs.take_rest(pair.server), "late");
+        assert_ok(rclose(pair.server));
+        assert_true(eventually([] { return kernel_resources("mr") == 0; }));
+    });
+}
+
+// The removal returns only when every socket has let go of the device.
+TEST(removing_a_device_ends_its_sockets_at_each_step) {
+    with_netem([] {
+        const int connecting = unanswered_client(address_b(), rs.listener(address_a()), 0);
+        static_cast<void>(unanswered_client(address_a(), rs.listener(address_b()), 0));
+        const Listener door = rs.listener(address_b());
+        static_cast<void>(unanswered_client(address_a(), door, 0));
+        const Pair full = pair_across_link();
+        const Pair closing = pair_across_link();
+        assert_true(rs.fill(full.server) > 0);
+        shape_link("loss 100%");
+        const int accepting = rs.accepted(door);
+        assert_ok(rclose(closing.server));
+        {
+            const Blocked writer{[&] { assert_errno(rwrite(full.server, "x", 1), ECONNRESET); }};
+            shell("timeout 20 rdma link delete rxe1 && rdma link add rxe1 type rxe netdev veth1");
+        }
+        assert_int_equal(error_of(connecting), ENODEV);
+        assert_int_equal(error_of(accepting), ECONNRESET);
+        shape_link("delay 0ms");
+        check_transfer(pair_across_link(), 10, 10);
     });
 }
 

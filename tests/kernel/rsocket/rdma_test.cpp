@@ -9,29 +9,6 @@
 
 using namespace hawser::test;
 
-namespace {
-
-Pair pair_with(const std::function<void(int fd)>& configure) {
-    Listener door = rs.listener();
-    const int client = rs.stream();
-    configure(door.fd);
-    configure(client);
-    assert_ok(rconnect(client, door.address, door.address.length));
-    return {client, rs.accepted(door)};
-}
-
-void check_transfer(const Pair& pair, size_t size, size_t piece) {
-    const std::string all = pattern(size);
-    const std::jthread writer{[&] {
-        for (size_t at = 0; at < size; at += piece) {
-            rs.put(pair.client, std::string_view{all}.substr(at, piece));
-        }
-    }};
-    assert_bytes(rs.take(pair.server, size), all);
-}
-
-}  // namespace
-
 TEST(rdma_options_are_kept_in_range) {
     const int fd = rs.stream();
     assert_int_equal(rs.get(fd, SOL_RDMA, RDMA_SQSIZE), 384);
@@ -72,7 +49,8 @@ TEST(a_route_can_be_read_and_given) {
     if (on_iwarp()) {
         skip_test("iWARP has no path records");
     }
-    const Pair pair = rs.pair();
+    Listener door = rs.listener();
+    const Pair pair{rs.connected(door.address), rs.accepted(door)};
     std::array<uint8_t, 200> route{};
     socklen_t length = 71;
     assert_errno(rgetsockopt(pair.client, SOL_RDMA, RDMA_ROUTE, route.data(), &length), EINVAL);
@@ -83,6 +61,8 @@ TEST(a_route_can_be_read_and_given) {
     const int fd = rs.stream();
     assert_errno(rsetsockopt(fd, SOL_RDMA, RDMA_ROUTE, route.data(), 70), EINVAL);
     assert_ok(rsetsockopt(fd, SOL_RDMA, RDMA_ROUTE, route.data(), 72));
+    assert_ok(rconnect(fd, door.address, door.address.length));
+    check_transfer({fd, rs.accepted(door)}, 10, 10);
 }
 
 TEST(mapped_buffers_are_written_in_order_with_the_stream) {
@@ -181,6 +161,21 @@ TEST(closing_races_with_every_other_call) {
     }
 }
 
+TEST(closing_in_mid_transfer_ends_the_stream_where_the_writer_stopped) {
+    const std::string all = pattern(4 << 20);
+    for (const size_t heard_first : {1, 70000, 300000}) {
+        const Pair pair = rs.pair();
+        ssize_t sent = 0;
+        std::jthread writer{[&] { sent = rwrite(pair.client, all.data(), all.size()); }};
+        std::string heard = rs.take(pair.server, heard_first);
+        const std::jthread closer{[&] { assert_ok(rclose(pair.client)); }};
+        heard += rs.take_rest(pair.server);
+        writer.join();
+        assert_bytes(heard, std::string_view{all}.substr(0, sent));
+        assert_ok(rclose(pair.server));
+    }
+}
+
 TEST(locked_memory_runs_out_cleanly) {
     Listener door = rs.listener();
     const Pair first{rs.connected(door.address), rs.accepted(door)};
@@ -198,6 +193,29 @@ TEST(locked_memory_runs_out_cleanly) {
     check_transfer(first, 10, 10);
     assert_ok(connect_within(1200, 4 << 20));
     rs.put(rs.accepted(door), "x");
+}
+
+TEST(descriptors_run_out_cleanly_at_either_end) {
+    Listener door = rs.listener();
+    const Pair first{rs.connected(door.address), rs.accepted(door)};
+    const int fd = rs.stream();
+    const rlimit few{128, 128};
+    assert_ok(setrlimit(RLIMIT_NOFILE, &few));
+    std::vector<int> hoard;
+    for (int taken = 0; (taken = dup(STDERR_FILENO)) >= 0;) {
+        hoard.push_back(taken);
+    }
+    assert_errno(rconnect(fd, door.address, door.address.length), EMFILE);
+    assert_ok(close(hoard.back()));
+    hoard.pop_back();
+    assert_errno(rconnect(fd, door.address, door.address.length),
+                 ECONNREFUSED);  // none is left for the acceptor
+    for (const int taken : hoard) {
+        assert_ok(close(taken));
+    }
+    check_transfer(first, 10, 10);
+    assert_ok(rconnect(fd, door.address, door.address.length));
+    check_transfer({fd, rs.accepted(door)}, 10, 10);
 }
 
 TEST(waits_work_without_spare_descriptors) {

@@ -147,6 +147,25 @@ Blocked::Blocked(const std::function<void()>& call) {
     }));
 }
 
+Pair pair_with(const std::function<void(int fd)>& configure) {
+    Listener door = rs.listener();
+    const int client = rs.stream();
+    configure(door.fd);
+    configure(client);
+    assert_ok(rconnect(client, door.address, door.address.length));
+    return {client, rs.accepted(door)};
+}
+
+void check_transfer(const Pair& pair, size_t size, size_t piece) {
+    const std::string all = pattern(size);
+    const std::jthread writer{[&] {
+        for (size_t at = 0; at < size; at += piece) {
+            rs.put(pair.client, std::string_view{all}.substr(at, piece));
+        }
+    }};
+    assert_bytes(rs.take(pair.server, size), all);
+}
+
 void ignore_sigpipe() {
     signal(SIGPIPE, SIG_IGN);
 }

@@ -98,6 +98,10 @@ private:
     std::thread thread_;
 };
 
+// On rsockets. The first configures the listener and the client.
+Pair pair_with(const std::function<void(int fd)>& configure);
+void check_transfer(const Pair& pair, size_t size, size_t piece);
+
 void ignore_sigpipe();
 
 inline bool same_bytes(std::string_view actual, std::string_view expected) {

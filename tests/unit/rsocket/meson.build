@@ -1,6 +1,7 @@
 executable(
   'unit-rsocket',
   'formats_test.cpp',
+  'paths_test.cpp',
   'protocol_test.cpp',
   dependencies: [test_dep, rsocket_logic_dep],
   kwargs: test_program,

@@ -225,3 +225,19 @@ TEST(only_a_burst_gets_a_leader) {
     assert_int_equal(first_leader(true, 5, 5), 0);  // the device keeps up
     assert_int_equal(first_leader(true, 51, 100), 0);
 }
+
+TEST(hosts_of_different_byte_order_agree_on_iwarp_messages) {
+    const Greeting little = greeting_with(16, 64);
+    Greeting big = little;
+    big.big_endian = true;
+    const auto swaps = [](const Greeting& ours, Greeting theirs, bool peer_is_ours) {
+        theirs.says_goodbye = peer_is_ours;
+        return End{ours, theirs, true}.protocol.swaps_iwarp_messages();
+    };
+    assert_true(swaps(big, little, true));
+    assert_false(swaps(little, big, true));
+    assert_true(swaps(big, little, false));
+    assert_true(swaps(little, big, false));
+    assert_false(swaps(big, big, true));
+    assert_false(swaps(little, little, false));
+}
