@@ -62,7 +62,7 @@ UdPort::~UdPort() {
 base::Status UdPort::create_qp() {
     pages_ = HAWSER_TRY(Pages::map(send_depth_ * datagram_buffer_size + receive_depth_ * received_size));
     memory_ = HAWSER_TRY(verbs::own(
-        ibv_reg_mr(id_->pd, pages_.bytes().data(), pages_.bytes().size(), IBV_ACCESS_LOCAL_WRITE)));
+        ibv_reg_mr(id_->pd, pages_.bytes().data(), pages_.bytes().size(), int{IBV_ACCESS_LOCAL_WRITE})));
     completions_.emplace(HAWSER_TRY(Completions::create(id_->verbs, send_depth_ + receive_depth_)));
     ibv_qp_init_attr attributes{.send_cq = completions_->queue(),
                                 .recv_cq = completions_->queue(),

@@ -16,7 +16,7 @@ fuzz_targets = {
   'acm_reply': [cm_dep],
 }
 
-# ./dev fuzz links them with libFuzzer; otherwise a plain driver replays the corpus.
+# `./dev soak fuzz` links them with libFuzzer; otherwise a plain driver replays the corpus.
 fuzzing = get_option('fuzzing')
 fuzz_driver = []
 if not fuzzing

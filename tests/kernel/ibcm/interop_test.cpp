@@ -37,7 +37,7 @@ void await_kernel_listener(uint16_t port) {
 struct QueuePair {
     QueuePair(ibv_context* verbs, ibv_qp_type type)
         : pd(ibv_alloc_pd(verbs)),
-          mr(ibv_reg_mr(pd, this, sizeof *this, IBV_ACCESS_LOCAL_WRITE)),
+          mr(ibv_reg_mr(pd, this, sizeof *this, int{IBV_ACCESS_LOCAL_WRITE})),
           sends(ibv_create_cq(verbs, 4, nullptr, nullptr, 0)),
           receives(ibv_create_cq(verbs, 4, nullptr, nullptr, 0)) {
         ibv_qp_init_attr wanted{nullptr, sends, receives, nullptr, {2, 2, 1, 1, 0}, type, 1};
