@@ -114,7 +114,7 @@ CmId& CmId::operator=(CmId&& other) noexcept {
 }
 
 CmId::~CmId() {
-    if (id_ != nullptr && !channel_->fork_guard.inherited()) {
+    if (id_ != nullptr && channel_->fork_guard.may_destroy(id_)) {
         rdma_destroy_id(id_);
     }
 }

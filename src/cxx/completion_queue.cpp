@@ -25,7 +25,7 @@ public:
             return base::last_errno();
         }
         channel_.reset(opened, [guard = ForkGuard{}, device = domain.device()](ibv_comp_channel* unwanted) {
-            if (!guard.inherited()) {
+            if (guard.may_destroy(unwanted)) {
                 ibv_destroy_comp_channel(unwanted);
             }
         });
@@ -39,7 +39,7 @@ public:
             return base::last_errno();
         }
         return std::shared_ptr<ibv_cq>{cq, [guard = ForkGuard{}, channel = channel_](ibv_cq* unwanted) {
-                                           if (!guard.inherited()) {
+                                           if (guard.may_destroy(unwanted)) {
                                                ibv_destroy_cq(unwanted);
                                            }
                                        }};

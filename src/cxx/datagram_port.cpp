@@ -12,7 +12,7 @@ constexpr uint64_t datagram_send_id = UINT64_MAX;  // a receive's id is the numb
 }  // namespace
 
 Route::~Route() {
-    if (handle != nullptr && !fork_guard.inherited()) {
+    if (fork_guard.may_destroy(handle)) {
         ibv_destroy_ah(handle);
     }
 }

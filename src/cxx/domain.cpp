@@ -24,7 +24,7 @@ std::unique_lock<std::mutex> lock_devices() {
 // An id that does nothing but refer to a device. It belongs to no loop.
 struct AnchorId {
     ~AnchorId() {
-        if (id != nullptr && !fork_guard.inherited()) {
+        if (fork_guard.may_destroy(id)) {
             rdma_destroy_id(id);
         }
         if (channel != nullptr) {
@@ -54,7 +54,7 @@ public:
     static Result<std::shared_ptr<DeviceHold>> of(ibv_context* context);
 
     ~DeviceHold() {
-        if (cover != nullptr && !fork_guard.inherited()) {
+        if (fork_guard.may_destroy(cover)) {
             ibv_destroy_cq(cover);
         }
         const auto lock = lock_devices();
@@ -101,7 +101,7 @@ Result<std::shared_ptr<DeviceHold>> DeviceHold::of(ibv_context* context) {
 Domain::Domain(std::shared_ptr<DeviceHold> device) : device_(std::move(device)) {}
 
 Domain::~Domain() {
-    if (pd_ != nullptr && !fork_guard_.inherited()) {
+    if (fork_guard_.may_destroy(pd_)) {
         ibv_dealloc_pd(pd_);
     }
 }
@@ -210,13 +210,10 @@ Result<std::unique_ptr<Registration>> Registration::allocate(std::shared_ptr<Dom
 }
 
 Registration::~Registration() {
-    if (fork_guard_.inherited()) {
-        return;
-    }
-    if (mr_ != nullptr) {
+    if (fork_guard_.may_destroy(mr_)) {
         ibv_dereg_mr(mr_);
     }
-    if (owns_pages_) {
+    if (owns_pages_ && !fork_guard_.inherited()) {
         ::munmap(bytes_.data(), bytes_.size());
     }
 }

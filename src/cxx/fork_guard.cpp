@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "base/leave_to_parent.hpp"
+
 namespace hawser::cxx {
 namespace {
 
@@ -18,6 +20,14 @@ ForkGuard::ForkGuard() {
 
 bool ForkGuard::inherited() const {
     return generation_ != forks_so_far.load(std::memory_order_relaxed);
+}
+
+bool ForkGuard::may_destroy(const void* object) const noexcept {
+    if (object != nullptr && inherited()) {
+        base::leave_to_parent(object);
+        return false;
+    }
+    return object != nullptr;
 }
 
 }  // namespace hawser::cxx

@@ -9,6 +9,9 @@ public:
     ForkGuard();
     [[nodiscard]] bool inherited() const;
 
+    // False for null, and in a child, where the object is left reachable for the sake of leak checkers.
+    [[nodiscard]] bool may_destroy(const void* object) const noexcept;
+
 private:
     unsigned generation_;
 };

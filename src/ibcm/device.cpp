@@ -1,6 +1,7 @@
 #include "ibcm/device.hpp"
 
 #include "base/cancellation.hpp"
+#include "base/leave_to_parent.hpp"
 #include "base/log.hpp"
 #include "ibcm/wait.hpp"
 
@@ -9,11 +10,10 @@ namespace hawser::ibcm {
 Device::Device(ibv_context* context, Endpoint endpoint)
     : ib_cm_device{context, endpoint.fd()}, endpoint_(std::move(endpoint)) {}
 
-// A fork may have caught another thread changing the ids, so a child abandons its copy of them.
 Device::~Device() {
     if (!endpoint_.check_process()) {
-        std::construct_at(&ids_);
-        std::construct_at(&spare_);
+        base::leave_to_parent(ids_);
+        base::leave_to_parent(spare_);
     }
 }
 

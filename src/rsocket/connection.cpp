@@ -39,6 +39,10 @@ base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& 
         sizes = usual;
         allocated = connection->allocate(id, sizes);
     }
+    // The kernel stops giving a QP's attributes as soon as the peer has given up, before the event comes.
+    if (allocated.error() == EINVAL && id.transition_to(IBV_QPS_INIT).error() == EINVAL) {
+        return base::Errno{ECONNABORTED};
+    }
     if (!allocated) {
         report("rsocket buffers", {.step = allocated.error() == ENOMEM ? diagnose::Step::register_memory
                                                                        : diagnose::Step::create_qp,

@@ -14,6 +14,7 @@
 
 #include "base/c_edge.hpp"
 #include "base/first_use.hpp"
+#include "base/leave_to_parent.hpp"
 #include "base/log.hpp"
 #include "base/quiet_thread.hpp"
 #include "base/text.hpp"
@@ -358,7 +359,7 @@ void before_fork() {
 void after_fork(bool in_child) {
     the_service().mutex.unlock();
     if (in_child) {
-        new (&the_service()) Service;  // what it held is the parent's
+        base::leave_to_parent(the_service());
     }
 }
 

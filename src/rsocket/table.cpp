@@ -7,6 +7,8 @@
 #include <new>
 #include <utility>
 
+#include "base/leave_to_parent.hpp"
+
 namespace hawser::rsocket::table {
 namespace {
 
@@ -57,7 +59,8 @@ Entry exchange(int fd, Slot& slot, Entry entry) {
 void disown(Leaf& leaf) {
     for (Slot& slot : leaf) {
         if (const Kind kind = slot.kind; kind != Kind::ordinary) {
-            new (&slot) Slot{kind == Kind::set ? Kind::ordinary : Kind::inherited, nullptr};
+            base::leave_to_parent(slot.descriptor);
+            slot.kind = kind == Kind::set ? Kind::ordinary : Kind::inherited;
         }
     }
 }

@@ -1,8 +1,8 @@
 #include "rsocket/waker.hpp"
 
 #include <mutex>
-#include <new>
 
+#include "base/leave_to_parent.hpp"
 #include "rsocket/sleep.hpp"
 
 namespace hawser::rsocket {
@@ -69,7 +69,7 @@ void Waker::fill_pool() {
 }
 
 void Waker::forget_pool_after_fork() {
-    new (&waker_pool) WakerPool;
+    base::leave_to_parent(waker_pool);
 }
 
 base::Deadline Waker::limit(base::Deadline deadline) const {

@@ -21,7 +21,7 @@ void use_config(const std::string& text) {
 
 // Takes RDMA requests and never answers them.
 void ignore_rdma_on(uint16_t port) {
-    rdma_cm_id* id = nullptr;
+    static rdma_cm_id* id = nullptr;
     assert_ok(rdma_create_id(rdma_create_event_channel(), &id, nullptr, RDMA_PS_TCP));
     assert_ok(rdma_bind_addr(id, SocketAddress{address_a(), port}));
     assert_ok(rdma_listen(id, 8));
@@ -215,7 +215,9 @@ TEST(tcp_takes_over_when_locked_memory_runs_out) {
 TEST(tcp_takes_over_when_no_thread_may_start) {
     setenv("HAWSER_LOG", "info", 1);
     become_nobody();
-    const rlimit none{0, 0};
+    rlimit usual{};
+    assert_ok(getrlimit(RLIMIT_NPROC, &usual));
+    const rlimit none{0, usual.rlim_max};
     assert_ok(setrlimit(RLIMIT_NPROC, &none));
     const std::string log = stderr_of([] {
         const uint16_t port = fresh_port();
@@ -223,6 +225,7 @@ TEST(tcp_takes_over_when_no_thread_may_start) {
         const int client = connect_to(port);
         assert_clean_tcp(client, accept_from(listener));
     });
+    assert_ok(setrlimit(RLIMIT_NPROC, &usual));  // the leak check at exit needs a thread
     assert_contains(log, "over RDMA: the process may not start a thread");
     assert_contains(log, "uses TCP: the process may not start a thread");
 }

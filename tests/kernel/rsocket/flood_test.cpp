@@ -12,6 +12,10 @@ namespace {
 class SilentClients {
 public:
     SilentClients() { assert_ok(fcntl(channel_->fd, F_SETFL, O_NONBLOCK)); }
+    ~SilentClients() {
+        leave();
+        rdma_destroy_event_channel(channel_);
+    }
 
     void add(SocketAddress server) {
         rdma_cm_id* id = nullptr;
@@ -45,6 +49,7 @@ public:
         for (rdma_cm_id* id : ids_) {
             assert_ok(rdma_destroy_id(id));
         }
+        ids_.clear();
     }
 
     std::array<size_t, 32> seen{};
@@ -87,7 +92,10 @@ TEST_WITHIN(a_flood_is_bounded_and_service_resumes, 300) {
     });
     assert_contains(log, "too many are waiting");
     assert_in_range(kernel_resources("mr"), 1, 32);
-    clients.leave();
-    assert_true(eventually([] { return kernel_resources("cm_id") == 1; }, std::chrono::seconds{60}));
+    const std::string log_of_leaving = stderr_of([&] {
+        clients.leave();
+        assert_true(eventually([] { return kernel_resources("cm_id") == 1; }, std::chrono::seconds{60}));
+    });
+    assert_true(log_of_leaving.find("invalid") == std::string::npos);
     assert_serves(door);
 }

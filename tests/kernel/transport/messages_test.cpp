@@ -45,6 +45,9 @@ TEST(a_message_larger_than_lockable_memory_arrives_and_is_given_back) {
     auto sending = pair.client.send(data, ample);
     expect_message(pair.server, data.size(), 0);
     sending.get();
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip_test("it arrives, but a sanitizer keeps memory of its own");
+#endif
     assert_true(resident_kib() - before < 4096);
 }
 
