@@ -1,6 +1,7 @@
 // The QP, SRQ and completion queues that the library makes for an id.
 #include <cstring>
 
+#include "base/leave_to_parent.hpp"
 #include "base/scope_exit.hpp"
 #include "cm/id.hpp"
 #include "verbs/objects.hpp"
@@ -106,7 +107,8 @@ base::Status Id::create_qp(ibv_qp_init_attr_ex& attributes) {
 void Id::destroy_qp() {
     base::Result<Lock> held = lock();
     if (!held) {
-        return;  // it is the parent's QP
+        base::leave_to_parent(qp);
+        return;
     }
     for (Group& group : groups_) {
         detach(group);  // or the kernel would refuse
@@ -176,7 +178,10 @@ base::Status Id::create_srq(ibv_srq_init_attr_ex& attributes) {
 
 void Id::destroy_srq() {
     base::Result<Lock> held = lock();
-    if (!held || srq == nullptr) {
+    if (!held) {
+        base::leave_to_parent(srq);
+    }
+    if (srq == nullptr) {
         return;
     }
     ibv_srq* const doomed = std::exchange(srq, nullptr);

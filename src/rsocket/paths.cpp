@@ -33,8 +33,9 @@ int connect_error_of(rdma_cm_event_type type, int status) {
             return ECONNRESET;
         case RDMA_CM_EVENT_ADDR_ERROR:
             return status < 0 && status != -ETIMEDOUT ? -status : EHOSTUNREACH;
-        case RDMA_CM_EVENT_ROUTE_ERROR:  // "no such path" comes as EINVAL, and a flushed query as EINTR
-            return status == -ETIMEDOUT || status == -ENOMEM ? -status : EHOSTUNREACH;
+        case RDMA_CM_EVENT_ROUTE_ERROR:  // no such path is EINVAL, a flushed query EINTR, a lost one EIO
+            return status >= 0 || status == -EINVAL || status == -EINTR || status == -EIO ? EHOSTUNREACH
+                                                                                          : -status;
         default:
             return status < 0 ? -status : EHOSTUNREACH;
     }

@@ -33,7 +33,8 @@ base::Result<uint8_t> source_gid_index(const cm::Id& id, const ibv_port_attr& po
 }  // namespace
 
 uint32_t UdPort::depth(uint32_t queue, uint32_t buffer) {
-    return std::clamp(std::min<uint32_t>(queue, buffer / datagram_buffer_size), 2U, deepest_ud_queue);
+    return std::clamp(std::min(queue, static_cast<uint32_t>(buffer / datagram_buffer_size)), 2U,
+                      deepest_ud_queue);
 }
 
 base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> owner, const Address& local,

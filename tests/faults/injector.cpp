@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "support/guest.hpp"
+#include "support/sanitizer.hpp"
 #include "support/test.hpp"
 
 namespace hawser::test {
@@ -124,7 +125,7 @@ void fail_each_call(const std::function<int()>& flow, std::initializer_list<int>
         const char* call = failed_call;
         if (call == nullptr) {
             assert_int_equal(error, 0);
-            assert_true(stopped > 0);
+            assert_true((TEST_IS_SANITIZED != 0 ? nth : stopped) > 0);  // only an allocation stops some flows
             break;
         }
         stopped += error != 0 ? 1 : 0;
@@ -181,7 +182,7 @@ extern "C" ssize_t write(int fd, const void* bytes, size_t size) {
 }
 
 // The sanitizers bring an allocator, and a leak check, of their own.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if !TEST_IS_SANITIZED
 extern "C" {
 void* __libc_malloc(size_t size);
 void* __libc_memalign(size_t alignment, size_t size);

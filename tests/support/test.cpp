@@ -77,10 +77,16 @@ bool run_apart(const Test& test) {
         close(output);
         run_here(test);
     }
-    const int status = wait_for_end(child, test.seconds);
+    int status = wait_for_end(child, test.seconds);
     kill(-child, SIGKILL);  // and whatever it left running
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     const std::vector<std::string> lines = lines_of(output);
+    // UBSan reports here, even from a process whose end the test takes no notice of.
+    if (std::any_of(lines.begin(), lines.end(), [](const std::string& line) {
+            return line.find(": runtime error: ") != std::string::npos;
+        })) {
+        status = 1;
+    }
 
     if (status == skipped_status) {
         printf("skip %s: %s\n", test.full_name.c_str(), lines.back().c_str());

@@ -21,5 +21,10 @@ int main(int argc, char** argv) {
         perror("accepting");
         return 1;
     }
-    return event->event != RDMA_CM_EVENT_DISCONNECTED;
+    const int failed = event->event != RDMA_CM_EVENT_DISCONNECTED;
+    rdma_ack_cm_event(event);
+    rdma_destroy_ep(id);
+    rdma_destroy_ep(listener);
+    rdma_freeaddrinfo(address);
+    return failed;
 }

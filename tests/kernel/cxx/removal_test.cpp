@@ -105,6 +105,7 @@ TEST(a_change_of_user_is_named_and_the_loop_does_not_spin) {
     const std::clock_t before = std::clock();
     expect_error(pair.server.closed(1s).wait(), std::errc::timed_out);
     assert_in_range(std::clock() - before, 0, CLOCKS_PER_SEC / 2);
+    assert_ok(seteuid(0));
 }
 
 TEST(a_loopback_listener_takes_no_request_for_another_address) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "sockets.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -38,7 +39,8 @@ int counting_poll_cq(ibv_cq* queue, int capacity, ibv_wc* completions) {
 }
 
 Pair counted_pair() {
-    for (ibv_context** device = rdma_get_devices(nullptr); *device != nullptr; ++device) {
+    static ibv_context** const devices = rdma_get_devices(nullptr);
+    for (ibv_context** device = devices; *device != nullptr; ++device) {
         device_post_send = std::exchange((*device)->ops.post_send, counting_post_send);
         device_poll_cq = std::exchange((*device)->ops.poll_cq, counting_poll_cq);
     }
@@ -48,7 +50,7 @@ Pair counted_pair() {
 }  // namespace
 
 // The sanitizers bring an allocator of their own.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if !TEST_IS_SANITIZED
 extern "C" void* __libc_malloc(size_t size);
 extern "C" [[gnu::visibility("default")]] void* malloc(size_t size) noexcept {
     ++allocations;
@@ -140,6 +142,7 @@ static void send_a_burst_without_delay() {
         assert_true(sent > 16 || posted.all == sent);
     }
     assert_bytes(rs.take(pair.server, all.size()), all);
+    skip_if_sanitized("it arrives, but a sanitizer can slow sends too much to make a burst");
     assert_in_range(posted.all, 17, 500);
 }
 

@@ -7,5 +7,12 @@ rsocket_test_programs = {
   'rsocket-root': ['machine_test.cpp'],
 }
 foreach name, sources : rsocket_test_programs
-  executable(name, sources, dependencies: [test_dep, rdmacm_dep], link_with: rsocket_test_support, kwargs: test_program)
+  executable(
+    name,
+    sources,
+    dependencies: [test_dep, rdmacm_dep],
+    link_with: rsocket_test_support,
+    export_dynamic: true,  # some tests put a function of their own in front of libibverbs'
+    kwargs: test_program,
+  )
 endforeach

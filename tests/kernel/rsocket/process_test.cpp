@@ -4,6 +4,7 @@
 
 #include "rdmacm/private.h"
 #include "sockets.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -77,9 +78,7 @@ TEST(forks_do_not_disturb_a_transfer) {
 }
 
 TEST(first_use_races_with_threads_and_forks) {
-#ifdef __SANITIZE_THREAD__
-    skip_test("ThreadSanitizer brings a pthread_once of its own, which a fork leaves stuck");
-#endif
+    skip_if_sanitized("a fork can leave a sanitizer's own locks held");
     const auto use = [] {
         assert_ok(rclose(repoll_create(0)));
         const int fd = rs.stream();

@@ -46,6 +46,11 @@ RawPeer::RawPeer(SocketAddress server) : memory_(4096 + buffer_size) {
     store(greeting, 36, 4, buffer_size);
 }
 
+RawPeer::~RawPeer() {
+    ibv_dereg_mr(region_);
+    rdma_destroy_ep(id_);
+}
+
 int RawPeer::connect() {
     rdma_conn_param parameters{
         .private_data = greeting.data(), .private_data_len = 40, .retry_count = 7, .rnr_retry_count = 7};

@@ -18,6 +18,9 @@ public:
     using Greeting = std::array<uint8_t, 40>;
 
     explicit RawPeer(SocketAddress server);
+    ~RawPeer();
+    RawPeer(const RawPeer&) = delete;
+    RawPeer& operator=(const RawPeer&) = delete;
 
     // The errno of the connect, or 0.
     int connect();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sockets.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -219,6 +220,7 @@ TEST(descriptors_run_out_cleanly_at_either_end) {
 }
 
 TEST(waits_work_without_spare_descriptors) {
+    skip_if_sanitized("a sanitizer needs spare descriptors itself");
     const Pair pair = rs.pair();
     rlimit limit{};
     assert_ok(getrlimit(RLIMIT_NOFILE, &limit));

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "raw_peer.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -63,7 +64,9 @@ TEST(a_burst_is_merged_and_nothing_is_stranded) {
     for (size_t at = 0; at < all.size(); at += 64) {
         rs.put(fd, std::string_view{all}.substr(at, 64));
     }
-    assert_in_range(receive_stream(peer, all), 1, 1900 / 2);
+    const auto writes = receive_stream(peer, all);
+    skip_if_sanitized("it arrives, but a sanitizer can slow sends too much to make a burst");
+    assert_in_range(writes, 1, 1900 / 2);
 }
 
 TEST(spaced_sends_are_never_merged) {

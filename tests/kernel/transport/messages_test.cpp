@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "links.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -45,9 +46,7 @@ TEST(a_message_larger_than_lockable_memory_arrives_and_is_given_back) {
     auto sending = pair.client.send(data, ample);
     expect_message(pair.server, data.size(), 0);
     sending.get();
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    skip_test("it arrives, but a sanitizer keeps memory of its own");
-#endif
+    skip_if_sanitized("it arrives, but a sanitizer keeps memory of its own");
     assert_true(resident_kib() - before < 4096);
 }
 

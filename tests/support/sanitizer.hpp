@@ -1,0 +1,20 @@
+// For the few checks that a sanitizer gets in the way of.
+#pragma once
+
+#include "support/test.hpp"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TEST_IS_SANITIZED 1
+#else
+#define TEST_IS_SANITIZED 0
+#endif
+
+namespace hawser::test {
+
+inline void skip_if_sanitized(const char* why) {
+    if (TEST_IS_SANITIZED != 0) {
+        skip_test(why);
+    }
+}
+
+}  // namespace hawser::test
