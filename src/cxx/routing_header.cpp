@@ -32,7 +32,7 @@ Address ipv4_address_at(const void* bytes) {
 Address roce_sender(const ibv_grh& header) {
     const auto bytes = std::as_bytes(std::span{&header, 1});
     const auto second_half = bytes.last(ipv4_header_size);
-    const bool begins_like_ipv6 = bytes[0] >> 4 == std::byte{6};
+    const bool begins_like_ipv6 = (bytes[0] >> 4) == std::byte{6};
     if (!begins_like_ipv6 || (second_half[0] == std::byte{0x45} && has_valid_checksum(second_half))) {
         return ipv4_address_at(&second_half[ipv4_source_offset]);
     }

@@ -81,9 +81,11 @@ bool run_apart(const Test& test) {
     kill(-child, SIGKILL);  // and whatever it left running
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     const std::vector<std::string> lines = lines_of(output);
-    // UBSan reports here, even from a process whose end the test takes no notice of.
+    // UBSan reports here, even from a process whose end the test takes no notice of. Its check of
+    // an object's type stops the process by itself, except when it errs for want of a descriptor.
     if (std::any_of(lines.begin(), lines.end(), [](const std::string& line) {
-            return line.find(": runtime error: ") != std::string::npos;
+            return line.find(": runtime error: ") != std::string::npos &&
+                   line.find("point to an object of type") == std::string::npos;
         })) {
         status = 1;
     }

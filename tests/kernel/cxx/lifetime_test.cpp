@@ -151,13 +151,14 @@ TEST(signals_forks_cancelling_and_other_threads_memory_spoil_no_transfer) {
             for (int count = 0; count < 30; ++count) {
                 const std::string text = std::to_string(++steps);
                 auto receiving = pair.server.receive(memory.slice(50), {plenty, stop});
-                const auto sending = pair.client.send(fill(memory, text), plenty);
+                auto sending = pair.client.send(fill(memory, text), plenty);
                 const Result<size_t> size = receiving.wait();
                 if (!size) {
                     expect_error(size, std::errc::operation_canceled);
                     return;
                 }
                 assert_true(memory.slice(50, *size).chars() == text);
+                sending.get();  // dropping it before its acknowledgement would end the connection
             }
         }
     };
