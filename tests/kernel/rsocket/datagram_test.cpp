@@ -196,7 +196,10 @@ TEST(closing_and_forking_race_with_datagrams) {
             assert_int_equal(errno, EBADF);
         }};
         flowing.wait();
-        Child{[&] { assert_errno(rwrite(self.fd, "c", 1), EBADFD); }}.join();
+        Child{[&] {
+            assert_errno(rwrite(self.fd, "c", 1), EBADFD);
+            _exit(0);  // a leak check would find what the other threads held
+        }}.join();
         assert_ok(rclose(self.fd));
     }
     assert_int_equal(kernel_resources("cm_id") + kernel_resources("mr"), 0);

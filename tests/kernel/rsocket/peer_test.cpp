@@ -72,9 +72,14 @@ public:
             if (result >= 0 || (errno != EAGAIN && errno != EINPROGRESS && errno != EALREADY)) {
                 return result;
             }
-            if (peer_is(WSTOPPED)) {
-                peer_.signal(SIGCONT);
-            }
+            wake_stopped_peer();
+        }
+    }
+
+    // A needless SIGCONT could cancel the stop that LeakSanitizer waits for as the peer exits.
+    void wake_stopped_peer() const {
+        if (peer_is(WSTOPPED)) {
+            peer_.signal(SIGCONT);
         }
     }
 
@@ -133,7 +138,7 @@ void interrupt_peer(bool peer_serves, int signal, int at_step) {
     assert_true(fd < 0 || peer_serves || rclose(fd) == 0);
     if (signal == SIGSTOP) {
         assert_int_equal(error, 0);
-        assert_true(eventually([&] { return peer.signal(SIGCONT), survivor.peer_is(WEXITED); }));
+        assert_true(eventually([&] { return survivor.wake_stopped_peer(), survivor.peer_is(WEXITED); }));
         peer.join();
     } else if (error != ECONNRESET && error != ECONNREFUSED && error != EPIPE) {
         assert_int_equal(error, 0);  // the buffers took the rest, as TCP's would

@@ -73,7 +73,10 @@ TEST(forks_do_not_disturb_a_transfer) {
     const std::jthread writer{[&] { rs.put(pair.client, all); }};
     const std::jthread reader{[&] { assert_bytes(rs.take(pair.server, all.size()), all); }};
     for (int i = 0; i < 5; ++i) {
-        Child{[] { assert_ok(rclose(rs.stream())); }}.join();
+        Child{[] {
+            assert_ok(rclose(rs.stream()));
+            _exit(0);  // a leak check would find what the other threads held
+        }}.join();
     }
 }
 
