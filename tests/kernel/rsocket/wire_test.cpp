@@ -119,12 +119,15 @@ TEST(a_reply_that_is_no_greeting_fails_the_connect) {
     assert_ok(rdma_create_id(nullptr, &listener, nullptr, RDMA_PS_TCP));
     assert_ok(rdma_bind_addr(listener, address));
     assert_ok(rdma_listen(listener, 1));
-    const std::jthread client{[&] { assert_errno(rconnect(rs.stream(), address, address.length), ENOTSUP); }};
+    std::jthread client{[&] { assert_errno(rconnect(rs.stream(), address, address.length), ENOTSUP); }};
     rdma_cm_id* request = nullptr;
     assert_ok(rdma_get_request(listener, &request));
     ibv_qp_init_attr attributes{.cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
     assert_ok(rdma_create_qp(request, nullptr, &attributes));
     rdma_accept(request, nullptr);
+    client.join();
+    rdma_destroy_ep(request);
+    rdma_destroy_ep(listener);
 }
 
 TEST(a_broken_rule_ends_that_connection_alone) {
