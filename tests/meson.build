@@ -25,3 +25,6 @@ subdir('fuzz')
 subdir('clients')
 subdir('faults')
 subdir('bench')
+
+# What a cross build needs beside the unit tests.
+alias_target('libraries', rdmacm, rspreload, libibcm, hawser)

@@ -96,7 +96,9 @@ struct AcmConnection {
 
 std::optional<AcmAnswer> ask_acm(const AcmQuestion& question, std::chrono::milliseconds patience) {
     AcmConnection& daemon = AcmConnection::get();
-    const std::unique_lock lock{daemon.mutex, patience};
+    // By the wall clock, since a program's ThreadSanitizer may not know the lock that takes a steady one.
+    // A step of that clock does no harm: whoever holds the lock has a deadline too.
+    const std::unique_lock lock{daemon.mutex, std::chrono::system_clock::now() + patience};
     if (!lock || (daemon.tried && !daemon.socket)) {
         return std::nullopt;
     }
