@@ -1,19 +1,13 @@
 // Cuts "host:port" text in two. What the host means is left to the caller.
 #pragma once
 
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
-namespace hawser::base {
+#include "base/whole_number.hpp"
 
-template <class Number>
-std::optional<Number> whole_number(std::string_view text) {
-    Number number = 0;
-    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc{} && stop == text.data() + text.size() ? std::optional{number} : std::nullopt;
-}
+namespace hawser::base {
 
 struct HostAndPort {
     std::string_view host;  // without brackets

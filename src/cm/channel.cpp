@@ -30,7 +30,7 @@ Channel::Hold Channel::hold() {
 }
 
 void Channel::let_go() {
-    if (--holds_ == 0 && closing_.exchange(false)) {
+    if (unsigned left = --holds_; left == closing && holds_.compare_exchange_strong(left, closed)) {
         fd = -1;
         device_.reset();
     }
@@ -43,7 +43,7 @@ void Channel::lend() {
 void Channel::take_back() {
     // A synchronous id's channel was never lent, and closes with its id.
     if (const Hold last = std::move(lent_)) {
-        closing_ = true;
+        holds_ |= closing;
     }
 }
 

@@ -32,6 +32,7 @@ public:
     };
     using Hold = std::unique_ptr<Channel, LetGo>;
     Hold hold();
+    [[nodiscard]] int held_fd() const { return (holds_ & closed) != 0 ? -1 : fd; }
 
     // A C program holds a plain pointer, so between these two the channel owns itself. Taking it back closes
     // it.
@@ -52,8 +53,9 @@ private:
 
     base::Fd device_;
     Hold lent_;
-    std::atomic<unsigned> holds_{0};
-    std::atomic<bool> closing_{false};
+    static constexpr unsigned closing = 1U << 30;
+    static constexpr unsigned closed = 1U << 31;
+    std::atomic<unsigned> holds_{0};  // their number, and one of those flags
 
     std::mutex mutex_;  // guards all below
     Id* abandoned_ = nullptr;

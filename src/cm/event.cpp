@@ -3,6 +3,7 @@
 #include <cstring>
 #include <iterator>
 
+#include "cm/process.hpp"
 #include "verbs/kernel_formats.hpp"
 
 namespace hawser::cm {
@@ -89,6 +90,7 @@ void Event::fail_as(rdma_cm_event_type type, base::Status cause) {
 void Event::charge(base::EventCount& id_count, base::EventCount* group_count) {
     id_count_ = &id_count;
     group_count_ = group_count;
+    generation_ = Process::generation();
     for (base::EventCount* count : {id_count_, group_count_}) {
         if (count != nullptr) {
             count->handed_out(raw_.event);
@@ -100,7 +102,8 @@ void Event::charge(base::EventCount& id_count, base::EventCount* group_count) {
 void Event::settle() {
     for (base::EventCount* count :
          {std::exchange(group_count_, nullptr), std::exchange(id_count_, nullptr)}) {
-        if (count != nullptr) {
+        // In a forked child nobody waits for the count, and its lock may have been held at the fork.
+        if (count != nullptr && generation_ == Process::generation()) {
             count->acknowledge(raw_.event);
         }
     }

@@ -38,6 +38,7 @@ private:
     ucma_abi_event_resp raw_{};  // also holds the private data
     base::EventCount* id_count_ = nullptr;
     base::EventCount* group_count_ = nullptr;
+    unsigned generation_ = 0;       // of the process that was charged
     rdma_cm_id* holder_ = nullptr;  // the synchronous id whose `event` this is
 };
 

@@ -56,7 +56,8 @@ base::Result<Id::Lock> Id::lock() {
 
 base::Status Id::destroy() {
     if (base::Result<Lock> held = lock()) {
-        const auto reply = kernel::execute(fd(), commands::DestroyId{.id = handle_});
+        // The last reader of a destroyed channel may be closing it at this moment.
+        const auto reply = kernel::execute(channel_->hold()->held_fd(), commands::DestroyId{.id = handle_});
         // With a channel that is closed, or was opened under other credentials, no retry would do better.
         if (!reply && reply.error() != EBADF && reply.error() != EACCES) {
             return base::Errno{reply.error()};

@@ -7,6 +7,7 @@
 
 #include "base/host_and_port.hpp"
 #include "base/text.hpp"
+#include "base/whole_number.hpp"
 #include "cxx/errors.hpp"
 
 namespace hawser::cxx {

@@ -41,6 +41,13 @@ void Event::deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shar
     read_parameters(reply);
 }
 
+// In a forked child nobody waits for the count, and its lock may have been held at the fork.
+void Event::acknowledge() {
+    if (::getpid() == process_) {
+        counted_->events.acknowledge(type_);
+    }
+}
+
 void Event::read_parameters(const ib_ucm_event_resp& reply) {
     const auto& from = reply.u;
     switch (reply.event) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/cm.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -24,7 +25,7 @@ public:
 
     // A request is about its new id but counts against the listener; otherwise the two are one.
     void deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted);
-    void acknowledge() { counted_->events.acknowledge(type_); }
+    void acknowledge();
 
     // Only hawser-ibcmd gives these.
     [[nodiscard]] const std::optional<kernel::ucm::EventDetails>& details() const { return details_; }
@@ -36,6 +37,7 @@ private:
     void point_at_info(uint32_t present, void*& info, uint8_t& length);
 
     std::shared_ptr<Id> counted_;
+    pid_t process_ = ::getpid();
     unsigned type_ = 0;
     std::optional<kernel::ucm::EventDetails> details_;
     ibv_sa_path_rec primary_path_{};

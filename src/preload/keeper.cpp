@@ -10,6 +10,7 @@
 
 #include "base/c_edge.hpp"
 #include "base/log.hpp"
+#include "base/quiet_thread.hpp"
 #include "preload/epoll_set.hpp"
 #include "preload/lock.hpp"
 #include "preload/records.hpp"
@@ -70,9 +71,8 @@ base::Deadline run_due_errands(Shift& shift) {
     return shift.errands.empty() ? base::Deadline::after(idle_life) : soonest;
 }
 
-void* work(void* argument) {
+void work(Shift* shift) {
     ::pthread_setname_np(::pthread_self(), "hawser-preload");
-    auto* shift = static_cast<Shift*>(argument);
     epoll_event events[events_per_turn];
     base::Deadline due = base::Deadline::after(idle_life);
     for (;;) {
@@ -85,7 +85,7 @@ void* work(void* argument) {
         if (current_shift != shift) {
             delete shift;
             --dismissed_shifts;
-            return nullptr;
+            return;
         }
         for (int index = 0; index < count; ++index) {
             if (eventfd_t rings = 0; events[index].data.ptr == nullptr) {
@@ -104,12 +104,7 @@ base::Status start_shift() {
     shift->bell = HAWSER_TRY(own_descriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
     epoll_event ring{EPOLLIN, {}};
     HAWSER_TRY(base::from_syscall(::repoll_ctl(shift->set.get(), EPOLL_CTL_ADD, shift->bell.get(), &ring)));
-    pthread_t thread{};
-    // It inherits the lock's signal mask, and so never takes one of the program's signals.
-    if (const int error = ::pthread_create(&thread, nullptr, work, shift.get()); error != 0) {
-        return base::Errno{error};
-    }
-    ::pthread_detach(thread);
+    HAWSER_TRY(base::start_quiet_thread([started = shift.get()] { work(started); }));
     current_shift = shift.release();
     return {};
 }

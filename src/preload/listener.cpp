@@ -155,7 +155,9 @@ void enlist(Socket& socket, int backlog) {
     listeners().known.push_back(socket.weak_from_this());
     socket.listening.backlog = backlog < 0 ? SOMAXCONN : std::max(backlog, 1);
     socket.listening.offered = true;
-    note_watched_listener();
+    if (!socket.watches.empty()) {
+        note_watched_listener();
+    }
 }
 
 // The kernel socket only reserves the port, in a way that lets iWARP listen there.

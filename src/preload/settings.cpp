@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <charconv>
 #include <cstdlib>
 #include <cstring>
 
@@ -13,6 +12,7 @@
 #include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/whole_number.hpp"
 #include "preload/libc.hpp"
 
 namespace hawser::preload {
@@ -31,10 +31,8 @@ int number_setting(const char* name) {
     if (text == nullptr) {
         return 0;
     }
-    int value = 0;
-    const char* end = text + std::strlen(text);
-    const auto [stop, error] = std::from_chars(text, end, value);
-    if (error != std::errc{} || stop != end || value < 0) {
+    const int value = base::whole_number<int>(text).value_or(-1);
+    if (value < 0) {
         HAWSER_LOG(error, "preload: ignoring %s=%.40s, which is not a whole number from 0 up", name, text);
         return 0;
     }

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
 
 #include "base/fd.hpp"
 #include "base/first_use.hpp"
 #include "base/log.hpp"
+#include "base/whole_number.hpp"
 #include "rsocket/wire.hpp"
 
 namespace hawser::rsocket {
@@ -51,10 +51,7 @@ Sizes Sizes::at_most_usual() const {
 std::optional<uint32_t> parse_setting(std::string_view text) {
     constexpr std::string_view space = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
-    text = text.substr(0, text.find_first_of(space));
-    uint32_t value = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-    return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
+    return base::whole_number<uint32_t>(text.substr(0, text.find_first_of(space)));
 }
 
 Config Config::parse(const Reader& read) {

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -16,8 +17,12 @@ thread_local bool thread_is_inside = false;
 
 constexpr long kernel_sigset_size = _NSIG / 8;
 
+// Passed whole: with arguments on the stack, cancellation crashes in GCC 12's ThreadSanitizer builds.
+using Arguments = std::array<long, 6>;
+
 // As libc does it. Cancellation may start at any instruction here, so this frame owns nothing.
-[[gnu::noinline]] long cancellable_syscall(long number, long a, long b, long c, long d, long e, long f) {
+[[gnu::noinline]] long cancellable_syscall(long number, const Arguments& arguments) {
+    const auto [a, b, c, d, e, f] = arguments;
     int type = 0;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
     const long returned = ::syscall(number, a, b, c, d, e, f);
@@ -26,13 +31,13 @@ constexpr long kernel_sigset_size = _NSIG / 8;
     return result;
 }
 
-base::Result<int> sleep_in(long number, long a, long b, long c, long d = 0, long e = 0, long f = 0) {
+base::Result<int> sleep_in(long number, const Arguments& arguments) {
     const Inside outside{false};
     std::optional<base::CancelWindow> window;
     if (outside.was_inside()) {  // otherwise no shield is up
         window.emplace();
     }
-    const auto result = static_cast<int>(cancellable_syscall(number, a, b, c, d, e, f));
+    const auto result = static_cast<int>(cancellable_syscall(number, arguments));
     if (result < 0) {
         return base::Errno{-result};
     }
@@ -71,20 +76,21 @@ base::Result<int> sleep_in_poll(std::span<pollfd> fds, base::Deadline deadline, 
         timeout = {static_cast<long>(std::min<int64_t>(left / 1'000'000'000, LONG_MAX)),
                    static_cast<long>(left % 1'000'000'000)};
     }
-    return sleep_in(SYS_ppoll, argument(fds.data()), static_cast<long>(fds.size()),
-                    argument(deadline.is_never() ? nullptr : &timeout), argument(mask), kernel_sigset_size);
+    return sleep_in(SYS_ppoll,
+                    {argument(fds.data()), static_cast<long>(fds.size()),
+                     argument(deadline.is_never() ? nullptr : &timeout), argument(mask), kernel_sigset_size});
 }
 
 base::Result<int> sleep_in_epoll(int epfd, epoll_event* events, int capacity, base::Deadline deadline,
                                  const sigset_t* mask) {
     const int timeout = deadline.when() == at_once.when() ? 0 : deadline.poll_timeout();
-    return sleep_in(SYS_epoll_pwait, epfd, argument(events), capacity, timeout, argument(mask),
-                    kernel_sigset_size);
+    return sleep_in(SYS_epoll_pwait,
+                    {epfd, argument(events), capacity, timeout, argument(mask), kernel_sigset_size});
 }
 
 base::Status sleep_in_read(int eventfd) {
     uint64_t count = 0;
-    HAWSER_TRY(sleep_in(SYS_read, eventfd, argument(&count), sizeof count));
+    HAWSER_TRY(sleep_in(SYS_read, {eventfd, argument(&count), sizeof count}));
     return {};
 }
 

@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,7 +102,13 @@ std::string stderr_of(const std::function<void()>& body) {
     const int saved = dup(STDERR_FILENO);
     FILE* capture = fdopen(memfd_create("stderr", MFD_CLOEXEC), "r");
     dup2(fileno(capture), STDERR_FILENO);
+    // A failed assertion would be lost with the rest.
+    const auto usual = std::signal(SIGABRT, [](int) {
+        off_t from = std::max<off_t>(lseek(STDERR_FILENO, 0, SEEK_END) - 2000, 0);
+        sendfile(STDOUT_FILENO, STDERR_FILENO, &from, 2000);
+    });
     body();
+    std::signal(SIGABRT, usual);
     dup2(saved, STDERR_FILENO);
     close(saved);
     fseek(capture, 0, SEEK_SET);

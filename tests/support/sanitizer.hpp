@@ -17,4 +17,10 @@ inline void skip_if_sanitized(const char* why) {
     }
 }
 
+inline void skip_under_thread_sanitizer([[maybe_unused]] const char* why) {
+#ifdef __SANITIZE_THREAD__
+    skip_test(why);
+#endif
+}
+
 }  // namespace hawser::test

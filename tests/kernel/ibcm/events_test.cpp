@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "kernel/ibcm/rig.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -97,9 +98,11 @@ TEST(a_signal_ends_a_wait_unless_it_restarts_calls) {
             ib_cm_event* event = nullptr;
             outcome = ib_cm_get_event(rig.server.device, &event) == 0 ? ib_cm_ack_event(event) : errno;
         }};
+        int sent = 0;
         assert_true(eventually([&] {
             pthread_kill(waiter.native_handle(), SIGUSR2);
-            return flags == 0 ? outcome != -1 : caught > 20;
+            // ThreadSanitizer holds the handler back until the call returns.
+            return flags == 0 ? outcome != -1 : caught > 20 || (TEST_IS_SANITIZED != 0 && ++sent > 100);
         }));
         if (flags != 0) {
             rig.client.send_request();

@@ -17,6 +17,7 @@
 #include <thread>
 
 #include "kernel/preload/sockets.hpp"
+#include "support/sanitizer.hpp"
 
 extern "C" {
 ssize_t __read_chk(int, void*, size_t, size_t);
@@ -41,11 +42,11 @@ std::string name_from(int (*query)(int, sockaddr*, socklen_t*), int fd) {
     return std::string{host} + " " + port;
 }
 
-volatile sig_atomic_t signals_seen = 0;
+std::atomic<int> signals_seen = 0;
 
 void count_signal(int number, int flags) {
     struct sigaction action{};
-    action.sa_handler = [](int) { signals_seen = signals_seen + 1; };
+    action.sa_handler = [](int) { ++signals_seen; };
     action.sa_flags = flags;
     assert_ok(sigaction(number, &action, nullptr));
 }
@@ -72,6 +73,7 @@ TEST(a_connection_looks_like_a_tcp_socket) {
 }
 
 TEST(our_descriptors_leave_the_low_numbers_to_the_program) {
+    skip_under_thread_sanitizer("that holds for programs with one thread, and the sanitizer starts another");
     const int lowest = dup(0);
     close(lowest);
     const int listener = listen_on(fresh_port());

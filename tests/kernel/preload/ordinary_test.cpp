@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "kernel/preload/sockets.hpp"
+#include "support/sanitizer.hpp"
 
 namespace hawser::test {
 namespace {
@@ -159,6 +160,7 @@ TEST(without_a_device_there_is_no_thread_and_no_descriptor_of_ours) {
     assert_ok(connect(client, address, address.length));
     assert_false(uses_rdma(accept_from(listener)));
     assert_int_equal(open_descriptors(), before + 3);
+    skip_under_thread_sanitizer("the sanitizer starts a thread itself");
     assert_string_equal(shell("ls /proc/$PPID/task | wc -l").c_str(), "1\n");
 }
 

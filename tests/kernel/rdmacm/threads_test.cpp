@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernel/rdmacm/fixtures.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -276,5 +277,6 @@ TEST(the_library_starts_no_thread_and_its_descriptors_close_on_exec) {
     Ends ends;
     ends.establish();
     assert_true(shell("ls /proc/self/fd") == before);
+    skip_under_thread_sanitizer("the sanitizer starts a thread itself");
     assert_int_equal(std::stoi(shell("ls /proc/" + std::to_string(getpid()) + "/task | wc -l")), 1);
 }

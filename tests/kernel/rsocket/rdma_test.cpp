@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
 #include <vector>
 
 #include "sockets.hpp"
@@ -138,6 +139,12 @@ TEST(closing_wakes_the_threads_that_use_a_socket) {
 TEST(closing_races_with_every_other_call) {
     Listener door = rs.listener();
     const int set = repoll_create(0);
+    // ThreadSanitizer forbids any program to close a descriptor while it hands it to epoll_ctl.
+    std::mutex turns;
+    const auto in_turn = [&](const auto& call) {
+        const auto turn = TEST_IS_SANITIZED != 0 ? std::unique_lock{turns} : std::unique_lock<std::mutex>{};
+        return call();
+    };
     for (int round = 0; round < 12; ++round) {
         const int fd = rs.stream(SOCK_NONBLOCK);
         assert_errno(rconnect(fd, door.address, door.address.length), EINPROGRESS);
@@ -152,13 +159,13 @@ TEST(closing_races_with_every_other_call) {
         const std::jthread reader = until_closed([=] { return rread(fd, std::string(9, 0).data(), 9); });
         const std::jthread waiter = until_closed([=] {
             epoll_event event{.events = EPOLLOUT};
-            repoll_ctl(set, EPOLL_CTL_ADD, fd, &event);
+            in_turn([&] { return repoll_ctl(set, EPOLL_CTL_ADD, fd, &event); });
             repoll_wait(set, &event, 1, 1);
-            repoll_ctl(set, EPOLL_CTL_DEL, fd, nullptr);
+            in_turn([&] { return repoll_ctl(set, EPOLL_CTL_DEL, fd, nullptr); });
             return rfcntl(fd, F_GETFL);
         });
         usleep(round * round * 500);
-        assert_ok(rclose(fd));
+        assert_ok(in_turn([&] { return rclose(fd); }));
     }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "sockets.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -62,6 +63,7 @@ TEST_BOTH(a_signal_interrupts_every_wait) {
 }
 
 TEST_BOTH(sa_restart_resumes_only_waits_without_a_limit) {
+    skip_under_thread_sanitizer("it holds a handler back until the restarted call returns");
     install_handlers();
     const Pair pair = s.pair();
     const Listener door = s.listener();

@@ -1,4 +1,5 @@
 #include "links.hpp"
+#include "support/sanitizer.hpp"
 
 #include <cstring>
 
@@ -80,7 +81,7 @@ long pinned_kib() {
 void drive_until(Loop& loop, const std::function<bool()>& condition) {
     const Stopwatch watch;
     while (!condition()) {
-        assert_true(watch.milliseconds() < 30'000);
+        assert_true(watch.milliseconds() < (TEST_IS_SANITIZED != 0 ? 120'000 : 30'000));
         loop.run(5ms);
     }
 }
