@@ -25,6 +25,11 @@ uint64_t address_of(const void* pointer) {
 
 }  // namespace
 
+// The kernel stops giving a QP's attributes at once; the event comes later.
+bool Connection::peer_gave_up(cm::Id& id) {
+    return id.transition_to(IBV_QPS_INIT).error() == EINVAL;
+}
+
 base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& sizes) {
     HAWSER_TRY(Link::fit_queues(id, sizes));
     std::unique_ptr<Connection> connection{new Connection};
@@ -39,8 +44,7 @@ base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& 
         sizes = usual;
         allocated = connection->allocate(id, sizes);
     }
-    // The kernel stops giving a QP's attributes as soon as the peer has given up, before the event comes.
-    if (allocated.error() == EINVAL && id.transition_to(IBV_QPS_INIT).error() == EINVAL) {
+    if (allocated.error() == EINVAL && peer_gave_up(id)) {
         return base::Errno{ECONNABORTED};
     }
     if (!allocated) {

@@ -20,6 +20,7 @@ class Connection {
 public:
     // Stores the sizes that it really has.
     static base::Result<std::unique_ptr<Connection>> create(cm::Id& id, Sizes& sizes);
+    static bool peer_gave_up(cm::Id& id);
 
     [[nodiscard]] const Greeting& greeting() const { return greeting_; }
     void meet(const Greeting& theirs);

@@ -163,6 +163,7 @@ private:
     std::unique_ptr<Connection> connection_;
     bool iwarp_ = false;
     base::Deadline give_up_at_ = base::Deadline::never();  // on setting up, or on lingering
+    base::Clock::time_point requested_at_;                 // set before a listener lists it
 
     bool connect_unreported_ = false;  // no rconnect has yet returned the outcome
     bool awaiting_reply_ = false;

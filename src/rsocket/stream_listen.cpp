@@ -20,6 +20,12 @@ constexpr size_t most_unanswered = 1024;
 constexpr std::chrono::seconds handshake_limit{20};
 constexpr std::chrono::seconds handshake_check{1};
 
+// The client of a request that has waited may be gone. It is worth a kernel command to find out.
+constexpr std::chrono::milliseconds doubtful_age{100};
+
+// Behind requests this old, the newest goes first: after a flood it is the likeliest to have a client.
+constexpr std::chrono::seconds stale_age{10};
+
 }  // namespace
 
 base::Status Stream::listen(int backlog) {
@@ -72,6 +78,7 @@ base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
     id_ = std::move(event.request);
     ticket_.adopt(*id_);
     state_ = State::requested;
+    requested_at_ = base::Clock::now();
     iwarp_ = id_->fabric() == cm::Fabric::iwarp;
     local_ = Address{&id_->route.addr.src_addr};
     peer_ = Address{&id_->route.addr.dst_addr};
@@ -90,6 +97,9 @@ base::Status Stream::answer() {
         return base::Errno{ECONNABORTED};
     }
     const base::Status answered = base::guarded([&]() -> base::Status {
+        if (base::Clock::now() - requested_at_ > doubtful_age && Connection::peer_gave_up(*id_)) {
+            return base::Errno{ECONNABORTED};
+        }
         connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
         connection_->meet(request_);
         if (iwarp_) {  // whatever arrives on the heels of the reply fails the peer's connect
@@ -120,7 +130,9 @@ void Stream::answer_requests() {
     });
     while (options_.defers_accept == 0 && !backlog.unanswered.empty() &&
            backlog.answered.size() + backlog.established.size() < backlog.limit) {
-        backlog.answered.splice(backlog.answered.end(), backlog.unanswered, backlog.unanswered.begin());
+        const bool stale = base::Clock::now() - backlog.unanswered.front()->requested_at_ > stale_age;
+        backlog.answered.splice(backlog.answered.end(), backlog.unanswered,
+                                stale ? std::prev(backlog.unanswered.end()) : backlog.unanswered.begin());
         if (!backlog.answered.back()->answer()) {
             backlog.answered.pop_back();
         }

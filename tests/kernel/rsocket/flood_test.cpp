@@ -79,6 +79,18 @@ TEST_WITHIN(silent_clients_give_way_after_twenty_seconds, 90) {
     assert_true(eventually([] { return kernel_resources("qp") == 2; }, std::chrono::seconds{30}));
 }
 
+// In order of arrival, the client would wait through five rounds of time-outs.
+TEST_WITHIN(a_new_client_goes_before_stale_requests, 90) {
+    const Listener door = rs.listener(address_a(), 32);
+    SilentClients clients;
+    for (int i = 0; i < 160; ++i) {
+        clients.add(door.address);
+    }
+    const Stopwatch watch;
+    assert_serves(door);
+    assert_in_range(watch.milliseconds(), 0, 45000);
+}
+
 TEST_WITHIN(a_flood_is_bounded_and_service_resumes, 300) {
     setenv("HAWSER_LOG", "error", 1);
     const Listener door = rs.listener(address_a(), 32);
