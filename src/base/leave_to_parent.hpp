@@ -14,13 +14,14 @@ namespace hawser::base {
 // leak checker would report it.
 template <class Object>
 void leave_to_parent(Object& object) noexcept {
+    constexpr std::size_t size = sizeof(Object);  // NOLINT(bugprone-sizeof-expression): it may be a pointer
     struct Remains {
         const Remains* earlier;
-        std::array<std::byte, sizeof(Object)> bytes;
+        std::array<std::byte, size> bytes;
     };
     static std::atomic<const Remains*> latest = nullptr;
     if (auto* remains = new (std::nothrow) Remains) {
-        std::memcpy(remains->bytes.data(), static_cast<const void*>(&object), sizeof(Object));
+        std::memcpy(remains->bytes.data(), static_cast<const void*>(&object), size);
         remains->earlier = latest.exchange(remains);
     }
     std::construct_at(&object);
