@@ -1,18 +1,12 @@
-// Many connections, at once and one after another. TEST_LOAD divides the numbers for a quick run.
-#include <malloc.h>
-
+// Many connections, at once and one after another.
 #include <vector>
 
 #include "kernel/rdmacm/fixtures.hpp"
+#include "support/load.hpp"
 
 using namespace hawser::test;
 
 namespace {
-
-int scaled(int full_size) {
-    const char* divisor = getenv("TEST_LOAD");
-    return full_size / (divisor != nullptr ? std::max(atoi(divisor), 1) : 1);
-}
 
 // All its QPs share one completion queue, as those of a busy server do.
 class Exchange {
@@ -77,18 +71,7 @@ TEST_WITHIN(five_thousand_connections_are_held_at_once, 1200) {
 
 TEST_WITHIN(a_hundred_thousand_cycles_leave_memory_and_descriptors_flat, 3000) {
     Exchange exchange;
-    for (int warming = 0; warming < 20; ++warming) {
-        exchange.close(exchange.connect());
-    }
-    const int descriptors = open_descriptors();
-    const size_t before = mallinfo2().uordblks;
-    for (int cycle = scaled(100000); cycle > 0; --cycle) {
-        exchange.close(exchange.connect());
-    }
-    const size_t after = mallinfo2().uordblks;
-    printf("heap: %zu bytes before, %zu after\n", before, after);
-    assert_in_range(after, 0, before + 4096);
-    assert_int_equal(open_descriptors(), descriptors);
+    expect_flat_footprint(100000, 4096, [&] { exchange.close(exchange.connect()); });
     assert_int_equal(kernel_resources("cm_id"), 1);
     assert_int_equal(kernel_resources("qp"), 0);
 }
