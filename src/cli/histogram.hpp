@@ -15,7 +15,7 @@ public:
     void add(std::chrono::nanoseconds time) {
         const auto value = static_cast<uint64_t>(std::max<int64_t>(time.count(), 0));
         const int shift = std::max(static_cast<int>(std::bit_width(value)) - precision_bits, 0);
-        ++buckets_[(static_cast<size_t>(shift) << precision_bits) + (value >> shift)];
+        ++buckets_[(static_cast<size_t>(shift) << precision_bits) + static_cast<size_t>(value >> shift)];
         ++count_;
         least_ = std::min(least_, value);
         most_ = std::max(most_, value);

@@ -7,6 +7,9 @@ namespace {
 
 constexpr int poll_batch = 32;
 
+// A queue serves many connections, so a failed poll or arming is tried again and blamed on none of them.
+constexpr std::chrono::milliseconds retry_interval{10};
+
 // One less than powers of two, to which devices round up. Each new queue is four times the last.
 constexpr unsigned smallest_queue = 255;
 constexpr unsigned largest_shared_queue = 32767;
@@ -54,7 +57,7 @@ private:
         ibv_cq* cq = nullptr;
         void* queue = nullptr;
         if (ibv_get_cq_event(channel_.get(), &cq, &queue) != 0) {
-            if (errno != EAGAIN && errno != EINTR) {
+            if (errno == EIO) {
                 watch_.stop();  // the device is gone, and would be readable for ever
             }
             return;
@@ -113,7 +116,11 @@ base::Result<std::shared_ptr<CompletionQueue>> CompletionQueue::with_room(Reacto
 
 CompletionQueue::CompletionQueue(std::shared_ptr<DeviceQueues> device, std::shared_ptr<ibv_cq> cq,
                                  unsigned capacity)
-    : device_(std::move(device)), cq_(std::move(cq)), capacity_(capacity), polled_(poll_batch) {
+    : device_(std::move(device)),
+      cq_(std::move(cq)),
+      capacity_(capacity),
+      polled_(poll_batch),
+      retry_(device_->reactor, [this] { poll_soon(); }) {
     device_->queues.push_back(this);
     cq_->cq_context = this;
     poll_soon();
@@ -145,7 +152,7 @@ void CompletionQueue::detach(uint32_t qp_number) noexcept {
 void CompletionQueue::discard_stale() {
     for (int got = poll_batch; got == poll_batch && end_ - next_ < capacity_;) {
         polled_.resize(std::max(polled_.size(), end_ + poll_batch));
-        got = std::max(0, ibv_poll_cq(cq_.get(), poll_batch, &polled_[end_]));
+        got = fetch(&polled_[end_]);
         end_ += got;
         poll_soon();
     }
@@ -159,12 +166,22 @@ void CompletionQueue::poll_soon() {
 }
 
 void CompletionQueue::arm() {
-    ibv_req_notify_cq(cq_.get(), 0);
+    if (ibv_req_notify_cq(cq_.get(), 0) != 0) {
+        retry_.set_after(retry_interval);
+    }
+}
+
+int CompletionQueue::fetch(ibv_wc* batch) {
+    const int got = ibv_poll_cq(cq_.get(), poll_batch, batch);
+    if (got < 0) {
+        retry_.set_after(retry_interval);
+    }
+    return std::max(0, got);
 }
 
 bool CompletionQueue::refill() {
     next_ = 0;
-    end_ = std::max(0, ibv_poll_cq(cq_.get(), poll_batch, polled_.data()));
+    end_ = fetch(polled_.data());
     return end_ != 0;
 }
 

@@ -34,6 +34,7 @@ private:
 
     bool poll() override;
     void arm() override;
+    int fetch(ibv_wc* batch);
     bool refill();
     void discard_stale();
 
@@ -46,6 +47,7 @@ private:
     size_t next_ = 0;
     size_t end_ = 0;
     bool may_hold_stale_ = false;
+    Timer retry_;
 };
 
 }  // namespace hawser::cxx

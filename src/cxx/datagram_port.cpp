@@ -274,13 +274,14 @@ void DatagramPort::on_completion(const ibv_wc& completion) {
 }
 
 Result<Datagram> DatagramPort::deliver(const ibv_wc& arrival, std::span<std::byte> into) {
-    const std::byte* bytes = slot_bytes(arrival.wr_id);
+    const auto slot = static_cast<size_t>(arrival.wr_id);
+    const std::byte* bytes = slot_bytes(slot);
     const size_t size =
         std::clamp<size_t>(arrival.byte_len, sizeof(ibv_grh), sizeof(ibv_grh) + mtu_) - sizeof(ibv_grh);
     ibv_grh header{};
     std::memcpy(&header, bytes, sizeof header);
     std::copy_n(bytes + sizeof header, std::min(size, into.size()), into.begin());
-    post_receive(arrival.wr_id);  // fails only on a broken QP, which its completions report
+    post_receive(slot);  // fails only on a broken QP, which its completions report
     return or_out_of_memory(Step::receive, [&]() -> Result<Datagram> {
         note_sender(arrival, header);
         return Datagram{std::min(size, into.size()), size > into.size(),

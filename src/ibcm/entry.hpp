@@ -10,7 +10,7 @@ namespace hawser::ibcm {
 template <class Body, class... Pointer>
 int enter(Body body, const Pointer*... required) {
     return base::to_c(base::guarded([&]() -> base::Status {
-        if (((required == nullptr) || ...)) {
+        if (!((required != nullptr) && ...)) {
             return base::Errno{EINVAL};
         }
         return body();

@@ -15,6 +15,7 @@ base::Result<Completions> Completions::create(ibv_context* device, uint32_t entr
 void Completions::arm() {
     if (!armed_) {
         armed_ = ibv_req_notify_cq(queue(), 0) == 0;
+        cannot_wake_ = !armed_;
     }
 }
 
@@ -29,7 +30,7 @@ void Completions::take_wake_up() {
 
 base::Result<std::span<ibv_wc>> Completions::poll(std::span<ibv_wc> space) {
     const int count = ibv_poll_cq(queue(), static_cast<int>(space.size()), space.data());
-    if (count < 0) {
+    if (count < 0 || (count == 0 && cannot_wake_)) {
         return base::Errno{EIO};
     }
     return space.first(static_cast<size_t>(count));

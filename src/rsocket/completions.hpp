@@ -19,6 +19,7 @@ public:
     void arm();
     void take_wake_up();
 
+    // After a failed arm() this fails once the queue is empty, so that nobody sleeps on it.
     base::Result<std::span<ibv_wc>> poll(std::span<ibv_wc> space);
 
 private:
@@ -28,6 +29,7 @@ private:
     CloseOnFork channel_mark_;
     verbs::Owned<ibv_cq> queue_;
     bool armed_ = false;  // or its wake-up is waiting to be taken
+    bool cannot_wake_ = false;
 };
 
 }  // namespace hawser::rsocket

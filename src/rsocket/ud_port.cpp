@@ -78,7 +78,7 @@ base::Status UdPort::create_qp() {
 }
 
 uint8_t* UdPort::next_send_buffer() const {
-    return &pages_.bytes()[sent_ % send_depth_ * datagram_buffer_size];
+    return &pages_.bytes()[slot_of(sent_) * datagram_buffer_size];
 }
 
 uint8_t* UdPort::receive_buffer(uint32_t index) const {
@@ -127,7 +127,7 @@ base::Status UdPort::post_send(size_t size, const Destination& to, bool signalle
                         .wr = {.ud = {to.handle.get(), to.qp_number, RDMA_UDP_QKEY}}};
     ibv_send_wr* refused = nullptr;
     HAWSER_TRY(verbs::check(ibv_post_send(id_->qp, &request, &refused)));
-    destinations_[sent_++ % send_depth_] = to;
+    destinations_[slot_of(sent_++)] = to;
     last_signalled_ = signalled ? sent_ : last_signalled_;
     return {};
 }
@@ -139,7 +139,7 @@ base::Status UdPort::finish_sends(const Deliver& deliver, base::Deadline deadlin
         if (last_signalled_ != sent_ && has_room()) {
             const size_t size = UdHeader::size_for(AF_INET);
             std::memset(next_send_buffer(), 0, size);
-            HAWSER_TRY(post_send(size, destinations_[(sent_ - 1) % send_depth_], true));
+            HAWSER_TRY(post_send(size, destinations_[slot_of(sent_ - 1)], true));
         }
         std::this_thread::yield();
         HAWSER_TRY(poll(deliver));

@@ -49,6 +49,7 @@ private:
     base::Status create_qp();
     base::Status post_receive(uint32_t index);
     base::Status post_send(size_t size, const Destination& to, bool signalled);
+    [[nodiscard]] size_t slot_of(uint64_t send) const { return static_cast<size_t>(send % send_depth_); }
     [[nodiscard]] uint8_t* next_send_buffer() const;
     [[nodiscard]] uint8_t* receive_buffer(uint32_t index) const;
 

@@ -58,7 +58,7 @@ private:
     [[nodiscard]] bool overlap(const Stripes& one, const Stripes& other) const;
     [[nodiscard]] const Seat* find_seat(const Stripes& stripes) const;
     [[nodiscard]] bool any_seat(State state) const;
-    Slot& slot_of(uint64_t sequence) { return slots_[sequence % slots_.size()]; }
+    Slot& slot_of(uint64_t sequence) { return slots_[static_cast<size_t>(sequence % slots_.size())]; }
 
     uint64_t block_size_;
     std::vector<Seat> seats_;

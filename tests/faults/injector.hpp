@@ -1,7 +1,7 @@
 // Makes the Nth kernel command, verbs call or allocation of our libraries fail, for every N.
 //
-// Linking this shadows write(), malloc() and the verbs calls that create or change something. Calls
-// that destroy are spared: no caller could do better than to leak.
+// Linking this shadows write(), malloc() and the verbs calls. Calls that destroy are spared: no
+// caller could do better than to leak.
 #pragma once
 
 #include <functional>
@@ -17,8 +17,13 @@ constexpr int injected_call_error = 117;  // EUCLEAN; allocations fail with ENOM
 // recovers. Descriptors, memory and kernel objects must then be back where they began.
 void fail_each_call(const std::function<int()>& flow, std::initializer_list<int> consequences = {});
 
-// For a test that shadows further calls: counts one, and sets errno if it is the one to fail.
-bool call_should_fail(const char* call);
+// The same, each time in a new process, where the devices have yet to be opened. A second run must succeed.
+void fail_each_call_of_a_first_run(const std::function<int()>& flow,
+                                   std::initializer_list<int> consequences = {});
+
+// For whatever shadows a call: counts one, and sets errno if it is the one to fail.
+bool call_should_fail(const char* call, int error = injected_call_error);
+bool was_latest_call(const char* call);  // of those counted on this thread
 
 // Keeps the injector out of a flow's own bookkeeping, on this thread.
 class Spared {

@@ -1,5 +1,5 @@
 injector_dep = declare_dependency(
-  sources: files('injector.cpp'),
+  sources: files('failing_allocator.cpp', 'failing_verbs.cpp', 'injector.cpp'),
   dependencies: [test_dep, dependency('dl')],
   link_args: '-rdynamic',
 )

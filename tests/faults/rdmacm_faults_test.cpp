@@ -98,6 +98,11 @@ TEST(connect_and_accept) {
     fail_each_call(connect_and_accept, {ECONNREFUSED});
 }
 
+// As in rdma-core, devices that can't be listed are no devices.
 TEST(multicast) {
-    fail_each_call(join_through_an_endpoint);
+    fail_each_call(join_through_an_endpoint, {ENODEV});
+}
+
+TEST_WITHIN(first_use, 140) {
+    fail_each_call_of_a_first_run(connect_and_accept, {ECONNREFUSED, ENODEV});
 }

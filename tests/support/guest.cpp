@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <netdb.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
@@ -147,6 +148,12 @@ void Child::signal(int number) const {
     assert_ok(::kill(pid_, number));
 }
 
+bool Child::has_ended() const {
+    siginfo_t ended{};
+    assert_ok(waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT));
+    return ended.si_pid != 0;
+}
+
 void Child::kill() {
     if (pid_ > 0) {
         ::kill(pid_, SIGKILL);
@@ -172,6 +179,11 @@ Baton::~Baton() {
 
 void Baton::post() const {
     assert_ok(eventfd_write(fd_, 1));
+}
+
+bool Baton::is_posted() const {
+    pollfd posted{fd_, POLLIN, 0};
+    return poll(&posted, 1, 0) == 1;
 }
 
 void Baton::wait() const {

@@ -61,6 +61,7 @@ public:
     void signal(int number) const;
     void kill();  // SIGKILL, and waits for the end
     void join();  // it must end with status 0
+    [[nodiscard]] bool has_ended() const;
     [[nodiscard]] pid_t pid() const { return pid_; }
 
 private:
@@ -77,6 +78,7 @@ public:
 
     void post() const;
     void wait() const;
+    [[nodiscard]] bool is_posted() const;
 
 private:
     int fd_;

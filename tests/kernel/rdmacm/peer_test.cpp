@@ -17,14 +17,17 @@ namespace {
     }
 }
 
-// Reads events until one says that the connection is over.
-void expect_the_end(rdma_event_channel* channel) {
+// Reads events until one says that the connection is over. A reply that was ahead of the news may
+// no longer be usable.
+void expect_the_end(rdma_event_channel* channel, bool reply_may_fail = false) {
     for (;;) {
         assert_true(event_waits(channel, 20000));
         rdma_cm_event* event = nullptr;
         assert_ok(rdma_get_cm_event(channel, &event));
         if (const EventOwner owned{event}; event->event != RDMA_CM_EVENT_ESTABLISHED) {
-            assert_true(event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_DISCONNECTED);
+            assert_true(event->event == RDMA_CM_EVENT_REJECTED ||
+                        event->event == RDMA_CM_EVENT_DISCONNECTED ||
+                        (reply_may_fail && event->event == RDMA_CM_EVENT_CONNECT_ERROR));
             return;
         }
     }
@@ -83,11 +86,7 @@ TEST(a_server_that_is_killed_at_any_step_ends_the_connect) {
         }
         there.wait();
         server.kill();
-        if (steps == 2) {  // the reply is ahead of the news, and may no longer be usable
-            assert_true(event_waits(channel, 20000));
-        } else {
-            expect_the_end(channel);
-        }
+        expect_the_end(channel, steps == 2);
     }
     assert_int_equal(kernel_resources("cm_id"), 0);
     assert_int_equal(kernel_resources("qp"), 0);

@@ -4,6 +4,7 @@ rsocket_test_programs = {
   'socket-behaviour': ['close_test.cpp', 'connect_test.cpp', 'data_test.cpp', 'poll_test.cpp', 'signal_test.cpp'],
   'rsocket-any': ['card_test.cpp', 'datagram_test.cpp', 'peer_test.cpp', 'process_test.cpp', 'rdma_test.cpp'],
   'rsocket-wire': ['counts_test.cpp', 'flood_test.cpp', 'raw_peer.cpp', 'wire_test.cpp'],
+  'rsocket-load': ['load_test.cpp'],
   'rsocket-root': ['machine_test.cpp'],
 }
 foreach name, sources : rsocket_test_programs

@@ -136,7 +136,8 @@ TEST(a_peer_killed_at_any_step_ends_every_wait_with_an_error) {
             sent = remote.end.send(data, ample).wait();
         }
         const Error lost = error_of(receiving.wait());
-        assert_true(lost != std::errc::timed_out && sent.error() != std::errc::timed_out);
+        assert_fails(Result<>{lost}, connection_reset);
+        assert_fails(sent, connection_reset);
         assert_pattern({room.data(), lost.transferred()}, 0, 0);
         assert_false(remote.end.close(ample).wait().has_value());
         assert_int_equal(kernel_resources("mr"), 0);

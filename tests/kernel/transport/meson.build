@@ -29,3 +29,10 @@ executable(
   dependencies: [test_dep, hawser_dep],
   kwargs: test_program,
 )
+executable(
+  'kernel-transport-load',
+  'load_test.cpp',
+  link_with: link_fixtures,
+  dependencies: [test_dep, hawser_dep],
+  kwargs: test_program,
+)

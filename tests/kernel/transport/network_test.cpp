@@ -72,6 +72,28 @@ TEST(a_sender_that_is_cut_off_is_fenced_before_its_block_is_used_again) {
     assert_true(memory == Data(1000));
 }
 
+namespace {
+
+void cross_blocks(const LinkOptions& options) {
+    Loop loop;
+    Data memory(32 * kib);
+    BlockReceiver receiver =
+        BlockReceiver::listen(loop, any_port(), Ring::divide(memory, 2), ample, options).get();
+    BlockSender sender =
+        BlockSender::connect(loop, receiver.local_address().to_string(), "", ample, from_b(options)).get();
+    const Data data = pattern(256 * kib);
+    const auto writing = sender.write(data, ample);
+    auto finishing = sender.finish(ample);
+    for (size_t at = 0; at < data.size(); at += 16 * kib) {
+        const Block block = receiver.receive(ample).get();
+        assert_int_equal(block.size(), 16 * kib);
+        assert_pattern(block.bytes(), at, 0);
+    }
+    finishing.get();
+}
+
+}  // namespace
+
 TEST(traffic_survives_loss_delay_and_reordering) {
     // Soft-RoCE repairs a loss only at a time-out, which is about a second unless it is set.
     const LinkOptions options =
@@ -80,6 +102,7 @@ TEST(traffic_survives_loss_delay_and_reordering) {
         const Netem spoilt{rule};
         cross_traffic<Stream>(options, {128 * kib, 40'000});
         cross_traffic<Messages>(options, {128 * kib, 40'000});
+        cross_blocks(options);
     }
 }
 
@@ -101,7 +124,10 @@ TEST(a_removed_address_leaves_no_wait_hanging) {
     shell("ip addr del 192.0.2.77/24 dev veth0");
     const Stopwatch watch;
     for (Messages* end : {&client, &server}) {
-        assert_true(error_of(end->receive(ample).wait()) != std::errc::timed_out);
+        const Error error = error_of(end->receive(ample).wait());
+        if (end == &client || error != std::errc::io_error) {  // a device may refuse to send from no address
+            assert_fails(Result<>{error}, host_unreachable);
+        }
     }
     assert_in_range(watch.milliseconds(), 0, 5000);
 }
@@ -111,6 +137,13 @@ namespace {
 void replug_first_device() {
     shell(on_iwarp() ? "rdma link delete siw0; rdma link add siw0 type siw netdev veth0"
                      : "rdma link delete rxe0; rdma link add rxe0 type rxe netdev veth0");
+}
+
+// The kernel may end a connection before it says why.
+void expect_removal(const Error& error) {
+    if (error != std::errc::no_such_device && error != std::errc::connection_reset) {
+        fail_test("%s", error.message().c_str());
+    }
 }
 
 void await_first_device() {
@@ -132,7 +165,7 @@ TEST(a_link_may_be_used_just_as_its_device_is_removed) {
         assert_true(eventually([] { return kernel_resources("cm_id") <= 1; }));
         assert_fails(accepting.wait(), no_such_device);
         (void)pair.server.post("too late");
-        assert_true(error_of(pair.server.closed(ample).wait()) != std::errc::timed_out);
+        expect_removal(error_of(pair.server.closed(ample).wait()));
     }
     unplugging.join();
     await_first_device();
@@ -154,7 +187,7 @@ TEST(a_removed_device_ends_every_wait_and_serves_again_once_it_is_back) {
         assert_fails(ring.receive(ample).wait(), no_such_device);
         for (const Error& error : {error_of(sending.wait()), error_of(receiving.wait()),
                                    error_of(pair.client.closed(ample).wait())}) {
-            assert_true(error != std::errc::timed_out);
+            expect_removal(error);
         }
         fill_pattern(outlives_the_device.bytes(), 0, 0);
     }

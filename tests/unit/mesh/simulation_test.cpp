@@ -140,7 +140,7 @@ private:
 
     void send(Run& run) {
         const uint64_t number = senders_.size();
-        std::string text(sizeof number + number % 93, static_cast<char>(number));
+        std::string text(sizeof number + static_cast<size_t>(number % 93), static_cast<char>(number));
         std::memcpy(text.data(), &number, sizeof number);
         run.peer->session().accept(text);
         run.peer->transmit();
@@ -152,7 +152,7 @@ private:
         uint64_t number = 0;
         std::memcpy(&number, message.data(), sizeof number);
         assert_true(message.chars().substr(sizeof number) ==
-                    std::string(number % 93, static_cast<char>(number)));
+                    std::string(static_cast<size_t>(number % 93), static_cast<char>(number)));
         return number;
     }
 
@@ -165,7 +165,7 @@ private:
         if (event.kind == MeshEvent::Kind::message) {
             const uint64_t number = number_in(event.message);
             assert_true(delivered_.insert(number).second);
-            uint64_t& next = next_from_[{senders_[number], &run}];
+            uint64_t& next = next_from_[{senders_[static_cast<size_t>(number)], &run}];
             assert_true(number >= next);
             next = number + 1;
         } else if (event.kind == MeshEvent::Kind::unconfirmed) {

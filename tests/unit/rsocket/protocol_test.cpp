@@ -52,7 +52,7 @@ public:
         }
         const uint64_t offset = sender_.protocol.sending.take(bytes).address - ring_address;
         for (uint32_t i = 0; i < bytes; ++i) {
-            ring_.at(offset + i) = sent_++;
+            ring_.at(static_cast<size_t>(offset + i)) = sent_++;
         }
         data_.push_back(bytes);
         return true;

@@ -48,11 +48,11 @@ TEST(a_block_is_whole_only_if_every_sender_filled_its_part) {
             } else if (const uint64_t next = ledger.next_sequence(*seat); next < ledger.limit()) {
                 assert_true(next >= delivered);
                 assert_null(ledger.filled(*seat, next, share));
-                ++parts_filled[next];
+                ++parts_filled[static_cast<size_t>(next)];
             }
             while (const auto block = ledger.take_completed()) {
                 assert_int_equal(block->sequence, delivered++);
-                assert_int_equal(block->whole, parts_filled[block->sequence] == senders);
+                assert_int_equal(block->whole, parts_filled[static_cast<size_t>(block->sequence)] == senders);
                 assert_int_equal(block->damaged, !block->whole);
                 assert_int_equal(block->size == senders * share, block->whole);
                 ++seen[block->whole ? 1 : 0];
