@@ -3,8 +3,6 @@
 
 namespace hawser::test {
 
-void find_our_code();
-
 // Always 0 under a sanitizer, which brings its own malloc and leak check.
 long live_blocks();
 

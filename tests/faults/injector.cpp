@@ -20,6 +20,8 @@
 namespace hawser::test {
 namespace {
 
+constexpr long longest_run_ms = 15000;
+
 std::atomic<long> calls_before_failure{-1};
 std::atomic<const char*> failed_call{nullptr};
 std::atomic<int> failed_with{0};
@@ -48,21 +50,24 @@ std::array<int, 5> kernel_holdings() {
             kernel_resources("pd")};
 }
 
-void prepare() {
+void find_rdma_cm() {
     struct stat node{};
     assert_ok(stat("/dev/infiniband/rdma_cm", &node));
     rdma_cm_number = node.st_rdev;
-    find_our_code();
 }
 
 // Returns the flow's error, which must be one that the failure explains.
 int run_failing(long nth, const std::function<int()>& flow, std::initializer_list<int> consequences) {
     failed_call = nullptr;
     calls_before_failure = nth;
+    const Stopwatch watch;
     const int error = flow();
     calls_before_failure = -1;
     if (const char* call = failed_call; call == nullptr) {
         assert_int_equal(error, 0);
+    } else if (watch.milliseconds() > longest_run_ms) {
+        fail_test("failing call %ld, %s, took %ld ms to end with: %s", nth, call, watch.milliseconds(),
+                  strerror(error));
     } else if (error != 0 && error != failed_with &&
                std::find(consequences.begin(), consequences.end(), error) == consequences.end()) {
         fail_test("failing call %ld, %s, ended with: %s", nth, call, strerror(error));
@@ -99,7 +104,7 @@ Spared::~Spared() {
 }
 
 void fail_each_call(const std::function<int()>& flow, std::initializer_list<int> consequences) {
-    prepare();
+    find_rdma_cm();
     assert_int_equal(flow(), 0);  // also makes what a process keeps for good
     const std::array<int, 5> kernel_before = kernel_holdings();
     printf("failing each call\n");
@@ -127,7 +132,7 @@ void fail_each_call(const std::function<int()>& flow, std::initializer_list<int>
 
 void fail_each_call_of_a_first_run(const std::function<int()>& flow,
                                    std::initializer_list<int> consequences) {
-    prepare();
+    find_rdma_cm();
     void* shared = mmap(nullptr, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(shared != MAP_FAILED);
     bool& ran_out_of_calls = *static_cast<bool*>(shared);

@@ -13,7 +13,7 @@ namespace hawser::test {
 constexpr int injected_call_error = 117;  // EUCLEAN; allocations fail with ENOMEM
 
 // `flow` returns 0 or the errno that stopped it, and cleans up either way. After a failure it must
-// end with the injected errno, with one of `consequences`, or with success, where the product
+// soon end with the injected errno, with one of `consequences`, or with success, where the product
 // recovers. Descriptors, memory and kernel objects must then be back where they began.
 void fail_each_call(const std::function<int()>& flow, std::initializer_list<int> consequences = {});
 

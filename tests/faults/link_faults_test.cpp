@@ -144,14 +144,6 @@ void burst_flow(Loop& loop, Props& props) {
     }));
 }
 
-// The C library keeps a block with each stack that it caches: as many as threads have ever overlapped.
-void fill_stack_cache() {
-    std::array<std::jthread, 3> threads;
-    for (std::jthread& thread : threads) {
-        thread = std::jthread{[] {}};
-    }
-}
-
 // Each run has a thread of its own, since a thread keeps the memory of small messages until it ends.
 void fail_each_call_of(Flow flow) {
     Props props;
@@ -169,7 +161,6 @@ void fail_each_call_of(Flow flow) {
         }}.join();
         return code;
     };
-    fill_stack_cache();
     assert_int_equal(run(burst_flow), 0);
     // What one end sees of a failure at the other.
     fail_each_call([&] { return run(flow); }, {ECONNREFUSED, ECONNRESET, EHOSTUNREACH});

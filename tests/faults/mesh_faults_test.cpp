@@ -58,7 +58,5 @@ int flow_on_a_new_thread() {
 }  // namespace
 
 TEST_WITHIN(join_talk_and_close, 900) {
-    // glibc keeps a block with each thread stack that it caches, and on iWARP a failure can start a thread.
-    std::thread{[] { std::thread{[] { std::thread{[] {}}.join(); }}.join(); }}.join();
     fail_each_call(flow_on_a_new_thread);
 }

@@ -82,7 +82,12 @@ int stream_life() {
     steps.run([&] { return repoll_wait(set, &event, 1, -1); });
     steps.receive(client, "mapped");
     steps.run([&] { return riowrite(client, "x", 1, 0, 0); });
-    steps.run([&] { return rshutdown(client, SHUT_WR); });
+    // As with TCP, shutting a broken connection down gives ENOTCONN, and a read gives the cause.
+    steps.run([&] {
+        char byte = 0;
+        const int result = rshutdown(client, SHUT_WR);
+        return result != 0 && errno == ENOTCONN ? rread(client, &byte, 1) : result;
+    });
     steps.receive(server, "");
     return steps.finish();
 }
