@@ -152,7 +152,10 @@ CompletionWords completion_words(ibv_wc_status status) {
                     "take it from this connection's device, and keep the Memory until the work is done"};
         case IBV_WC_REM_ACCESS_ERR:
             return {std::errc::permission_denied, "the peer does not offer that memory with that access",
-                    "check the address, the length and the key"};
+                    "check the address, the length and the key, and that the peer is still running"};
+        case IBV_WC_REM_OP_ERR:
+            return {std::errc::connection_reset,
+                    "the peer could not take it: its program ended, or its buffer is not registered", ""};
         default:
             return {std::errc::io_error, "the device failed the work request", ""};
     }

@@ -20,6 +20,14 @@ const char* goodbye_words(Goodbye reason) {
     }
 }
 
+// A dying process can lose its memory regions before its QP, which then refuses work. Only a key that the
+// user gave can be wrong in itself.
+bool peer_memory_has_gone(ibv_wc_status status, const Transfer* transfer) {
+    const bool refused =
+        status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR;
+    return refused && (transfer == nullptr || !transfer->plan.raw_key);
+}
+
 }  // namespace
 
 Link::~Link() {
@@ -119,6 +127,10 @@ void Link::on_failed_work(const ibv_wc& completion) {
         lose(cxx::make_error(
             std::errc::connection_reset, site(step),
             "the connection broke: the peer has ended, or one end used memory that it may not"));
+    } else if (peer_memory_has_gone(completion.status, queue_.transfer_of(completion.wr_id))) {
+        lose(
+            cxx::make_error(std::errc::connection_reset, site(step),
+                            "the peer's memory has gone: its program ended, or it withdrew a region in use"));
     } else {
         end(cxx::completion_error(completion, site(step)));
     }

@@ -86,4 +86,8 @@ bool SendQueue::retire(uint64_t completed_id, Work& work) {
     return true;
 }
 
+const Transfer* SendQueue::transfer_of(uint64_t id) {
+    return id >= retired_ && id - retired_ < posted_.size() ? posted_[id - retired_].transfer : nullptr;
+}
+
 }  // namespace hawser::transport

@@ -61,6 +61,7 @@ public:
 
     // A completion stands for its request and all before it. Call this until it gives false.
     bool retire(uint64_t completed_id, Work& work);
+    [[nodiscard]] const Transfer* transfer_of(uint64_t id);  // null for other work
 
 private:
     uint64_t record(const Work& work);

@@ -107,11 +107,15 @@ Operation<> Stream::read(std::span<std::byte> into, const RemoteRegion& from, st
 }
 
 Operation<> Stream::write(Bytes from, RemoteMemory to, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, transport::as_source(from), to}, nullptr, until);
+    return move_bytes(
+        channel(),
+        {.opcode = IBV_WR_RDMA_WRITE, .local = transport::as_source(from), .remote = to, .raw_key = true},
+        nullptr, until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, RemoteMemory from, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_READ, into, from}, nullptr, until);
+    return move_bytes(channel(), {.opcode = IBV_WR_RDMA_READ, .local = into, .remote = from, .raw_key = true},
+                      nullptr, until);
 }
 
 StreamListener::StreamListener() noexcept = default;

@@ -19,6 +19,7 @@ struct Transfer : cxx::Linked<> {
         RemoteMemory remote;
         Stripes stripes;
         uint64_t skipped = 0;  // bytes of the stripes that come before `local`
+        bool raw_key = false;  // the user gave the key, and not the peer
     };
 
     [[nodiscard]] bool busy() const { return posted != done; }

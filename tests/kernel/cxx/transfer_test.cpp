@@ -44,6 +44,25 @@ TEST(reads_and_writes_reach_only_what_was_offered) {
     assert_true(read_only.data()[0] == std::byte{});
 }
 
+// A dying process gets there, when its regions go before its QP.
+TEST(a_send_into_memory_that_has_gone_is_a_reset) {
+    Loop loop;
+    Pair pair{loop};
+    const Memory out = *pair.client.allocate(100);
+    {
+        const Memory in = *pair.server.allocate(100);
+        ibv_sge entry{reinterpret_cast<uintptr_t>(in.data()), 100, in.native()->lkey};
+        ibv_recv_wr request{.wr_id = 42, .sg_list = &entry, .num_sge = 1};
+        ibv_recv_wr* refused = nullptr;
+        assert_int_equal(ibv_post_recv(pair.server.native_qp(), &request, &refused), 0);
+    }
+    auto sending = pair.client.send(out, plenty);
+    if (!on_iwarp()) {  // where a send completes before the peer has seen it
+        expect_error(sending.wait(), std::errc::connection_reset, "could not take it");
+    }
+    assert_true(pair.client.closed(plenty).ready_within(plenty));
+}
+
 TEST(a_deadline_takes_the_buffer_back_and_ready_within_does_not) {
     Loop loop;
     Pair pair{loop, {}, Options{}.receive_depth(2)};

@@ -227,6 +227,25 @@ TEST(transfers_outside_an_offer_are_refused_before_they_start) {
     pair.client.check(ample).get();
 }
 
+// A dying process does the same, when its regions go before its QP.
+TEST(memory_that_the_peer_takes_away_resets_the_link_and_a_raw_key_is_denied) {
+    for (const bool raw : {false, true}) {
+        Pair<Stream> pair;
+        Region region = *pair.server.allocate(4096, RemoteAccess::read);
+        pair.server.offer(1, region).value();
+        const RemoteRegion found = pair.client.find_region(1, ample).get();
+        region = {};
+        Data got(16);
+        const Result<> result =
+            (raw ? pair.client.read(got, found.start, ample) : pair.client.read(got, found, 0, ample)).wait();
+        if (!raw) {
+            assert_fails(result, connection_reset);
+        } else if (!on_iwarp()) {  // which only closes the connection
+            assert_fails(result, permission_denied);
+        }
+    }
+}
+
 TEST(a_key_is_worth_nothing_on_another_link_or_beyond_its_access) {
     Pair<Stream> owner;
     const Region secret = *owner.server.allocate(4096, RemoteAccess::read_write);
