@@ -22,6 +22,10 @@ void report(const hawser::Result<>& result) {
     }
 }
 
+auto keep_and_report(const std::shared_ptr<Client>& client) {
+    return [client](const hawser::Result<>& result) { report(result); };
+}
+
 void echo(const std::shared_ptr<Client>& client) {
     client->connection.receive(client->filling, 60s).then([client](const hawser::Result<size_t>& size) {
         if (!size) {
@@ -30,7 +34,7 @@ void echo(const std::shared_ptr<Client>& client) {
         }
         std::swap(client->filling, client->sending);
         echo(client);
-        client->connection.send(client->sending.slice(0, *size), 5s).then(report);
+        client->connection.send(client->sending.slice(0, *size), 5s).then(keep_and_report(client));
     });
 }
 
@@ -39,7 +43,7 @@ void take_requests(hawser::Listener& listener) {
         try {
             const std::shared_ptr<Client> client{new Client{*request->prepare()}};
             echo(client);
-            client->connection.accept(5s).then(report);
+            client->connection.accept(5s).then(keep_and_report(client));
         } catch (const hawser::Exception& error) {
             report(error.error());
         }

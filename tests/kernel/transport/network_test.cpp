@@ -20,10 +20,12 @@ TEST(a_cut_is_noticed_on_an_idle_link_within_the_default_time) {
 TEST(a_cut_ends_every_wait_of_a_busy_stream) {
     Pair<Stream> pair{LinkOptions{}.peer_timeout(1s)};
     Region offered = *pair.server.allocate(mib, RemoteAccess::read);
-    const Data data = pattern(16 * mib);
+    const Data data = pattern(32 * mib);
     Data room(data.size());
     Data copy(mib);
-    auto sending = pair.client.send(data, forever);
+    // The device may finish the first half by itself while the cut is being made.
+    const auto first_half = pair.client.send(std::span{data}.first(16 * mib), forever);
+    auto sending = pair.client.send(std::span{data}.last(16 * mib), forever);
     auto receiving = pair.server.receive_all(room, forever);
     while (pair.client.stats().direct_bytes == 0) {
         pair.loop.run(1ms);
@@ -125,7 +127,8 @@ TEST(a_removed_address_leaves_no_wait_hanging) {
     const Stopwatch watch;
     for (Messages* end : {&client, &server}) {
         const Error error = error_of(end->receive(ample).wait());
-        if (end == &client || error != std::errc::io_error) {  // a device may refuse to send from no address
+        // A device may refuse to send from no address, and flush the receives before it says why.
+        if (end == &client || (error != std::errc::io_error && error != std::errc::connection_reset)) {
             assert_fails(Result<>{error}, host_unreachable);
         }
     }
