@@ -14,7 +14,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
+#include "support/sanitizer.hpp"
 #include "support/test.hpp"
 
 namespace hawser::test {
@@ -37,6 +40,25 @@ std::string read_all(FILE* file) {
 // Mapped before the first fork, so that all tests of a program count together.
 auto* const ports_taken = static_cast<std::atomic<unsigned>*>(
     mmap(nullptr, sizeof(unsigned), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+
+bool other_threads_sleep() {
+    for (const auto& task : std::filesystem::directory_iterator{"/proc/self/task"}) {
+        std::string status;
+        std::getline(std::ifstream{task.path() / "stat"}, status);
+        if (task.path().filename() != std::to_string(gettid()) && status.find(") S ") == std::string::npos) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// A sanitizer's allocator, unlike glibc's, stays locked in the child if another thread was inside it.
+pid_t fork_at_a_quiet_moment() {
+    if (TEST_IS_SANITIZED != 0) {
+        eventually(other_threads_sleep, std::chrono::milliseconds{300});
+    }
+    return fork();
+}
 
 }  // namespace
 
@@ -131,7 +153,7 @@ long Stopwatch::milliseconds() const {
     return static_cast<long>((std::chrono::steady_clock::now() - start_) / std::chrono::milliseconds{1});
 }
 
-Child::Child(const std::function<void()>& body) : pid_(fork()) {
+Child::Child(const std::function<void()>& body) : pid_(fork_at_a_quiet_moment()) {
     assert_ok(pid_);
     if (pid_ == 0) {
         body();

@@ -11,6 +11,7 @@
 #include <iterator>
 
 #include "support/guest.hpp"
+#include "support/sanitizer.hpp"
 #include "support/test.hpp"
 
 namespace hawser::test {
@@ -47,7 +48,9 @@ inline void expect_flat_footprint(int cycles, size_t slack, const std::function<
     // A library thread may still be closing something.
     const bool flat = eventually([&] {
         after = Footprint::now();
-        return after.heap <= before.heap + slack && after.mappings <= before.mappings &&
+        // A sanitizer maps memory of its own as it goes.
+        return after.heap <= before.heap + slack &&
+               (TEST_IS_SANITIZED != 0 || after.mappings <= before.mappings) &&
                after.descriptors <= before.descriptors;
     });
     printf("%d cycles: heap %zu to %zu bytes, %ld to %ld mappings, %d to %d descriptors\n", scaled(cycles),

@@ -138,7 +138,7 @@ TEST(a_reset_that_comes_before_the_connect_is_reported_stays_behind_the_data) {
     };
     assert_int_equal(pthread_atfork(let_server_run, nullptr, nullptr), 0);
     const int client = start_connecting(port);
-    Child{[] {}}.join();
+    Child{[] { _exit(0); }}.join();  // a leak check would miss what the library's thread holds
     server.join();
     assert_true(events_of(client, POLLIN) & POLLIN);
     assert_true(get(client, 4) == "part");
