@@ -26,7 +26,9 @@ public:
         : node_(node), is_self_(is_self), bounds_(bounds), events_(events) {}
 
     // From the program.
-    [[nodiscard]] bool has_room() const { return (is_self_ ? unread_ : queued_) < bounds_.queue_size; }
+    [[nodiscard]] bool has_room() const {
+        return (is_self_ ? unread_ : queued_) < bounds_.queue_size && !swamped();
+    }
     void accept(Bytes message);  // may throw bad_alloc
     [[nodiscard]] uint64_t accepted() const { return accepted_; }
     [[nodiscard]] uint64_t settled() const;  // the first this many are confirmed or handed back
@@ -51,7 +53,7 @@ public:
     // From the link. Returns what is wrong with the message, or null. May throw bad_alloc.
     const char* on_message(Message message);
 
-    // One run of an honest peer can't cause this; restarts can, while the program reads no events.
+    // While the program reads no events, restarts and messages that come back can cause this.
     [[nodiscard]] bool swamped() const;
 
 private:

@@ -23,9 +23,11 @@ TEST(a_cut_ends_every_wait_of_a_busy_stream) {
     const Data data = pattern(32 * mib);
     Data room(data.size());
     Data copy(mib);
-    // The device may finish the first half by itself while the cut is being made.
-    const auto first_half = pair.client.send(std::span{data}.first(16 * mib), forever);
-    auto sending = pair.client.send(std::span{data}.last(16 * mib), forever);
+    // The device may finish a whole send by itself while the cut is being made.
+    std::vector<Operation<>> sends;
+    for (size_t at = 0; at < data.size(); at += mib) {
+        sends.push_back(pair.client.send(std::span{data}.subspan(at, mib), forever));
+    }
     auto receiving = pair.server.receive_all(room, forever);
     while (pair.client.stats().direct_bytes == 0) {
         pair.loop.run(1ms);
@@ -35,7 +37,7 @@ TEST(a_cut_ends_every_wait_of_a_busy_stream) {
     auto reading = pair.client.read(copy, offered.remote(), forever);
     auto checking = pair.server.check(forever);
     auto closing = pair.client.close(forever);
-    for (Operation<>* operation : {&sending, &reading, &checking, &closing}) {
+    for (Operation<>* operation : {&sends.back(), &reading, &checking, &closing}) {
         assert_fails(operation->wait(), host_unreachable);
     }
     assert_pattern({room.data(), error_of(receiving.wait()).transferred()}, 0, 0);

@@ -121,6 +121,20 @@ TEST(a_message_over_the_receivers_limit_comes_back) {
     assert_true(event.message.chars() == "too long" && end->written.at(1).chars().starts_with("fits"));
 }
 
+TEST(sends_wait_while_too_many_that_came_back_are_unread) {
+    Leader leader;
+    leader.link(9, 4);
+    int sent = 0;
+    for (; sent < 1000 && leader.peer.session().has_room(); ++sent) {
+        leader.peer.session().accept("too long");
+        leader.peer.advance(leader.now);
+    }
+    assert_int_equal(sent, 4 * (1000 + 100 + 256) / (256 + 8) + 1);
+    leader.take();
+    leader.take();
+    assert_true(leader.peer.session().has_room());
+}
+
 TEST(unread_events_are_bounded) {
     Leader flapping;
     for (int flap = 0; flap < 1000; ++flap) {
