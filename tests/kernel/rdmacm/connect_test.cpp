@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "kernel/rdmacm/fixtures.hpp"
+#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -196,6 +197,10 @@ TEST(a_shared_receive_queue_takes_the_messages) {
     ends.answer();
     assert_ptr_equal(ends.server->qp->srq, ends.server->srq);
     send_greeting(ends.client, ends.server);
+    if (on_iwarp()) {
+        skip_under_thread_sanitizer(
+            "it arrives, but siw's provider unlocks a free lock when it can't destroy an SRQ");
+    }
     rdma_destroy_srq(ends.server);  // too early: the QP uses it
     assert_non_null(ends.server->srq);
     assert_non_null(ends.server->recv_cq);
