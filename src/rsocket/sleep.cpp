@@ -21,7 +21,9 @@ constexpr long kernel_sigset_size = _NSIG / 8;
 using Arguments = std::array<long, 6>;
 
 // As libc does it. Cancellation may start at any instruction here, so this frame owns nothing.
-[[gnu::noinline]] long cancellable_syscall(long number, const Arguments& arguments) {
+// Coverage counters would give it a table of clean-ups, and unwinding aborts outside that table.
+[[gnu::noinline, gnu::no_profile_instrument_function]] long cancellable_syscall(long number,
+                                                                                const Arguments& arguments) {
     const auto [a, b, c, d, e, f] = arguments;
     int type = 0;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
