@@ -1,6 +1,8 @@
 // For the few checks that a sanitizer gets in the way of.
 #pragma once
 
+#include <cstdlib>
+
 #include "support/test.hpp"
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -14,6 +16,12 @@ namespace hawser::test {
 inline void skip_if_sanitized(const char* why) {
     if (TEST_IS_SANITIZED != 0) {
         skip_test(why);
+    }
+}
+
+inline void skip_if_too_slow_for_a_burst() {
+    if (TEST_IS_SANITIZED != 0 || std::getenv("TEST_COVERAGE") != nullptr) {
+        skip_test("it arrives, but instrumented code can send too slowly to make a burst");
     }
 }
 

@@ -142,7 +142,7 @@ static void send_a_burst_without_delay() {
         assert_true(sent > 16 || posted.all == sent);
     }
     assert_bytes(rs.take(pair.server, all.size()), all);
-    skip_if_sanitized("it arrives, but a sanitizer can slow sends too much to make a burst");
+    skip_if_too_slow_for_a_burst();
     assert_in_range(posted.all, 17, 500);
 }
 

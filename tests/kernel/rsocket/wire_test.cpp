@@ -65,7 +65,7 @@ TEST(a_burst_is_merged_and_nothing_is_stranded) {
         rs.put(fd, std::string_view{all}.substr(at, 64));
     }
     const auto writes = receive_stream(peer, all);
-    skip_if_sanitized("it arrives, but a sanitizer can slow sends too much to make a burst");
+    skip_if_too_slow_for_a_burst();
     assert_in_range(writes, 1, 1900 / 2);
 }
 

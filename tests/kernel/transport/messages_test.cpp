@@ -184,7 +184,7 @@ TEST(a_burst_is_merged_and_arrives_though_the_sender_never_calls_again) {
         ++received;
     });
     drive_until(remote.loop, [&] { return received == count; });
-    skip_if_sanitized("it arrives, but a sanitizer can slow sends too much to make a burst");
+    skip_if_too_slow_for_a_burst();
     assert_true(remote.end.stats().frames_received < count / 5);
 }
 
