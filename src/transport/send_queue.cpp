@@ -87,7 +87,8 @@ bool SendQueue::retire(uint64_t completed_id, Work& work) {
 }
 
 const Transfer* SendQueue::transfer_of(uint64_t id) {
-    return id >= retired_ && id - retired_ < posted_.size() ? posted_[id - retired_].transfer : nullptr;
+    const bool posted = id >= retired_ && id - retired_ < posted_.size();
+    return posted ? posted_[static_cast<size_t>(id - retired_)].transfer : nullptr;
 }
 
 }  // namespace hawser::transport
