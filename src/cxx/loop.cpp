@@ -20,10 +20,15 @@ void refuse_inside_callback(const cxx::Reactor& reactor) {
 bool run_stoppably(std::shared_ptr<cxx::Reactor> reactor, const Until& until, bool (*done)(cxx::Reactor&)) {
     refuse_inside_callback(*reactor);
     cxx::Background& background = reactor->background();
-    reactor->run_until([&] { return background.stop_requested() || reactor->closed() || done(*reactor); },
-                       until);
+    bool finished = false;  // not asked again afterwards, since another thread may post at any time
+    reactor->run_until(
+        [&] {
+            finished = !reactor->closed() && done(*reactor);
+            return finished || reactor->closed() || background.stop_requested();
+        },
+        until);
     background.clear_stop();
-    return !reactor->closed() && done(*reactor);
+    return finished;
 }
 
 }  // namespace

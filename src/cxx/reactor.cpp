@@ -95,8 +95,11 @@ void Reactor::drop_background_work() noexcept {
 }
 
 bool Reactor::run_until(Callback<bool()> done, const Until& until) {
-    if (done() || !can_drive()) {
-        return done();
+    if (done()) {
+        return true;
+    }
+    if (!can_drive()) {
+        return false;
     }
     const Driving driving{*this};
     const std::stop_token& stop = until.stop_token();

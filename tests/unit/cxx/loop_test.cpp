@@ -215,6 +215,25 @@ TEST(a_forked_child_is_refused_and_leaves_the_parents_loop_alone) {
     assert_true(sleeping.ready_within(10s));
 }
 
+TEST(finish_succeeds_though_another_thread_posts_just_as_it_ends) {
+    Loop loop;
+    std::atomic<bool> posted = false;
+    std::atomic<int> runs = 0;
+    const std::jthread poster{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            if (!posted.exchange(true)) {
+                loop.post([&] {
+                    ++runs;
+                    posted = false;
+                });
+            }
+        }
+    }};
+    for (const Stopwatch watch; watch.milliseconds() < 200 || runs == 0;) {
+        assert_true(loop.finish(10s));
+    }
+}
+
 TEST(a_child_forked_while_another_thread_posts_never_blocks) {
     Loop loop;
     std::atomic<int> allowed = 0;
