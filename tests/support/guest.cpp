@@ -1,6 +1,7 @@
 #include "support/guest.hpp"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -9,13 +10,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "support/sanitizer.hpp"
 #include "support/test.hpp"
@@ -43,9 +44,8 @@ auto* const ports_taken = static_cast<std::atomic<unsigned>*>(
 
 bool other_threads_sleep() {
     for (const auto& task : std::filesystem::directory_iterator{"/proc/self/task"}) {
-        std::string status;
-        std::getline(std::ifstream{task.path() / "stat"}, status);
-        if (task.path().filename() != std::to_string(gettid()) && status.find(") S ") == std::string::npos) {
+        const pid_t thread = std::stoi(task.path().filename());
+        if (thread != gettid() && !thread_sleeps(thread)) {
             return false;
         }
     }
@@ -61,6 +61,21 @@ pid_t fork_at_a_quiet_moment() {
 }
 
 }  // namespace
+
+// Not with a stream, which throws if the thread ends between the open and the read.
+bool thread_sleeps(pid_t thread) {
+    std::array<char, 256> status{};
+    const int fd =
+        open(("/proc/self/task/" + std::to_string(thread) + "/stat").c_str(), O_RDONLY | O_CLOEXEC);
+    const bool asleep = read(fd, status.data(), status.size() - 1) > 0 &&
+                        std::string_view{status.data()}.find(") S ") != std::string_view::npos;
+    close(fd);
+    return asleep;
+}
+
+void let_a_reply_arrive() {
+    usleep(50'000);
+}
 
 bool on_iwarp() {
     return strcmp(setting_or("HAWSER_FABRIC", ""), "iwarp") == 0;

@@ -32,6 +32,11 @@ std::string shell(const std::string& command);
 
 int open_descriptors();
 
+bool thread_sleeps(pid_t thread);
+
+// For a server that is about to be killed: the kernel drops a rejection that overtakes the reply.
+void let_a_reply_arrive();
+
 // What `rdma resource show KIND` lists for this process: "cm_id", "qp", "cq", "mr", "pd" or "ctx".
 int kernel_resources(const char* kind);
 

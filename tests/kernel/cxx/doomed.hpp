@@ -7,6 +7,8 @@
 
 #include <hawser/loop.hpp>
 
+#include "support/guest.hpp"
+
 namespace hawser::test {
 
 // Long enough for an answer from a peer that is still running.
@@ -36,6 +38,7 @@ public:
 private:
     void step() {
         if (steps_-- == 0) {
+            let_a_reply_arrive();
             raise(signal_);
         }
     }

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <fstream>
 #include <thread>
 
 #include "kernel/ibcm/rig.hpp"
@@ -157,11 +156,7 @@ TEST(a_forked_child_fails_at_once_and_cannot_disturb_its_parent) {
         rig.server.create();
     }};
     // Once it sleeps it waits for the service, with the device's locks held.
-    assert_true(eventually([&] {
-        std::string status;
-        std::getline(std::ifstream{"/proc/self/task/" + std::to_string(creator_id) + "/stat"}, status);
-        return status.find(") S ") != std::string::npos;
-    }));
+    assert_true(eventually([&] { return thread_sleeps(creator_id); }));
     Child child{[&] {
         ib_cm_id* id = nullptr;
         ib_cm_event* event = nullptr;

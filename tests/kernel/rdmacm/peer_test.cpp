@@ -85,6 +85,8 @@ TEST(a_server_that_is_killed_at_any_step_ends_the_connect) {
             expect(channel, RDMA_CM_EVENT_ESTABLISHED);
         }
         there.wait();
+        // The kernel drops a rejection that overtakes the reply.
+        assert_true(steps != 2 || event_waits(channel, 20000));
         server.kill();
         expect_the_end(channel, steps == 2);
     }

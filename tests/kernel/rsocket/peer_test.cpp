@@ -46,6 +46,7 @@ void be_the_peer(bool as_server, SocketAddress address, const Baton& listening, 
         assert_int_equal(rs.await(fd, POLLIN), POLLIN);
         step();
         fd = rs.accepted({fd, address});
+        let_a_reply_arrive();
     } else {
         assert_errno(rconnect(fd, address, address.length), EINPROGRESS);
         step();

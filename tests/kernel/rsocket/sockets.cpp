@@ -136,13 +136,7 @@ Blocked::Blocked(const std::function<void()>& call) {
     }};
     int times_asleep = 0;
     assert_true(eventually([&] {
-        std::array<char, 256> status{};
-        const int fd =
-            open(("/proc/self/task/" + std::to_string(id) + "/stat").c_str(), O_RDONLY | O_CLOEXEC);
-        const bool asleep = read(fd, status.data(), status.size() - 1) > 0 &&
-                            std::string_view{status.data()}.find(") S ") != std::string_view::npos;
-        close(fd);
-        times_asleep = asleep ? times_asleep + 1 : 0;
+        times_asleep = thread_sleeps(id) ? times_asleep + 1 : 0;
         return times_asleep == 3;
     }));
 }
