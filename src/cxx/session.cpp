@@ -5,9 +5,9 @@
 namespace hawser::cxx {
 namespace {
 
-// Each queue completes in order, so the library's work requests need only say which one they are on.
-constexpr uint64_t transmission_id = uint64_t{1} << 63;
-constexpr uint64_t receive_id = transmission_id + 1;
+// Receives complete in order. The rest are numbered, since soft iWARP lets them overtake a read.
+constexpr uint64_t receive_id = uint64_t{1} << 63;
+constexpr uint64_t first_transmission_id = receive_id + 1;
 
 // An entry's length has 31 bits on some devices. A longer receive just uses less of its buffer.
 constexpr size_t longest_entry = INT32_MAX;
@@ -134,7 +134,7 @@ void Session::settle(const Error& why) {
 
 void Session::fail_transfers(const Error& why) {
     while (!transmissions_.empty()) {
-        Transmission lost = transmissions_.pop();
+        Transmission lost = take_oldest_transmission();
         lost.promise.complete(with_step(why, lost.step));
         lost_transmission_ = true;
     }
@@ -210,7 +210,7 @@ Operation<> Session::transmit(Step step, Slice local, RemoteMemory remote, const
         HAWSER_CHECK(check_can_post(step, local, until));
         transmissions_.make_room();
         ibv_sge entry = scatter_entry(local);
-        ibv_send_wr request{.wr_id = transmission_id,
+        ibv_send_wr request{.wr_id = first_transmission_id + transmissions_taken_ + transmissions_.size(),
                             .sg_list = &entry,
                             .num_sge = local.size() != 0 ? 1 : 0,
                             .opcode = opcode_for(step),
@@ -285,24 +285,36 @@ void Session::settle_soon(const Error& why) {
 }
 
 void Session::on_completion(const ibv_wc& completion) {
-    if (completion.wr_id == transmission_id && !transmissions_.empty()) {
-        on_transmitted(completion);
+    const uint64_t place = completion.wr_id - first_transmission_id - transmissions_taken_;
+    if (place < transmissions_.size()) {
+        on_transmitted(transmissions_[static_cast<size_t>(place)], completion);
     } else if (completion.wr_id == receive_id && !receives_.empty()) {
         on_received(completion);
-    } else if (completion.wr_id < transmission_id) {
+    } else if (completion.wr_id < receive_id) {
         on_own_completion(completion);
     }
 }
 
-void Session::on_transmitted(const ibv_wc& completion) {
-    Transmission done = transmissions_.pop();
-    if (completion.status == IBV_WC_SUCCESS) {
-        done.promise.complete({});
-        disconnect_if_drained();
-    } else {
-        lost_transmission_ = true;
-        done.promise.complete(note_failure(completion, done.step));
+// They finish in the order of starting, and none succeeds after one that failed.
+void Session::on_transmitted(Transmission& transmission, const ibv_wc& completion) {
+    transmission.completed = true;
+    transmission.failed = completion.status != IBV_WC_SUCCESS;
+    if (transmission.failed) {
+        note_failure(completion, transmission.step);
     }
+    while (!transmissions_.empty() && transmissions_[0].completed) {
+        Transmission done = take_oldest_transmission();
+        lost_transmission_ |= done.failed;
+        done.promise.complete(lost_transmission_ ? with_step(*failure_, done.step) : Result<>{});
+    }
+    if (!lost_transmission_) {
+        disconnect_if_drained();
+    }
+}
+
+Session::Transmission Session::take_oldest_transmission() {
+    ++transmissions_taken_;
+    return transmissions_.pop();
 }
 
 void Session::on_received(const ibv_wc& completion) {

@@ -38,6 +38,8 @@ private:
     struct Transmission {
         Promise<> promise;
         Step step = Step::send;
+        bool completed = false;  // by the device; it may still wait for an earlier one
+        bool failed = false;
     };
 
     Result<> on_prepare() override;
@@ -49,7 +51,8 @@ private:
     [[nodiscard]] Result<> check_length(Step step, size_t size) const;
     [[nodiscard]] Result<> check_can_post(Step step, const Slice& slice, const Until& until) const;
     void on_own_completion(const ibv_wc& completion);
-    void on_transmitted(const ibv_wc& completion);
+    void on_transmitted(Transmission& transmission, const ibv_wc& completion);
+    Transmission take_oldest_transmission();
     void on_received(const ibv_wc& completion);
     Error note_failure(const ibv_wc& completion, Step step);
     Error abandon(std::errc why, Step step);
@@ -67,6 +70,7 @@ private:
     Promise<Connection> handed_over_;
     Promise<> accepted_;
     Ring<Transmission> transmissions_;
+    uint64_t transmissions_taken_ = 0;
     Ring<Promise<size_t>> receives_;
     Ring<ibv_wc> completions_;
     Waiters<ibv_wc> completion_waiters_;

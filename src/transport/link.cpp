@@ -194,7 +194,8 @@ Violation Link::take_control(ByteView records) try {
 
 // On iWARP a send completes when TCP has taken it, which says nothing of the peer.
 void Link::on_sent(uint64_t id) {
-    for (Work work; queue_.retire(id, work);) {
+    queue_.note_completed(id);
+    for (Work work; queue_.retire(work);) {
         if (work.kind == Work::Kind::transfer) {
             transfers_.retire(work, true);
             heard_ |= work.number >= settings_.buffer_size;

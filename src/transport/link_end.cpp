@@ -186,7 +186,8 @@ void Link::end(const Error& why, std::optional<Goodbye> tell_peer, Ending how) n
     endpoint_.reset();
 
     transfers_.stop_all();
-    for (Work work; queue_.retire(UINT64_MAX, work);) {
+    queue_.note_all_ended();
+    for (Work work; queue_.retire(work);) {
         if (work.kind == Work::Kind::transfer) {
             transfers_.retire(work, false);
         }

@@ -8,16 +8,20 @@ constexpr unsigned most_unsignalled = 16;
 
 }  // namespace
 
-ibv_send_wr& SendQueue::Batch::add(const Work& work, ibv_wr_opcode opcode, const ibv_sge& piece,
+ibv_send_wr& SendQueue::Batch::add(Work work, ibv_wr_opcode opcode, const ibv_sge& piece,
                                    bool wants_completion) {
     if (count_ == capacity) {
         submit();
     }
+    work.reads = opcode == IBV_WR_RDMA_READ;
     pieces_[count_] = piece;
     ibv_send_wr& request = requests_[count_];
     request = {.wr_id = queue_.record(work), .sg_list = &pieces_[count_], .num_sge = 1, .opcode = opcode};
     if (count_ > 0) {
         requests_[count_ - 1].next = &request;
+    }
+    if (work.reads) {
+        last_read_ = &request;
     }
     ++count_;
     wants_completion_ |= wants_completion;
@@ -33,6 +37,9 @@ void SendQueue::Batch::submit() {
     if (std::exchange(wants_completion_, false) || queue_.unsignalled_ >= most_unsignalled) {
         requests_[count_ - 1].send_flags |= IBV_SEND_SIGNALED;
         queue_.unsignalled_ = 0;
+    }
+    if (last_read_ != nullptr) {
+        std::exchange(last_read_, nullptr)->send_flags |= IBV_SEND_SIGNALED;
     }
     count_ = 0;
     if (queue_.error_ == 0) {
@@ -77,8 +84,26 @@ void SendQueue::post_held() {
     }
 }
 
-bool SendQueue::retire(uint64_t completed_id, Work& work) {
-    if (posted_.empty() || retired_ > completed_id) {
+const Work* SendQueue::find(uint64_t id) {
+    const bool posted = id >= retired_ && id - retired_ < posted_.size();
+    return posted ? &posted_[static_cast<size_t>(id - retired_)] : nullptr;
+}
+
+void SendQueue::note_completed(uint64_t id) {
+    if (const Work* work = find(id)) {
+        completed_below_ = std::max(completed_below_, id + 1);
+        if (work->reads) {
+            reads_completed_below_ = id + 1;
+        }
+    }
+}
+
+void SendQueue::note_all_ended() {
+    completed_below_ = reads_completed_below_ = UINT64_MAX;
+}
+
+bool SendQueue::retire(Work& work) {
+    if (posted_.empty() || retired_ >= (posted_.front().reads ? reads_completed_below_ : completed_below_)) {
         return false;
     }
     work = posted_.pop();
@@ -87,8 +112,8 @@ bool SendQueue::retire(uint64_t completed_id, Work& work) {
 }
 
 const Transfer* SendQueue::transfer_of(uint64_t id) {
-    const bool posted = id >= retired_ && id - retired_ < posted_.size();
-    return posted ? posted_[static_cast<size_t>(id - retired_)].transfer : nullptr;
+    const Work* work = find(id);
+    return work != nullptr ? work->transfer : nullptr;
 }
 
 }  // namespace hawser::transport

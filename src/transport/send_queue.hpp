@@ -18,6 +18,7 @@ struct Work {
     Buffer buffer;  // to give back, unless it was sent inline
     Transfer* transfer = nullptr;
     uint64_t number = 0;  // of a transfer, its bytes; of a frame or probe, the data frames posted so far
+    bool reads = false;   // set by the queue
 };
 
 class SendQueue {
@@ -33,7 +34,7 @@ public:
         Batch& operator=(const Batch&) = delete;
 
         // The caller has checked room(). The last request of a list is signalled if any wants it.
-        ibv_send_wr& add(const Work& work, ibv_wr_opcode opcode, const ibv_sge& piece, bool wants_completion);
+        ibv_send_wr& add(Work work, ibv_wr_opcode opcode, const ibv_sge& piece, bool wants_completion);
         void submit();
         [[nodiscard]] size_t room() const { return queue_.room(); }
 
@@ -44,6 +45,7 @@ public:
         std::array<ibv_send_wr, capacity> requests_;
         std::array<ibv_sge, capacity> pieces_;
         size_t count_ = 0;
+        ibv_send_wr* last_read_ = nullptr;
         bool wants_completion_ = false;
     };
 
@@ -59,17 +61,23 @@ public:
     void post_held();
     void forget_held();  // before the QP is destroyed
 
-    // A completion stands for its request and all before it. Call this until it gives false.
-    bool retire(uint64_t completed_id, Work& work);
+    // A completion stands for its request and all before it, but only a read's stands for reads: soft
+    // iWARP completes what follows a read without waiting for the answer.
+    void note_completed(uint64_t id);
+    void note_all_ended();    // the QP is gone
+    bool retire(Work& work);  // in the order of posting; call this until it gives false
     [[nodiscard]] const Transfer* transfer_of(uint64_t id);  // null for other work
 
 private:
     uint64_t record(const Work& work);
+    [[nodiscard]] const Work* find(uint64_t id);
 
     ibv_qp* qp_ = nullptr;
     size_t max_inline_ = 0;
     Fifo<Work> posted_;
     uint64_t retired_ = 0;  // also the id of the oldest request in posted_
+    uint64_t completed_below_ = 0;
+    uint64_t reads_completed_below_ = 0;
     unsigned unsignalled_ = 0;
     int error_ = 0;
     bool holding_ = false;

@@ -12,8 +12,9 @@ transport::StreamChannel* as_stream(transport::Channel* channel) {
     return static_cast<transport::StreamChannel*>(channel);
 }
 
-Operation<> move_bytes(transport::Channel* channel, const transport::Transfer::Plan& plan,
+Operation<> move_bytes(transport::Channel* channel, transport::Transfer::Plan plan,
                        const RemoteRegion* within, const Until& until) {
+    plan.raw_key = within == nullptr;
     return channel != nullptr ? as_stream(channel)->one_sided().transfer(plan, within, until)
                               : cxx::on_empty_handle<void>();
 }
@@ -107,15 +108,11 @@ Operation<> Stream::read(std::span<std::byte> into, const RemoteRegion& from, st
 }
 
 Operation<> Stream::write(Bytes from, RemoteMemory to, const Until& until) {
-    return move_bytes(
-        channel(),
-        {.opcode = IBV_WR_RDMA_WRITE, .local = transport::as_source(from), .remote = to, .raw_key = true},
-        nullptr, until);
+    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, transport::as_source(from), to}, nullptr, until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, RemoteMemory from, const Until& until) {
-    return move_bytes(channel(), {.opcode = IBV_WR_RDMA_READ, .local = into, .remote = from, .raw_key = true},
-                      nullptr, until);
+    return move_bytes(channel(), {IBV_WR_RDMA_READ, into, from}, nullptr, until);
 }
 
 StreamListener::StreamListener() noexcept = default;

@@ -8,10 +8,13 @@ namespace hawser::test {
 // Soft iWARP has one device, whose traffic goes through the loopback interface.
 class Netem {
 public:
-    explicit Netem(const std::string& rule) { apply("replace", " netem " + rule); }
+    explicit Netem(const std::string& rule) { change(rule); }
     ~Netem() { apply("del", ""); }
     Netem(const Netem&) = delete;
     Netem& operator=(const Netem&) = delete;
+
+    // Packets that are being delayed keep their time.
+    static void change(const std::string& rule) { apply("replace", " netem " + rule); }
 
 private:
     static void apply(const std::string& verb, const std::string& rule) {

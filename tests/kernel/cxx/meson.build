@@ -11,5 +11,11 @@ executable(
   dependencies: [test_dep, hawser_dep],
   kwargs: test_program,
 )
-executable('cxx-root', 'removal_test.cpp', dependencies: [test_dep, hawser_dep, rdmacm_dep], kwargs: test_program)
+executable(
+  'cxx-root',
+  'completion_test.cpp',
+  'removal_test.cpp',
+  dependencies: [test_dep, hawser_dep, rdmacm_dep],
+  kwargs: test_program,
+)
 executable('c-server', 'c_server.c', dependencies: rdmacm_dep)

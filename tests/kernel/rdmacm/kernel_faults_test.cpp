@@ -36,6 +36,38 @@ bool send_fails_on_a_cut_link(uint8_t retries) {
            completion.status == IBV_WC_RETRY_EXC_ERR;
 }
 
+// Two ends that may each have one read under way, and memory that both may use in any way.
+struct OneSidedEnds : Ends {
+    static constexpr uint32_t piece = 8192;
+
+    OneSidedEnds() {
+        rdma_conn_param one_read{.responder_resources = 1, .initiator_depth = 1};
+        ibv_qp_init_attr attributes = small_qp();
+        attributes.sq_sig_all = 0;
+        assert_ok(rdma_create_qp(client, nullptr, &attributes));
+        request(&one_read);
+        answer(&one_read);
+        region.reset(ibv_reg_mr(client->pd, memory.data(), memory.size(),
+                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE));
+        assert_non_null(region.get());
+    }
+
+    // Between the first piece of the memory and the second.
+    void post(decltype(&rdma_post_read) transfer, rdma_cm_id* id, uint32_t size, int flags) {
+        assert_ok(transfer(id, nullptr, memory.data(), size, region, flags,
+                           reinterpret_cast<uintptr_t>(&memory[piece]), region->rkey));
+    }
+
+    ibv_wc_opcode next_completion() const {
+        ibv_wc completion{};
+        expect_success(rdma_get_send_comp(client, &completion), completion);
+        return completion.opcode;
+    }
+
+    std::string memory = std::string(size_t{2} * piece, 'a');
+    Held<ibv_mr> region;
+};
+
 }  // namespace
 
 TEST(roce_retries_for_ever_when_told_seven_times) {
@@ -53,6 +85,72 @@ TEST(roce_removal_waits_for_every_process_that_has_the_device_open) {
     opened.wait();
     expect_to_block([] { shell("rdma link delete rxe1"); }, [&] { holder.kill(); });
     shell("rdma link add rxe1 type rxe netdev veth1");
+}
+
+TEST(roce_drops_a_rejection_that_overtakes_the_reply) {
+    Ends ends;
+    ends.client = route_across(ends.active, ends.port);
+    ends.request();
+    add_qp(ends.server);
+    const Netem slow{"delay 3s"};
+    assert_ok(rdma_accept(ends.server, nullptr));
+    Netem::change("delay 0s");
+    ends.server.reset();
+    expect(ends.active, RDMA_CM_EVENT_ESTABLISHED);
+    assert_false(event_waits(ends.active, 3000));
+}
+
+TEST(bare_removal_is_not_announced_when_rdma_cm_was_loaded_first) {
+    shell(
+        "modprobe rdma_cm && modprobe -a ib_uverbs crc32_generic rdma_rxe rdma_ucm && "
+        "rdma link add rxe0 type rxe netdev veth0");
+    const Baton listening;
+    Child holder{[&] {
+        const ChannelOwner channel = make_channel();
+        const IdOwner listener = listen_on(channel, fresh_port());
+        listening.post();
+        event_waits(channel, -1);
+    }};
+    listening.wait();
+    expect_to_block([] { shell("rdma link delete rxe0"); }, [&] { holder.kill(); });
+}
+
+TEST(iwarp_completes_a_write_before_an_earlier_read) {
+    OneSidedEnds ends;
+    const Netem slow{"delay 300ms"};
+    ends.post(rdma_post_read, ends.client, 1, IBV_SEND_SIGNALED);
+    ends.post(rdma_post_write, ends.client, 1, IBV_SEND_SIGNALED);
+    assert_int_equal(ends.next_completion(), IBV_WC_RDMA_WRITE);
+    assert_int_equal(ends.next_completion(), IBV_WC_RDMA_READ);
+}
+
+TEST(iwarp_uses_an_unsignalled_buffer_after_a_later_completion) {
+    for (const int flags : {int{IBV_SEND_SIGNALED}, 0}) {
+        OneSidedEnds ends;
+        const Netem slow{"delay 300ms"};
+        ends.post(rdma_post_write, ends.client, OneSidedEnds::piece, flags);
+        ends.post(rdma_post_write, ends.client, 1, IBV_SEND_SIGNALED);
+        for (int left = flags != 0 ? 2 : 1; left > 0; --left) {
+            ends.next_completion();
+        }
+        ends.memory.replace(0, OneSidedEnds::piece, OneSidedEnds::piece, 'b');
+        ends.post(rdma_post_read, ends.client, 1, IBV_SEND_SIGNALED);
+        ends.next_completion();
+        assert_int_equal(ends.memory.find('b', OneSidedEnds::piece) != std::string::npos, flags == 0);
+    }
+}
+
+TEST(iwarp_stalls_when_both_ends_read_beyond_their_depth) {
+    OneSidedEnds ends;
+    ends.post(rdma_post_read, ends.client, 1, IBV_SEND_SIGNALED);
+    ends.next_completion();
+    const Netem slow{"delay 300ms"};
+    for (rdma_cm_id* id : {ends.client.get(), ends.client.get(), ends.server.get(), ends.server.get()}) {
+        ends.post(rdma_post_read, id, 1, IBV_SEND_SIGNALED);
+    }
+    ibv_wc completion{};
+    assert_false(
+        eventually([&] { return ibv_poll_cq(ends.client->send_cq, 1, &completion) != 0; }, far_too_long));
 }
 
 TEST(iwarp_connect_waits_for_tcp) {

@@ -152,6 +152,20 @@ TEST(data_survives_a_slow_link_and_a_quick_close) {
     });
 }
 
+TEST(a_small_send_buffer_is_not_used_again_while_a_slow_link_has_it) {
+    with_netem([] {
+        Listener door = rs.listener(address_b());
+        const int client = stream_at(address_a());
+        rs.set(client, SOL_SOCKET, SO_SNDBUF, 8192);
+        assert_ok(rconnect(client, door.address, door.address.length));
+        const int server = rs.accepted(door);
+        shape_link("delay 20ms");
+        const std::string all = pattern(300000);
+        const std::jthread writer{[&] { rs.put(client, all); }};
+        assert_bytes(rs.take(server, all.size()), all);
+    });
+}
+
 TEST(data_survives_loss_repeats_and_reordering) {
     with_netem([] {
         shape_link("delay 2ms reorder 5% loss 1% duplicate 1%");

@@ -24,6 +24,7 @@ executable(
 )
 executable(
   'kernel-transport-root',
+  'completion_test.cpp',
   'network_test.cpp',
   link_with: link_fixtures,
   dependencies: [test_dep, hawser_dep],
