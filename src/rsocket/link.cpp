@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/byte_order.hpp"
+#include "verbs/iwarp.hpp"
 
 namespace hawser::rsocket {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr uint64_t receive_bit = 1U << 31;
 constexpr uint32_t number_mask = receive_bit - 1;
 constexpr uint64_t ping_id = receive_bit | number_mask;  // no transfer, since it may complete out of turn
+constexpr uint64_t payload_id = ping_id - 1;             // a write whose message completes the transfer
 
 constexpr uint32_t posts_for_each_timing = 64;
 constexpr uint32_t first_timed_posts = 4;
@@ -171,12 +173,15 @@ void Link::transmit(const Transfer& transfer, uint32_t number) {
                 .num_sge = 1,
                 .opcode = IBV_WR_SEND,
                 .send_flags = IBV_SEND_INLINE};
+        write.wr_id = payload_id;
         write.next = last = &send;
         first = has_payload ? &write : &send;
     } else if (transfer.message) {
         write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
         write.imm_data = word;
     }
+    write.send_flags |=
+        iwarp_ && verbs::must_signal_on_iwarp(payload.length) ? unsigned{IBV_SEND_SIGNALED} : 0U;
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
     const bool timed = number <= first_timed_posts || number % posts_for_each_timing == 1;
     if (!timed || transfer.to.length > inline_bytes_) {
@@ -229,6 +234,8 @@ void Link::poll(News& news) {
             note_failure(completion.status);
         } else if (completion.wr_id == ping_id) {
             pinging_ = false;
+        } else if (completion.wr_id == payload_id) {
+            continue;
         } else if ((completion.wr_id & receive_bit) == 0) {
             completed_ += (low - completed_) & number_mask;
             completed_mark_ = static_cast<uint32_t>(completion.wr_id >> 32);

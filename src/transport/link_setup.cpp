@@ -89,7 +89,7 @@ Result<> Link::on_prepare() {
     iwarp_ = domain->is_iwarp();
     memory_ = HAWSER_CHECK(LinkMemory::create(domain, settings_));
     regions_ = std::make_shared<RegionTable>(domain, endpoint_->site(Step::handshake).local);
-    queue_.start(endpoint_->qp(), endpoint_->queue_pair().capacity().max_inline_data);
+    queue_.start(endpoint_->qp(), endpoint_->queue_pair().capacity().max_inline_data, iwarp_);
     inbox_.start(endpoint_->qp(), memory_->receives, settings_);
     if (const int error = inbox_.post(memory_->receives.count())) {
         return cxx::call_error(error, endpoint_->site(Step::create_queues));

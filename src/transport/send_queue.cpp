@@ -1,5 +1,7 @@
 #include "transport/send_queue.hpp"
 
+#include "verbs/iwarp.hpp"
+
 namespace hawser::transport {
 namespace {
 
@@ -41,6 +43,11 @@ void SendQueue::Batch::submit() {
     if (last_read_ != nullptr) {
         std::exchange(last_read_, nullptr)->send_flags |= IBV_SEND_SIGNALED;
     }
+    for (size_t i = 0; queue_.iwarp_ && i < count_; ++i) {
+        if (verbs::must_signal_on_iwarp(pieces_[i].length)) {
+            requests_[i].send_flags |= IBV_SEND_SIGNALED;
+        }
+    }
     count_ = 0;
     if (queue_.error_ == 0) {
         ibv_send_wr* refused = nullptr;
@@ -48,8 +55,9 @@ void SendQueue::Batch::submit() {
     }
 }
 
-void SendQueue::start(ibv_qp* qp, size_t max_inline) {
+void SendQueue::start(ibv_qp* qp, size_t max_inline, bool iwarp) {
     qp_ = qp;
+    iwarp_ = iwarp;
     max_inline_ = max_inline;
     posted_.reset(depth);
 }

@@ -49,7 +49,7 @@ public:
         bool wants_completion_ = false;
     };
 
-    void start(ibv_qp* qp, size_t max_inline);
+    void start(ibv_qp* qp, size_t max_inline, bool iwarp);
 
     [[nodiscard]] size_t room() const { return posted_.room(); }
     [[nodiscard]] bool fits_inline(size_t size) const { return size <= max_inline_; }
@@ -74,6 +74,7 @@ private:
 
     ibv_qp* qp_ = nullptr;
     size_t max_inline_ = 0;
+    bool iwarp_ = false;
     Fifo<Work> posted_;
     uint64_t retired_ = 0;  // also the id of the oldest request in posted_
     uint64_t completed_below_ = 0;

@@ -125,6 +125,9 @@ TEST(iwarp_completes_a_write_before_an_earlier_read) {
 }
 
 TEST(iwarp_uses_an_unsignalled_buffer_after_a_later_completion) {
+    if (shell("uname -r").starts_with("6.1.")) {
+        skip_test("the TCP of Debian's 6.1 copies the pages that it is lent");
+    }
     for (const int flags : {int{IBV_SEND_SIGNALED}, 0}) {
         OneSidedEnds ends;
         const Netem slow{"delay 300ms"};

@@ -1,0 +1,14 @@
+// Where iWARP devices depart from the verbs' rules.
+#pragma once
+
+#include <cstdint>
+
+namespace hawser::verbs {
+
+// Soft iWARP lends the pages of an unsignalled request to TCP, which may read them long after a later
+// request has completed. It copies a signalled one, and any that is smaller than a page.
+constexpr bool must_signal_on_iwarp(uint32_t length) {
+    return length >= 4096;
+}
+
+}  // namespace hawser::verbs
