@@ -123,8 +123,11 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
 
 base::Result<uint64_t> Stream::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
     const Lock lock = HAWSER_TRY(enter());
-    if (!live() || length == 0 || length > UINT32_MAX) {
+    if (state_ != State::connected || length == 0 || length > UINT32_MAX) {
         return base::Errno{EINVAL};
+    }
+    if (!live()) {
+        return take_error(EPIPE);
     }
     const auto mapped = connection_->map(buffer, length, for_peer, offset);
     publish();

@@ -101,6 +101,20 @@ TEST(mapped_buffers_are_written_in_order_with_the_stream) {
     assert_bytes(second, "0123456789");
 }
 
+TEST(mapping_on_a_broken_connection_gives_the_cause) {
+    const Pair pair = pair_with([](int socket) { rs.set(socket, SOL_RDMA, RDMA_IOMAPSIZE, 2); });
+    std::array<char, 2> buffer{};
+    assert_int_equal(riomap(pair.server, buffer.data(), 1, PROT_WRITE, 0, 0), 0);
+    rs.set(pair.client, SOL_SOCKET, SO_LINGER, linger{1, 0});
+    assert_ok(rclose(pair.client));
+    assert_true((rs.await(pair.server, POLLIN) & POLLERR) != 0);
+
+    assert_errno(riomap(pair.server, buffer.data(), 2, PROT_WRITE, 0, 0), ECONNRESET);
+    assert_errno(riomap(pair.server, buffer.data(), 2, PROT_WRITE, 0, 0), EPIPE);
+    assert_errno(riowrite(pair.server, "x", 1, 0, 0), EPIPE);
+    assert_ok(riounmap(pair.server, buffer.data(), 1));
+}
+
 TEST(connections_leave_nothing_behind) {
     const Listener door = rs.listener();
     const auto cycle = [&] {
