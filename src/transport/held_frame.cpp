@@ -6,6 +6,7 @@
 #include <new>
 #include <thread>
 
+#include "base/leave_to_parent.hpp"
 #include "base/quiet_thread.hpp"
 
 namespace hawser::transport {
@@ -15,7 +16,8 @@ class FrameFlusher {
 public:
     // Never freed, as its thread may outlast main(). A forked child makes one of its own.
     static FrameFlusher* of_process() {
-        static const int forks_watched = pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
+        static const int forks_watched =
+            pthread_atfork(nullptr, nullptr, [] { base::leave_to_parent(current); });
         FrameFlusher* known = current;
         if (known != nullptr || forks_watched != 0) {
             return known;
