@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "verbs/iwarp.hpp"
+
 namespace hawser::cxx {
 namespace {
 
@@ -345,7 +347,12 @@ Error Session::note_failure(const ibv_wc& completion, Step step) {
         failure_ = endpoint_->ending();
     }
     if (!failure_ || (!flushed && *failure_ == std::errc::connection_reset)) {
-        failure_ = completion_error(completion, endpoint_->site(step));
+        failure_ =
+            endpoint_->domain()->is_iwarp() && verbs::broke_while_sending_on_iwarp(completion.status)
+                ? make_error(
+                      std::errc::connection_reset, endpoint_->site(step),
+                      "the connection broke: the peer has ended, or the buffer is not registered for it")
+                : completion_error(completion, endpoint_->site(step));
     }
     endpoint_->disconnect();
     // A peer that has stopped answering won't answer the disconnect either.

@@ -267,7 +267,7 @@ std::optional<Link::Arrival> Link::arrival_of(const ibv_wc& completion) const {
 // A flush is only the echo of some other failure.
 void Link::note_failure(ibv_wc_status status) {
     if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
-        failure_ = status;
+        failure_ = iwarp_ && verbs::broke_while_sending_on_iwarp(status) ? IBV_WC_WR_FLUSH_ERR : status;
     }
 }
 

@@ -1,4 +1,5 @@
 #include "transport/link.hpp"
+#include "verbs/iwarp.hpp"
 
 namespace hawser::transport {
 namespace {
@@ -123,7 +124,8 @@ void Link::on_failed_work(const ibv_wc& completion) {
     if (completion.status == IBV_WC_RETRY_EXC_ERR) {
         lose(cxx::make_error(std::errc::host_unreachable, site(step),
                              "the peer's device has stopped answering", "check the peer and the network"));
-    } else if (completion.status == IBV_WC_WR_FLUSH_ERR) {
+    } else if (completion.status == IBV_WC_WR_FLUSH_ERR ||
+               (iwarp_ && verbs::broke_while_sending_on_iwarp(completion.status))) {
         lose(cxx::make_error(
             std::errc::connection_reset, site(step),
             "the connection broke: the peer has ended, or one end used memory that it may not"));

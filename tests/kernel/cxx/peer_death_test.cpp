@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <deque>
 
 #include "kernel/cxx/fixtures.hpp"
 
@@ -174,6 +175,61 @@ void server_stops(const std::string& address) {
     assert_in_range(watch.milliseconds(), 200, 5000);
 }
 
+// The server offers memory that holds `text`, and then only waits to be killed.
+struct Offering {
+    Offering(const std::string& text, RemoteAccess access) : server{[&] { serve(text, access); }} {
+        listening.wait();
+        connection = connect(loop, address, plenty).get();
+        room = *connection.allocate(text.size(), RemoteAccess::write);
+        auto note = connection.receive(room, plenty);
+        connection.send({}, plenty).get();
+        std::memcpy(&offered, room.data(), note.get());
+    }
+
+    void serve(const std::string& text, RemoteAccess access) const {
+        Loop own_loop;
+        Listener listener = listen(own_loop, address, plenty).get();
+        listening.post();
+        Connection client = *listener.next(plenty).get().prepare();
+        const Memory memory = *client.allocate(text.size(), access);
+        const Memory note = *client.allocate(sizeof(RemoteMemory));
+        fill(memory, text);
+        auto greeting = client.receive({}, plenty);
+        client.accept(plenty).get();
+        greeting.get();
+        client.send(fill(note, Bytes::of(memory.remote()).chars()), plenty).get();
+        pause();
+    }
+
+    const std::string address = fresh_address();
+    const Baton listening;
+    Child server;
+    Loop loop;
+    Memory room;
+    Connection connection;
+    RemoteMemory offered;
+};
+
+// Four are in flight, so that the device is in the middle of one when the peer goes.
+void server_dies_during_writes() {
+    Offering peer{std::string(512 << 10, 'x'), RemoteAccess::write};
+    std::deque<Operation<>> writes;
+    Result<> written;
+    for (int count = 0; written; ++count) {
+        while (writes.size() < 4) {
+            writes.push_back(peer.connection.write(peer.room, peer.offered, plenty));
+        }
+        if (count == 1) {
+            peer.server.signal(SIGKILL);
+        }
+        written = writes.front().wait();
+        writes.pop_front();
+    }
+    if (written.error() != std::errc::permission_denied) {
+        expect_error(written, std::errc::connection_reset);
+    }
+}
+
 }  // namespace
 
 TEST(a_stopped_server_holds_no_wait_past_its_deadline) {
@@ -181,41 +237,24 @@ TEST(a_stopped_server_holds_no_wait_past_its_deadline) {
 }
 
 TEST(a_peer_killed_during_reads_ends_them_and_each_success_is_intact) {
-    const std::string address = fresh_address();
     const std::string text(64 << 10, 'x');
-    const Baton listening;
-    Child server{[&] {
-        Loop loop;
-        Listener listener = listen(loop, address, plenty).get();
-        listening.post();
-        Connection client = *listener.next(plenty).get().prepare();
-        const Memory offered = *client.allocate(text.size(), RemoteAccess::read);
-        const Memory note = *client.allocate(sizeof(RemoteMemory));
-        fill(offered, text);
-        auto greeting = client.receive({}, plenty);
-        client.accept(plenty).get();
-        greeting.get();
-        client.send(fill(note, Bytes::of(offered.remote()).chars()), plenty).get();
-        pause();
-    }};
-    listening.wait();
-    Loop loop;
-    Connection connection = connect(loop, address, plenty).get();
-    const Memory room = *connection.allocate(text.size(), RemoteAccess::write);
-    auto note = connection.receive(room, plenty);
-    connection.send({}, plenty).get();
-    RemoteMemory offered;
-    std::memcpy(&offered, room.data(), note.get());
+    Offering peer{text, RemoteAccess::read};
     Result<> read;
     for (int count = 0; read; ++count) {
-        std::memset(room.data(), 0, room.size());
-        auto reading = connection.read(room, offered, plenty);
+        std::memset(peer.room.data(), 0, peer.room.size());
+        auto reading = peer.connection.read(peer.room, peer.offered, plenty);
         if (count == 2) {
-            server.signal(SIGKILL);
+            peer.server.signal(SIGKILL);
         }
         read = reading.wait();
-        assert_true(read ? room.slice(0).chars() == text
+        assert_true(read ? peer.room.slice(0).chars() == text
                          : count >= 2 && read.error() != std::errc::timed_out);
+    }
+}
+
+TEST(a_peer_killed_during_writes_is_reported_as_gone) {
+    for (int round = 0; round < (on_iwarp() ? 8 : 1); ++round) {
+        Child{server_dies_during_writes}.join();
     }
 }
 

@@ -38,9 +38,7 @@ bool send_fails_on_a_cut_link(uint8_t retries) {
 
 // Two ends that may each have one read under way, and memory that both may use in any way.
 struct OneSidedEnds : Ends {
-    static constexpr uint32_t piece = 8192;
-
-    OneSidedEnds() {
+    explicit OneSidedEnds(uint32_t piece_size = 8192) : piece(piece_size) {
         rdma_conn_param one_read{.responder_resources = 1, .initiator_depth = 1};
         ibv_qp_init_attr attributes = small_qp();
         attributes.sq_sig_all = 0;
@@ -53,9 +51,13 @@ struct OneSidedEnds : Ends {
     }
 
     // Between the first piece of the memory and the second.
+    int try_post(decltype(&rdma_post_read) transfer, rdma_cm_id* id, uint32_t size, int flags) {
+        return transfer(id, nullptr, memory.data(), size, region, flags,
+                        reinterpret_cast<uintptr_t>(&memory[piece]), region->rkey);
+    }
+
     void post(decltype(&rdma_post_read) transfer, rdma_cm_id* id, uint32_t size, int flags) {
-        assert_ok(transfer(id, nullptr, memory.data(), size, region, flags,
-                           reinterpret_cast<uintptr_t>(&memory[piece]), region->rkey));
+        assert_ok(try_post(transfer, id, size, flags));
     }
 
     ibv_wc_opcode next_completion() const {
@@ -64,6 +66,7 @@ struct OneSidedEnds : Ends {
         return completion.opcode;
     }
 
+    const uint32_t piece;
     std::string memory = std::string(size_t{2} * piece, 'a');
     Held<ibv_mr> region;
 };
@@ -131,16 +134,33 @@ TEST(iwarp_uses_an_unsignalled_buffer_after_a_later_completion) {
     for (const int flags : {int{IBV_SEND_SIGNALED}, 0}) {
         OneSidedEnds ends;
         const Netem slow{"delay 300ms"};
-        ends.post(rdma_post_write, ends.client, OneSidedEnds::piece, flags);
+        ends.post(rdma_post_write, ends.client, ends.piece, flags);
         ends.post(rdma_post_write, ends.client, 1, IBV_SEND_SIGNALED);
         for (int left = flags != 0 ? 2 : 1; left > 0; --left) {
             ends.next_completion();
         }
-        ends.memory.replace(0, OneSidedEnds::piece, OneSidedEnds::piece, 'b');
+        ends.memory.replace(0, ends.piece, ends.piece, 'b');
         ends.post(rdma_post_read, ends.client, 1, IBV_SEND_SIGNALED);
         ends.next_completion();
-        assert_int_equal(ends.memory.find('b', OneSidedEnds::piece) != std::string::npos, flags == 0);
+        assert_int_equal(ends.memory.find('b', ends.piece) != std::string::npos, flags == 0);
     }
+}
+
+// The race can also end in a flush, or in no completion for a write that was posted after the end.
+TEST(iwarp_blames_itself_when_the_peer_goes_during_a_write) {
+    assert_true(eventually(
+        [] {
+            OneSidedEnds ends{512 << 10};
+            const auto gone = std::async(std::launch::async, [&] { ends.server.reset(); });
+            ibv_wc completion{};
+            const auto completed = [&] { return ibv_poll_cq(ends.client->send_cq, 1, &completion) == 1; };
+            while (ends.try_post(rdma_post_write, ends.client, ends.piece, IBV_SEND_SIGNALED) == 0 &&
+                   eventually(completed, std::chrono::milliseconds{200}) &&
+                   completion.status == IBV_WC_SUCCESS) {
+            }
+            return completion.status == IBV_WC_LOC_QP_OP_ERR;
+        },
+        std::chrono::seconds{40}));
 }
 
 TEST(iwarp_stalls_when_both_ends_read_beyond_their_depth) {

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <deque>
 
 #include "links.hpp"
 
@@ -141,6 +142,33 @@ TEST(a_peer_killed_at_any_step_ends_every_wait_with_an_error) {
         assert_pattern({room.data(), lost.transferred()}, 0, 0);
         assert_false(remote.end.close(ample).wait().has_value());
         assert_int_equal(kernel_resources("mr"), 0);
+    }
+}
+
+// Four are in flight, so that the device is in the middle of one when the peer goes.
+TEST(a_peer_killed_during_writes_resets_the_link) {
+    constexpr size_t size = 512 * kib;
+    for (int round = 0; round < (on_iwarp() ? 8 : 1); ++round) {
+        Remote<Stream> remote{[](Loop&, Stream& stream) {
+            Region target = *stream.allocate(size, RemoteAccess::write);
+            stream.offer(1, target).value();
+            static_cast<void>(stream.receive(target.bytes(), forever).wait());
+        }};
+        const RemoteRegion target = remote.end.find_region(1, ample).get();
+        const Region source = *remote.end.allocate(size);
+        std::deque<Operation<>> writes;
+        Result<> written;
+        for (int count = 0; written; ++count) {
+            while (writes.size() < 4) {
+                writes.push_back(remote.end.write(source.bytes(), target, 0, ample));
+            }
+            if (count == 1) {
+                remote.child.signal(SIGKILL);
+            }
+            written = writes.front().wait();
+            writes.pop_front();
+        }
+        assert_fails(written, connection_reset);
     }
 }
 
