@@ -158,6 +158,7 @@ TEST(iwarp_blames_itself_when_the_peer_goes_during_a_write) {
                    eventually(completed, std::chrono::milliseconds{200}) &&
                    completion.status == IBV_WC_SUCCESS) {
             }
+            gone.wait();
             return completion.status == IBV_WC_LOC_QP_OP_ERR;
         },
         std::chrono::seconds{40}));
