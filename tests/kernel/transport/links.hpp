@@ -80,6 +80,8 @@ struct Remote {
           }) {
         step.wait();
         end = End::connect(loop, at_port(port), ample, from_b(options)).get();
+        // Soft iWARP may overlook the first frame until the loop sends a probe after it.
+        drive_until(loop, [&] { return step.is_posted(); });
         step.wait();
     }
 
