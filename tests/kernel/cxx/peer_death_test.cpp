@@ -182,6 +182,7 @@ struct Offering {
         connection = connect(loop, address, plenty).get();
         room = *connection.allocate(text.size(), RemoteAccess::write);
         auto note = connection.receive(room, plenty);
+        accepted.wait();  // soft iWARP may overlook what arrives before that
         connection.send({}, plenty).get();
         std::memcpy(&offered, room.data(), note.get());
     }
@@ -196,6 +197,7 @@ struct Offering {
         fill(memory, text);
         auto greeting = client.receive({}, plenty);
         client.accept(plenty).get();
+        accepted.post();
         greeting.get();
         client.send(fill(note, Bytes::of(memory.remote()).chars()), plenty).get();
         pause();
@@ -203,6 +205,7 @@ struct Offering {
 
     const std::string address = fresh_address();
     const Baton listening;
+    const Baton accepted;
     Child server;
     Loop loop;
     Memory room;
