@@ -1,9 +1,11 @@
-// A peer that kills or stops itself after a given number of steps.
+// Peers that are killed or stopped at a chosen moment.
 #pragma once
 
 #include <unistd.h>
 
 #include <csignal>
+#include <deque>
+#include <functional>
 
 #include <hawser/loop.hpp>
 
@@ -46,5 +48,23 @@ private:
     int steps_;
     int signal_;
 };
+
+// Returns the first failure. Four are in flight, so that the device is in the middle of one when the peer
+// goes.
+inline Result<> kill_during_writes(Child& peer, const std::function<Operation<>()>& write) {
+    std::deque<Operation<>> writes;
+    Result<> written;
+    for (int count = 0; written; ++count) {
+        while (writes.size() < 4) {
+            writes.push_back(write());
+        }
+        if (count == 1) {
+            peer.signal(SIGKILL);
+        }
+        written = writes.front().wait();
+        writes.pop_front();
+    }
+    return written;
+}
 
 }  // namespace hawser::test

@@ -5,8 +5,8 @@
 
 #include <atomic>
 #include <csignal>
-#include <deque>
 
+#include "kernel/cxx/doomed.hpp"
 #include "kernel/cxx/fixtures.hpp"
 
 using namespace hawser;
@@ -213,21 +213,10 @@ struct Offering {
     RemoteMemory offered;
 };
 
-// Four are in flight, so that the device is in the middle of one when the peer goes.
 void server_dies_during_writes() {
     Offering peer{std::string(512 << 10, 'x'), RemoteAccess::write};
-    std::deque<Operation<>> writes;
-    Result<> written;
-    for (int count = 0; written; ++count) {
-        while (writes.size() < 4) {
-            writes.push_back(peer.connection.write(peer.room, peer.offered, plenty));
-        }
-        if (count == 1) {
-            peer.server.signal(SIGKILL);
-        }
-        written = writes.front().wait();
-        writes.pop_front();
-    }
+    const Result<> written = kill_during_writes(
+        peer.server, [&] { return peer.connection.write(peer.room, peer.offered, plenty); });
     if (written.error() != std::errc::permission_denied) {
         expect_error(written, std::errc::connection_reset);
     }

@@ -2,8 +2,8 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <deque>
 
+#include "kernel/cxx/doomed.hpp"
 #include "links.hpp"
 
 using namespace hawser;
@@ -145,7 +145,6 @@ TEST(a_peer_killed_at_any_step_ends_every_wait_with_an_error) {
     }
 }
 
-// Four are in flight, so that the device is in the middle of one when the peer goes.
 TEST(a_peer_killed_during_writes_resets_the_link) {
     constexpr size_t size = 512 * kib;
     for (int round = 0; round < (on_iwarp() ? 8 : 1); ++round) {
@@ -156,18 +155,8 @@ TEST(a_peer_killed_during_writes_resets_the_link) {
         }};
         const RemoteRegion target = remote.end.find_region(1, ample).get();
         const Region source = *remote.end.allocate(size);
-        std::deque<Operation<>> writes;
-        Result<> written;
-        for (int count = 0; written; ++count) {
-            while (writes.size() < 4) {
-                writes.push_back(remote.end.write(source.bytes(), target, 0, ample));
-            }
-            if (count == 1) {
-                remote.child.signal(SIGKILL);
-            }
-            written = writes.front().wait();
-            writes.pop_front();
-        }
+        const Result<> written = kill_during_writes(
+            remote.child, [&] { return remote.end.write(source.bytes(), target, 0, ample); });
         assert_fails(written, connection_reset);
     }
 }
