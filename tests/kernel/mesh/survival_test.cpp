@@ -164,11 +164,12 @@ public:
         unsigned handed_back = 0;
         for (const Diary& run : diaries_.runs) {
             for (NodeId to = 0; to < node_count; ++to) {
+                const unsigned flushed = run.flushed[to];  // first, since the nodes may still be talking
                 for (unsigned number = 0; number < run.sent[to]; ++number) {
                     const unsigned arrivals = run.arrived[to][number];
                     const unsigned returns = run.handed_back[to][number];
                     assert_true(arrivals <= 1 && returns <= 1);
-                    assert_true(arrivals + returns > 0 || number >= run.flushed[to]);
+                    assert_true(arrivals + returns > 0 || number >= flushed);
                     arrived += arrivals;
                     handed_back += returns;
                 }
