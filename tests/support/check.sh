@@ -28,11 +28,12 @@ fails() { if "$@"; then echo "should have failed: $*"; return 1; fi; }
 
 # eventually SECONDS COMMAND...: repeats it until it succeeds.
 eventually() {
-  local end=$((SECONDS + $1))
+  local end=$((SECONDS + $1)) began=$SECONDS
   shift
   until "$@"; do
-    [ $SECONDS -le $end ] || { echo "never came true: $*"; return 1; }
+    [ $began -le $end ] || { echo "never came true: $*"; return 1; }  # one slow try is not the last
     sleep 0.1
+    began=$SECONDS
   done
 }
 
