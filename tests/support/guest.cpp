@@ -156,10 +156,12 @@ std::string stderr_of(const std::function<void()>& body) {
 }
 
 bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds limit) {
-    for (const Stopwatch watch; !condition(); usleep(5000)) {
-        if (watch.milliseconds() > limit.count()) {
+    const Stopwatch watch;
+    for (long began = 0; !condition(); began = watch.milliseconds()) {
+        if (began > limit.count()) {  // one slow try is not the last
             return false;
         }
+        usleep(5000);
     }
     return true;
 }

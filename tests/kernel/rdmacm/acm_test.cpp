@@ -123,6 +123,7 @@ TEST(a_silent_daemon_delays_one_resolution_by_its_time_out) {
     assert_ok(rdma_resolve_addr(id, nullptr, SocketAddress{address_a(), 1}, 5000));
     assert_ok(rdma_resolve_route(id, 200));
     Ends{}.establish();
+    assert_true(eventually([&] { return asked > 0; }));
     assert_int_equal(asked, 1);
 }
 

@@ -123,19 +123,22 @@ TEST(connections_leave_nothing_behind) {
         assert_ok(rclose(pair.client));
         assert_ok(rclose(pair.server));
     };
+    const auto all_freed = [] {  // a closed socket may linger
+        return kernel_resources("qp") + kernel_resources("mr") + kernel_resources("cq") == 0;
+    };
     cycle();
+    assert_true(eventually(all_freed));
     const int descriptors = open_descriptors();
     for (int i = 0; i < 10; ++i) {
         cycle();
     }
-    assert_true(eventually([&] { return open_descriptors() <= descriptors; }));
+    assert_true(eventually([&] { return all_freed() && open_descriptors() <= descriptors; }));
     const int before = open_descriptors();
     static_cast<void>(rs.connected(door.address));
     const int accepted = rs.accepted(door);
     assert_int_equal(open_descriptors() - before, 2 * 2);
     assert_ok(rclose(accepted));
-    assert_true(eventually(
-        [] { return kernel_resources("qp") + kernel_resources("mr") + kernel_resources("cq") == 0; }));
+    assert_true(eventually(all_freed));
 }
 
 TEST(closing_wakes_the_threads_that_use_a_socket) {
