@@ -125,9 +125,9 @@ void Reactor::turn(Clock::time_point limit) {
         }
         return;
     }
-    limit = std::min(limit, next_timer());
-    if (!spin(limit) && !arm_pollers()) {
-        wait_for_descriptors(base::Deadline{limit}.poll_timeout());
+    if (!spin(std::min(limit, next_timer())) && !arm_pollers()) {
+        // A poller may just have set a timer, to try again what failed.
+        wait_for_descriptors(base::Deadline{std::min(limit, next_timer())}.poll_timeout());
     }
 }
 

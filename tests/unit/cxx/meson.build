@@ -2,6 +2,7 @@ executable(
   'unit-cxx',
   'address_test.cpp',
   'loop_test.cpp',
+  'reactor_test.cpp',
   'routing_header_test.cpp',
   dependencies: [test_dep, hawser_internal_dep],
   kwargs: test_program,
