@@ -135,7 +135,10 @@ TEST(blocking_calls_can_be_cancelled) {
 TEST(signal_handlers_can_use_ordinary_descriptors_at_any_moment) {
     [[maybe_unused]] const auto pair = rdma_if_any();
     open_quiet_descriptors();
-    signal(SIGALRM, use_ordinary_descriptors);
+    struct sigaction restart{};  // ThreadSanitizer's signal() leaves out SA_RESTART
+    restart.sa_handler = use_ordinary_descriptors;
+    restart.sa_flags = SA_RESTART;
+    assert_ok(sigaction(SIGALRM, &restart, nullptr));
     const itimerval often{{0, 3000}, {0, 3000}};
     assert_ok(setitimer(ITIMER_REAL, &often, nullptr));
     while (handled < 200) {
