@@ -132,7 +132,11 @@ public:
     void kill(NodeId node) { children_[node].reset(); }
     Diary& diary(NodeId node) { return *current_[node]; }
 
-    static void await(const std::function<bool()>& condition) { assert_true(eventually(condition, 90s)); }
+    void await(const char* what, const std::function<bool()>& condition) {
+        if (!eventually(condition, 90s)) {
+            fail_test("no %s after %u starts:%s", what, runs_, states().c_str());
+        }
+    }
 
     // Until each live node has heard more from each, itself included.
     void await_traffic() {
@@ -140,7 +144,7 @@ public:
             std::array<unsigned, node_count> before{};
             std::copy_n(diary(to).heard, node_count, before.begin());
             for (NodeId from = 0; from < node_count; ++from) {
-                await([&] {
+                await("traffic", [&] {
                     return !children_[to] || !children_[from] || diary(to).heard[from] > before[from];
                 });
             }
@@ -150,7 +154,7 @@ public:
     void wind_up() {
         diaries_.winding_up = true;
         for (NodeId node = 0; node < node_count; ++node) {
-            await([&] { return diary(node).finished.load(); });
+            await("finish", [&] { return diary(node).finished.load(); });
         }
         diaries_.leaving = true;
         for (std::optional<Child>& child : children_) {
@@ -181,6 +185,17 @@ public:
     }
 
 private:
+    std::string states() {
+        std::string text;
+        for (NodeId node = 0; node < node_count; ++node) {
+            text += "\nnode " + std::to_string(node) + " has heard";
+            for (NodeId peer = 0; peer < node_count; ++peer) {
+                text += " " + std::to_string(diary(node).heard[peer]) + (diary(node).up[peer] ? " (up)" : "");
+            }
+        }
+        return text;
+    }
+
     Diaries& diaries_ = *static_cast<Diaries*>(
         mmap(nullptr, sizeof(Diaries), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     NodeList nodes_ = fresh_nodes(node_count);
@@ -192,19 +207,20 @@ private:
 }  // namespace
 
 TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
+    const Netem network{"loss 0%"};  // adding it under traffic drops packets, which 6.12 doesn't survive
     FiveNodes five;
     for (const NodeId node : {3, 0, 4, 1, 2}) {
         five.start(node);
     }
     five.await_traffic();
 
-    std::optional<Netem> netem;
     const auto cut = [&] {
-        netem.emplace("loss 100%");
-        five.await([&] { return !five.diary(0).up[1] && !five.diary(3).up[4] && !five.diary(1).up[2]; });
+        Netem::change("loss 100%");
+        five.await("cut",
+                   [&] { return !five.diary(0).up[1] && !five.diary(3).up[4] && !five.diary(1).up[2]; });
     };
     cut();
-    netem.reset();
+    Netem::change("loss 0%");
     five.await_traffic();
     assert_int_equal(five.audit(), 0);
     assert_true(five.diary(0).downs > 0 && five.diary(0).restarts == 0);
@@ -219,7 +235,7 @@ TEST_WITHIN(five_nodes_survive_cuts_kills_and_restarts, 300) {
     five.kill(1);
     five.start(4);
     five.start(1);
-    netem.reset();
+    Netem::change("loss 0%");
     five.await_traffic();
 
     five.wind_up();
