@@ -38,6 +38,7 @@ enum class Cause {
     device_file_forbidden,
     no_provider,
     port_down,
+    port_stalled,
     no_address,
     locked_memory,
     out_of_descriptors,

@@ -8,6 +8,7 @@
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
 #include "diagnose/words.hpp"
+#include "kernel/management_qp.hpp"
 
 namespace hawser::diagnose {
 namespace {
@@ -70,15 +71,22 @@ bool loopback_works(const Machine& machine) {
     return first_active != nullptr && first_active->link_layer == "InfiniBand";
 }
 
-std::vector<std::string> provided_devices() {
-    std::vector<std::string> names;
+bool is_soft_roce(const Machine& machine, const std::string& name) {
+    return std::any_of(machine.rdma.devices.begin(), machine.rdma.devices.end(),
+                       [&](const DeviceRecord& device) { return device.name == name && device.soft_roce; });
+}
+
+void add_provided_devices(Machine& machine) {
     if (ibv_device** list = ::ibv_get_device_list(nullptr)) {
         const base::ScopeExit release{[list] { ::ibv_free_device_list(list); }};
         for (ibv_device** device = list; *device != nullptr; ++device) {
-            names.emplace_back(::ibv_get_device_name(*device));
+            const std::string& name = machine.provided.emplace_back(::ibv_get_device_name(*device));
+            if (is_soft_roce(machine, name) &&
+                kernel::management_qp_has_failed(static_cast<uint32_t>(::ibv_get_device_index(*device)), 1)) {
+                machine.stalled.push_back(name);
+            }
         }
     }
-    return names;
 }
 
 std::string soft_roce_command(const Machine& machine, const std::string& interface) {
@@ -149,6 +157,16 @@ std::string port_text(const DeviceRecord& device, const PortRecord& port) {
     return format("port %u of %s", port.number, shell_word(device.name).c_str());
 }
 
+Diagnosis stalled_port(const DeviceRecord& device, const PortRecord& port) {
+    const std::string name = shell_word(device.name);
+    const std::string interface = port.interfaces.empty() ? "INTERFACE" : shell_word(port.interfaces[0]);
+    return {Cause::port_stalled,
+            port_text(device, port) + " can make no connections: the kernel's management QP has failed",
+            format("stop the device's programs, then `sudo rdma link delete %s && "
+                   "sudo rdma link add %s type rxe netdev %s`",
+                   name.c_str(), name.c_str(), interface.c_str())};
+}
+
 // `role` is the start of a sentence that the interface's name ends: "192.0.2.1 is on".
 std::optional<Diagnosis> fault_behind(const Machine& machine, const Interface& interface,
                                       const std::string& role) {
@@ -216,7 +234,7 @@ Machine survey(const sockaddr* local, const sockaddr* peer) {
     Machine machine{.rdma = kernel::read_inventory(), .memory = kernel::read_locked_memory()};
     // Asking libibverbs would make the kernel load ib_uverbs.
     if (machine.rdma.verbs_module && !machine.rdma.devices.empty()) {
-        machine.provided = provided_devices();
+        add_provided_devices(machine);
     }
     if (auto interfaces = kernel::read_interfaces()) {
         machine.interfaces = *std::move(interfaces);
@@ -278,7 +296,7 @@ std::optional<Diagnosis> port_fault(const Machine& machine, const DeviceRecord& 
         }
     }
     if (port.active()) {
-        return std::nullopt;
+        return lists(machine.stalled, device.name) ? std::optional{stalled_port(device, port)} : std::nullopt;
     }
     return Diagnosis{Cause::port_down, subject + " is down",
                      "check the cable and the other end; `rdma link show` tells when it is back"};

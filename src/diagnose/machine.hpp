@@ -15,6 +15,7 @@ namespace hawser::diagnose {
 struct Machine {
     kernel::Inventory rdma;
     std::vector<std::string> provided;  // the devices for which libibverbs has a driver
+    std::vector<std::string> stalled;   // the Soft-RoCE devices whose management QP has failed
     std::vector<kernel::Interface> interfaces;
     kernel::LockedMemory memory;
     std::optional<base::Result<unsigned>> route;  // the interface towards the peer, if there is a peer
@@ -39,7 +40,7 @@ std::optional<Diagnosis> stack_fault(const Machine& machine);
 // What keeps this process from opening the device.
 std::optional<Diagnosis> device_fault(const Machine& machine, const kernel::DeviceRecord& device);
 
-// A port that is not active, or whose interfaces are down.
+// A port that is not active, whose interfaces are down, or that can no longer make connections.
 std::optional<Diagnosis> port_fault(const Machine& machine, const kernel::DeviceRecord& device,
                                     const kernel::PortRecord& port);
 

@@ -23,6 +23,7 @@ constexpr const char* cause_names[] = {
     "device_file_forbidden",
     "no_provider",
     "port_down",
+    "port_stalled",
     "no_address",
     "locked_memory",
     "out_of_descriptors",

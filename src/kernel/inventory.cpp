@@ -124,6 +124,7 @@ std::optional<std::string> class_entry_for(const std::string& folder, const std:
 DeviceRecord read_device_record(const std::string& root, const std::string& name) {
     const std::string path = root + "/sys/class/infiniband/" + name;
     DeviceRecord device{.name = name, .iwarp = small_file_text(path + "/node_type").ends_with("RNIC")};
+    device.soft_roce = !device.iwarp && path_exists(path + "/parent");
     for (const std::string& number : folder_entries(path + "/ports")) {
         PortRecord& port = device.ports.emplace_back(read_port_record(path, number));
         if (device.iwarp && port.interfaces.empty()) {

@@ -25,6 +25,7 @@ struct PortRecord {
 struct DeviceRecord {
     std::string name;
     bool iwarp = false;
+    bool soft_roce = false;
     bool has_ucm = false;                  // the device through which libibcm reached old kernels
     std::optional<DeviceFile> verbs_file;  // absent until ib_uverbs is loaded
     std::vector<PortRecord> ports;

@@ -7,6 +7,7 @@ kernel_dep = declare_dependency(
     'uverbs_objects.cpp',
     'ucm_device.cpp',
     'inventory.cpp',
+    'management_qp.cpp',
     'network.cpp',
     kwargs: internal_library,
   ),

@@ -90,6 +90,23 @@ TEST(roce_removal_waits_for_every_process_that_has_the_device_open) {
     shell("rdma link add rxe1 type rxe netdev veth1");
 }
 
+TEST(roce_stops_connecting_once_the_host_has_dropped_a_request) {
+    if (shell("uname -r").starts_with("6.1.")) {
+        skip_test("Debian's 6.1 sends the request again");
+    }
+    Child{[] {
+        Ends ends;
+        for (const bool dropped : {true, false}) {
+            ends.client = route_across(ends.active, ends.port);
+            shell(dropped ? "tc qdisc add dev veth1 root pfifo limit 0" : "tc qdisc del dev veth1 root");
+            assert_ok(rdma_connect(ends.client, nullptr));
+            assert_false(event_waits(ends.passive, dropped ? 500 : 3000));
+        }
+        assert_contains(shell("rdma resource show qp link rxe1/1"), "type GSI state ERR");
+    }}.join();
+    shell("rdma link delete rxe1 && rdma link add rxe1 type rxe netdev veth1");
+}
+
 TEST(roce_drops_a_rejection_that_overtakes_the_reply) {
     Ends ends;
     ends.client = route_across(ends.active, ends.port);
