@@ -132,6 +132,12 @@ std::optional<Diagnosis> explain_memory(const Failure& failure, const kernel::Lo
     return diagnosis;
 }
 
+bool missed_a_connection_message(const Failure& failure) {
+    return (failure.step == Step::connect || failure.step == Step::accept ||
+            failure.step == Step::disconnect) &&
+           (failure.event || failure.error == ETIMEDOUT);
+}
+
 std::optional<Diagnosis> explain_locally(const Failure& failure, const Machine& machine) {
     if (auto fault = explain_memory(failure, machine.memory)) {
         return fault;
@@ -145,7 +151,12 @@ std::optional<Diagnosis> explain_locally(const Failure& failure, const Machine& 
     if (auto fault = fault_of_every_device(machine)) {
         return fault;
     }
-    return way_fault(machine, failure.local, failure.step == Step::join_multicast ? nullptr : failure.peer);
+    auto fault =
+        way_fault(machine, failure.local, failure.step == Step::join_multicast ? nullptr : failure.peer);
+    if (fault && fault->cause == Cause::port_stalled && !missed_a_connection_message(failure)) {
+        return std::nullopt;  // such a port still binds, resolves and carries data
+    }
+    return fault;
 }
 
 Diagnosis explain_silence(const Failure& failure) {

@@ -1,5 +1,7 @@
 // The kernel's own faults, which docs/faults.md lists. The suite shows each with Hawser's librdmacm and with
 // rdma-core's. A failure here means that a kernel has been mended. Needs root.
+#include <sys/wait.h>
+
 #include <future>
 #include <optional>
 
@@ -94,7 +96,7 @@ TEST(roce_stops_connecting_once_the_host_has_dropped_a_request) {
     if (shell("uname -r").starts_with("6.1.")) {
         skip_test("Debian's 6.1 sends the request again");
     }
-    Child{[] {
+    Child child{[] {
         Ends ends;
         for (const bool dropped : {true, false}) {
             ends.client = route_across(ends.active, ends.port);
@@ -103,8 +105,11 @@ TEST(roce_stops_connecting_once_the_host_has_dropped_a_request) {
             assert_false(event_waits(ends.passive, dropped ? 500 : 3000));
         }
         assert_contains(shell("rdma resource show qp link rxe1/1"), "type GSI state ERR");
-    }}.join();
-    shell("rdma link delete rxe1 && rdma link add rxe1 type rxe netdev veth1");
+    }};
+    siginfo_t ended{};
+    waitid(P_PID, child.pid(), &ended, WEXITED | WNOWAIT);  // the device is mended however it ends
+    shell("tc qdisc del dev veth1 root; rdma link delete rxe1 && rdma link add rxe1 type rxe netdev veth1");
+    child.join();
 }
 
 TEST(roce_drops_a_rejection_that_overtakes_the_reply) {

@@ -99,6 +99,22 @@ TEST(infiniband_without_a_subnet_manager_or_ipoib) {
     assert_contains(unaddressed_port(machine, device, device.ports[0]).value().fix, "ib_ipoib");
 }
 
+TEST(a_stalled_port_is_blamed_only_for_missing_connection_messages) {
+    Machine machine = healthy_machine();
+    machine.stalled = machine.provided;
+    SocketAddress local{"192.0.2.1", 7471};
+    const auto failing = [&](Step step, int error) {
+        return explain({.step = step, .error = error, .local = local}, machine);
+    };
+    assert_cause(failing(Step::connect, ETIMEDOUT), port_stalled);
+    assert_cause(failing(Step::accept, ETIMEDOUT), port_stalled);
+    assert_cause(failing(Step::disconnect, ETIMEDOUT), port_stalled);
+    assert_cause(failing(Step::bind, EADDRNOTAVAIL), port_in_use);
+    assert_cause(failing(Step::resolve_address, ETIMEDOUT), host_silent);
+    assert_cause(failing(Step::connect, EACCES), inherited_channel);
+    assert_cause(failing(Step::transfer, ETIMEDOUT), peer_silent);
+}
+
 TEST(a_failed_path_query_is_not_blamed_on_the_peer) {
     Failure failure{.step = Step::resolve_route, .event = RDMA_CM_EVENT_ROUTE_ERROR, .status = -ETIMEDOUT};
     assert_contains(explain(failure, healthy_machine()).what, "the subnet manager does not answer");
