@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cxx/connect_call.hpp"
-#include "cxx/helper_threads.hpp"
+#include "cxx/teardown.hpp"
 
 namespace hawser::cxx {
 namespace {
@@ -14,10 +14,6 @@ constexpr size_t most_request_data = 56;
 constexpr size_t most_accept_data = 196;
 constexpr size_t most_reject_data = 148;
 constexpr size_t most_iwarp_data = 251;
-
-struct TeardownThread : HelperThreads {
-    explicit TeardownThread(Reactor& /*unused*/) : HelperThreads(1) {}
-};
 
 // Without data, a reject may only mean that the peer listens on another of its addresses.
 bool is_considered_answer(const Error& error) {
@@ -138,6 +134,8 @@ Result<> Endpoint::send_request() {
 }
 
 base::Status Endpoint::call_connect(rdma_conn_param& wanted) {
+    teardown_ = id_.is_iwarp() ? &reactor_->service<Teardown>() : nullptr;
+    remains_ = id_.is_iwarp() ? std::make_unique<AbandonedRequest>() : nullptr;
     if (!domain_->is_soft_iwarp()) {
         return rdma_connect(id_.get(), &wanted) == 0 ? base::Status{} : base::last_errno();
     }
@@ -368,38 +366,26 @@ void Endpoint::release_id() noexcept {
         queue_pair_.destroy();
         std::move(id_).leave_with(*domain_);
     }
-    const bool kernel_would_block = std::exchange(awaiting_reply_, false) && id_ && id_.is_iwarp() &&
-                                    qp() != nullptr && !reactor_->inherited();
-    if (!kernel_would_block || !release_in_background()) {
-        connect_call_.reset();
-        queue_pair_.destroy();
-        id_ = {};
+    if (std::exchange(awaiting_reply_, false) && remains_ && id_ && qp() != nullptr &&
+        !reactor_->inherited()) {
+        release_in_background();
+        return;
     }
+    connect_call_.reset();
+    queue_pair_.destroy();
+    id_ = {};
 }
 
-// The kernel can't withdraw an iWARP request: destroying its id or QP blocks until the peer answers
-// or the driver gives up.
-bool Endpoint::release_in_background() noexcept {
-    struct Remains {
-        std::shared_ptr<Domain> domain;
-        std::shared_ptr<void> qp;
-        CmId id;
-        std::unique_ptr<ConnectCall> call;
-    };
-    try {
-        auto remains = std::make_unique<Remains>();
-        remains->domain = domain_;
-        remains->qp = queue_pair_.release();
-        if (connect_call_) {
-            connect_call_->abandon();
-            remains->call = std::move(connect_call_);
-        }
-        id_.set_handler(nullptr);
-        remains->id = std::move(id_);
-        return bool{reactor_->service<TeardownThread>().submit([held = std::move(remains)] {})};
-    } catch (const std::bad_alloc&) {
-        return false;
+void Endpoint::release_in_background() noexcept {
+    remains_->domain = domain_;
+    remains_->qp = queue_pair_.release();
+    if (connect_call_) {
+        connect_call_->abandon();
+        remains_->call = std::move(connect_call_);
     }
+    id_.set_handler(nullptr);
+    remains_->id = std::move(id_);
+    teardown_->take(std::move(remains_));
 }
 
 Error Endpoint::interruption(std::errc why) const noexcept {

@@ -17,7 +17,9 @@
 
 namespace hawser::cxx {
 
+struct AbandonedRequest;
 class ConnectCall;
+class Teardown;
 
 // These come from the loop, never from inside a call on the Endpoint (on_prepare from prepare()
 // aside), and must not throw or call the program's code: use a user Job or a Promise. All but
@@ -115,7 +117,7 @@ private:
     void send_disconnect() noexcept;
     void end(const Error& why);
     void release_id() noexcept;
-    bool release_in_background() noexcept;
+    void release_in_background() noexcept;
     void deliver_ending();
 
     std::shared_ptr<Reactor> reactor_;
@@ -136,6 +138,8 @@ private:
     std::shared_ptr<Domain> domain_;
     QueuePair queue_pair_;
     std::unique_ptr<ConnectCall> connect_call_;
+    Teardown* teardown_ = nullptr;  // these two are set for an iWARP request
+    std::unique_ptr<AbandonedRequest> remains_;
     std::optional<Error> ending_;
     Timer next_address_;
     Job end_job_;

@@ -31,6 +31,7 @@ cxx_sources = files(
   'resolver.cpp',
   'routing_header.cpp',
   'session.cpp',
+  'teardown.cpp',
   'timer_heap.cpp',
 )
 

@@ -98,25 +98,16 @@ void QueuePair::stop() const {
     }
 }
 
-std::shared_ptr<void> QueuePair::release() {
-    struct Orphan {
-        ~Orphan() {
-            if (qp != nullptr) {
-                ibv_destroy_qp(qp);
-            }
-        }
-        std::shared_ptr<ibv_cq> cq;
-        ibv_qp* qp = nullptr;
-    };
-    auto orphan = std::make_shared<Orphan>();
+ReleasedQp QueuePair::release() noexcept {
+    ReleasedQp released;
     stop();
     if (completions_) {
-        orphan->cq = completions_->native();
+        released.cq = completions_->native();
         completions_->detach(qp_->qp_num);
         completions_.reset();
     }
-    orphan->qp = std::exchange(qp_, nullptr);
-    return orphan;
+    released.qp.reset(std::exchange(qp_, nullptr));
+    return released;
 }
 
 void QueuePair::collect_completions() const {

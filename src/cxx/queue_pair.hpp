@@ -23,6 +23,16 @@ protected:
 
 class CompletionQueue;
 
+// A QP that any thread may destroy. It must outlive its id.
+struct ReleasedQp {
+    struct Destroy {
+        void operator()(ibv_qp* unwanted) const { ibv_destroy_qp(unwanted); }
+    };
+
+    std::shared_ptr<ibv_cq> cq;
+    std::unique_ptr<ibv_qp, Destroy> qp;
+};
+
 class QueuePair {
 public:
     QueuePair() = default;
@@ -36,8 +46,7 @@ public:
     void destroy() noexcept;
     void stop() const;  // moves it to the error state
 
-    // Stops the QP and gives it up. The result destroys it, on any thread, and must outlive the id.
-    std::shared_ptr<void> release();
+    ReleasedQp release() noexcept;  // stops the QP first
 
     [[nodiscard]] ibv_qp* get() const { return qp_; }
     [[nodiscard]] const ibv_qp_cap& capacity() const { return capacity_; }

@@ -47,6 +47,21 @@ void connect_send_and_close() {
     closing.get();
 }
 
+// iWARP can't withdraw the request, and a thread that tries is held for ten seconds.
+void give_up_on_a_silent_listener() {
+    const std::string address = spared_address();
+    Loop stalled;
+    const Listener listener = listen(stalled, address, plenty).get();
+    Loop loop;
+    const Stopwatch watch;
+    const Result<Connection> connected = connect(loop, address, 200ms).wait();
+    assert_true(watch.milliseconds() < 5000);
+    assert_false(connected.has_value());
+    if (connected.error().code() != std::errc::timed_out) {
+        connected.value();
+    }
+}
+
 void join_and_send() {
     const std::string address = spared_address();
     Loop loop;
@@ -94,4 +109,8 @@ TEST_WITHIN(datagrams, 200) {
         skip_test("iWARP has no datagrams");
     }
     fail_each_call(error_of<resolve_and_answer>, {ECONNREFUSED});
+}
+
+TEST_WITHIN(an_abandoned_connect_keeps_its_deadline, 300) {
+    fail_each_call(error_of<give_up_on_a_silent_listener>);
 }

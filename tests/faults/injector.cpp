@@ -22,6 +22,9 @@ namespace {
 
 constexpr long longest_run_ms = 15000;
 
+// Soft iWARP can hold a helper thread for ten seconds on each request that it abandons.
+constexpr std::chrono::seconds longest_clean_up{25};
+
 std::atomic<long> calls_before_failure{-1};
 std::atomic<const char*> failed_call{nullptr};
 std::atomic<int> failed_with{0};
@@ -118,10 +121,10 @@ void fail_each_call(const std::function<int()>& flow, std::initializer_list<int>
             assert_true((TEST_IS_SANITIZED != 0 ? nth : stopped) > 0);  // only an allocation stops some flows
             break;
         }
-        // A library thread may still be closing something.
-        if (!eventually([&] {
-                return Holdings::now().descriptors <= before.descriptors && live_blocks() <= before.blocks;
-            })) {
+        const auto all_freed = [&] {
+            return Holdings::now().descriptors <= before.descriptors && live_blocks() <= before.blocks;
+        };
+        if (!eventually(all_freed, longest_clean_up)) {
             fail_test("failing call %ld, %s, leaked %d descriptors and %ld blocks", nth, call,
                       open_descriptors() - before.descriptors, live_blocks() - before.blocks);
         }
