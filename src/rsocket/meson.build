@@ -23,6 +23,7 @@ rsocket_dep = declare_dependency(
     'datagram.cpp',
     'datagram_peers.cpp',
     'epoll_set.cpp',
+    'iwarp_request.cpp',
     'link.cpp',
     'options.cpp',
     'poll.cpp',

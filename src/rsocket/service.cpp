@@ -338,16 +338,6 @@ std::vector<std::shared_ptr<ServiceClient>> clients() {
     return all;
 }
 
-base::Status destroy_in_background(std::shared_ptr<void> doomed) {
-    Ticket keeps_channel = HAWSER_TRY(Ticket::issue({}));
-    return base::start_quiet_thread(
-        [ticket = std::move(keeps_channel), object = std::move(doomed)]() mutable {
-            const Inside inside;
-            object.reset();
-            ticket = {};
-        });
-}
-
 void prepare() {
     the_service();
 }

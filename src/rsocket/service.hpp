@@ -86,9 +86,6 @@ base::Status close();
 
 std::vector<std::shared_ptr<ServiceClient>> clients();
 
-// On a thread of its own, or on failure here. It may hold ids.
-base::Status destroy_in_background(std::shared_ptr<void> doomed);
-
 void prepare();  // so that the two below need no memory
 void before_fork();
 void after_fork(bool in_child);

@@ -188,8 +188,8 @@ void Stream::break_off(int error, const char* why) {
 void Stream::drop_id() {
     linked_ = false;
     publish(made_progress);  // so that the watchers let go of the wake descriptor first
-    if (std::exchange(awaiting_reply_, false) && iwarp_) {
-        abandon_request();
+    if (const std::unique_ptr<IwarpRequest> unanswered = std::move(iwarp_request_)) {
+        unanswered->abandon(std::move(id_), std::move(connection_));
     }
     if (connection_) {
         connection_->drop_link();
@@ -198,19 +198,6 @@ void Stream::drop_id() {
     leave_service();
     give_up_at_ = unmute_at_ = disconnect_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
     lingering_.reset();
-}
-
-// On iWARP, destroying the QP waits until the peer answers or the device gives up.
-void Stream::abandon_request() {
-    struct Request {
-        cm::IdPtr id;
-        std::unique_ptr<Connection> connection;
-    };
-    static_cast<void>(base::guarded([&] {
-        auto request = std::make_shared<Request>();
-        *request = {std::move(id_), std::move(connection_)};
-        return service::destroy_in_background(std::move(request));
-    }));
 }
 
 void Stream::discard() {
@@ -303,6 +290,10 @@ void Stream::establish() {
 }
 
 void Stream::tick() {
+    if (const int error = iwarp_request_ ? iwarp_request_->failure() : 0; error != 0) {
+        iwarp_request_.reset();
+        fail_set_up(error);
+    }
     if (give_up_at_.expired()) {
         if (state_ == State::connected) {
             discard();

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "rsocket/connection.hpp"
+#include "rsocket/iwarp_request.hpp"
 #include "rsocket/socket.hpp"
 
 namespace hawser::rsocket {
@@ -91,7 +92,6 @@ private:
     void lose_peer();
     void break_off(int error, const char* why);
     void drop_id();
-    void abandon_request();
     void discard();
 
     [[nodiscard]] bool setting_up() const { return state_ > State::listening && state_ < State::connected; }
@@ -166,8 +166,8 @@ private:
     base::Clock::time_point requested_at_;                 // set before a listener lists it
 
     bool connect_unreported_ = false;  // no rconnect has yet returned the outcome
-    bool awaiting_reply_ = false;
     int resolve_attempts_ = 0;
+    std::unique_ptr<IwarpRequest> iwarp_request_;  // until it is answered, the id is its thread's
 
     std::unique_ptr<Backlog> backlog_;
     std::weak_ptr<Stream> listener_;  // until it has been told how the handshake went

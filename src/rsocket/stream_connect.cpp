@@ -128,7 +128,7 @@ base::Status Stream::resolve() {
 }
 
 base::Status Stream::advance_connect(const CmEvent& event) {
-    awaiting_reply_ = false;
+    iwarp_request_.reset();
     const bool timed_out = event.status == -ETIMEDOUT;
     if ((event.type == RDMA_CM_EVENT_ADDR_ERROR && timed_out && resolve_attempts_ < address_attempts) ||
         (event.type == RDMA_CM_EVENT_ROUTE_ERROR && timed_out && resolve_attempts_ < route_attempts)) {
@@ -180,8 +180,10 @@ base::Status Stream::send_request() {
                                   .retry_count = most_retries,
                                   .rnr_retry_count = most_retries};
     state_ = State::connecting;
-    HAWSER_TRY(id_->connect(&request));
-    awaiting_reply_ = true;
+    if (!iwarp_) {
+        return id_->connect(&request);
+    }
+    iwarp_request_ = HAWSER_TRY(IwarpRequest::send(*id_, request, ticket_));
     return {};
 }
 

@@ -54,7 +54,7 @@ base::Status Stream::set_option(OptionName option, OptionValue value) {
     if (connection_) {
         options_.sizes = before;  // the buffers exist
     }
-    if (id_) {
+    if (id_ && !iwarp_request_) {
         static_cast<void>(configure_id(option));  // too late is no error for TCP
     }
     if (option == OptionName{SOL_SOCKET, SO_KEEPALIVE} || option == OptionName{IPPROTO_TCP, TCP_KEEPIDLE} ||

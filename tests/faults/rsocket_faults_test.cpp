@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "faults/injector.hpp"
+#include "rdmacm/private.h"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 
@@ -92,6 +93,29 @@ int stream_life() {
     return steps.finish();
 }
 
+// iWARP can't withdraw the request, and a thread that tries is held for ten seconds.
+int unanswered_connect() {
+    SocketAddress address = unused_address();
+    SocketSteps steps;
+    const int one = 1;
+    const int limit_ms = 200;
+    const int listener = steps.open([] { return rsocket(AF_INET, SOCK_STREAM, 0); });
+    const int client = steps.open([] { return rsocket(AF_INET, SOCK_STREAM, 0); });
+    steps.run([&] { return rsetsockopt(listener, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, &one, sizeof one); });
+    steps.run([&] {
+        return rsetsockopt(client, SOL_RDMA, HAWSER_RDMA_CONNECT_TIMEOUT, &limit_ms, sizeof limit_ms);
+    });
+    steps.run([&] { return rbind(listener, address, address.length); });
+    steps.run([&] { return rlisten(listener, 1); });
+    const Stopwatch watch;
+    steps.run([&] {
+        assert_true(rconnect(client, address, address.length) < 0);
+        return errno == ETIMEDOUT ? 0 : -1;
+    });
+    assert_true(watch.milliseconds() < 5000);
+    return steps.finish();
+}
+
 // Whatever fails on the way to RDMA, UDP carries the datagrams.
 int datagram_life() {
     SocketAddress address = unused_address();
@@ -113,6 +137,10 @@ int datagram_life() {
 
 TEST_WITHIN(stream, 280) {
     fail_each_call(stream_life, {ECONNREFUSED, ECONNRESET});
+}
+
+TEST_WITHIN(an_abandoned_connect_keeps_its_deadline, 280) {
+    fail_each_call(unanswered_connect, {ECONNREFUSED});
 }
 
 // A datagram that finds no memory is dropped.

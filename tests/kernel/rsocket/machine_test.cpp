@@ -124,6 +124,26 @@ TEST(a_cut_link_ends_keepalive_waits_and_bounds_close) {
     });
 }
 
+// Soft iWARP makes its TCP connection inside the kernel's connect call.
+TEST(a_connect_over_a_cut_link_holds_up_no_call_and_no_other_socket) {
+    with_netem([] {
+        Listener door = rs.listener(address_b());
+        shape_link("loss 100%");
+        const Stopwatch watch;
+        const int patient = stream_at(address_a(), SOCK_NONBLOCK);
+        assert_errno(rconnect(patient, door.address, door.address.length), EINPROGRESS);
+        const int hasty = stream_at(address_a());
+        rs.set(hasty, SOL_RDMA, HAWSER_RDMA_CONNECT_TIMEOUT, 1000);
+        assert_errno(rconnect(hasty, door.address, door.address.length), ETIMEDOUT);
+        rs.set(patient, IPPROTO_IP, IP_TOS, 16);
+        assert_int_equal(rs.events(patient), 0);
+        assert_ok(rclose(patient));
+        assert_in_range(watch.milliseconds(), 999, 8000);
+        shape_link("delay 0ms");
+        check_transfer(pair_across_link(), 10, 10);
+    });
+}
+
 TEST(closing_a_listener_waits_once_for_all_its_silent_peers) {
     with_netem([] {
         Listener door = rs.listener(address_b(), 32);
