@@ -122,7 +122,12 @@ void suspend_rdma(const char* call) {
     }
     keeper::dismiss();
     detach_all_sets();
-    hawser_rsocket_release();
+    if (hawser_rsocket_release() != 0) {
+        HAWSER_LOG(error,
+                   "preload: RDMA connections are still ending at %s, and later ones may fail; connect "
+                   "afterwards, or set HAWSER_PRELOAD=off here",
+                   call);
+    }
 }
 
 // In fork mode, a connection that has not moved yet can stay on TCP, which does follow an exec.
