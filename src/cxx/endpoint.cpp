@@ -362,10 +362,6 @@ void Endpoint::fence() noexcept {
 }
 
 void Endpoint::release_id() noexcept {
-    if (device_removed_ && id_ && domain_) {
-        queue_pair_.destroy();
-        std::move(id_).leave_with(*domain_);
-    }
     if (std::exchange(awaiting_reply_, false) && remains_ && id_ && qp() != nullptr &&
         !reactor_->inherited()) {
         release_in_background();
@@ -373,10 +369,14 @@ void Endpoint::release_id() noexcept {
     }
     connect_call_.reset();
     queue_pair_.destroy();
+    if (device_removed_ && id_ && domain_) {
+        std::move(id_).leave_with(*domain_);
+    }
     id_ = {};
 }
 
 void Endpoint::release_in_background() noexcept {
+    remains_->device_removed = device_removed_;
     remains_->domain = domain_;
     remains_->qp = queue_pair_.release();
     if (connect_call_) {

@@ -7,6 +7,13 @@ constexpr std::chrono::milliseconds hand_over_interval{100};
 
 }  // namespace
 
+AbandonedRequest::~AbandonedRequest() {
+    if (device_removed) {
+        qp.qp.reset();
+        std::move(id).leave_with(*domain);
+    }
+}
+
 Teardown::Teardown(Reactor& reactor) : retry_(reactor, [this] { hand_over_waiting(); }) {}
 
 Teardown::~Teardown() {

@@ -13,6 +13,9 @@ namespace hawser::cxx {
 
 // Made before the request is sent, so that giving up needs no memory.
 struct AbandonedRequest : Linked<> {
+    ~AbandonedRequest();
+
+    bool device_removed = false;
     std::shared_ptr<Domain> domain;
     ReleasedQp qp;
     CmId id;

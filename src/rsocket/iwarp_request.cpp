@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/c_edge.hpp"
+#include "base/log.hpp"
 #include "base/quiet_thread.hpp"
 #include "rsocket/sleep.hpp"
 
@@ -62,7 +63,13 @@ base::Result<std::unique_ptr<IwarpRequest>> IwarpRequest::send(cm::Id& id, const
     std::copy_n(static_cast<const uint8_t*>(parameters.private_data), parameters.private_data_len,
                 shared.private_data.begin());
     kept.private_data = shared.private_data.data();
-    HAWSER_TRY(base::start_quiet_thread([held = request->shared_, &id, kept] { held->run(id, kept); }));
+    const base::Status started =
+        base::start_quiet_thread([held = request->shared_, &id, kept] { held->run(id, kept); });
+    if (started.error() == EAGAIN) {  // which a socket's user takes for "not yet"
+        HAWSER_LOG(error, "an iWARP connect needs a thread, and none can start; raise `ulimit -u`");
+        return base::Errno{ENOBUFS};
+    }
+    HAWSER_TRY(started);
     return request;
 }
 

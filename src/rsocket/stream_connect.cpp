@@ -128,7 +128,9 @@ base::Status Stream::resolve() {
 }
 
 base::Status Stream::advance_connect(const CmEvent& event) {
-    iwarp_request_.reset();
+    if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL) {  // which leaves the request open
+        iwarp_request_.reset();
+    }
     const bool timed_out = event.status == -ETIMEDOUT;
     if ((event.type == RDMA_CM_EVENT_ADDR_ERROR && timed_out && resolve_attempts_ < address_attempts) ||
         (event.type == RDMA_CM_EVENT_ROUTE_ERROR && timed_out && resolve_attempts_ < route_attempts)) {

@@ -105,7 +105,8 @@ base::Status Stream::answer() {
         if (iwarp_) {  // whatever arrives on the heels of the reply fails the peer's connect
             connection_->mute();
         }
-        give_up_at_ = base::Deadline::after(handshake_limit);
+        // An iWARP accept can't be withdrawn: trying blocks, or hits a BUG() in the kernel.
+        give_up_at_ = iwarp_ ? base::Deadline::never() : base::Deadline::after(handshake_limit);
         ticket_.call_at(give_up_at_);
         const auto greeting = connection_->greeting().encode();
         rdma_conn_param reply = reply_;

@@ -1,4 +1,4 @@
-// Needs root, and removes rxe1.
+// Needs root, and removes rxe1 or siw0.
 #include <rdma/rdma_cma.h>
 
 #include <ctime>
@@ -6,6 +6,7 @@
 
 #include "kernel/cxx/fixtures.hpp"
 #include "support/netem.hpp"
+#include "support/silent_server.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -150,4 +151,26 @@ TEST(device_removal_ends_every_wait) {
     assert_true(
         eventually([&] { return listen(loop, fresh_address(address_b()), plenty).wait().has_value(); }));
     const Pair again{loop, {}, {}, address_b()};
+}
+
+TEST(device_removal_does_not_wait_for_an_open_iwarp_request) {
+    const SilentServer server;
+    std::jthread unplugging;
+    long taken = 0;
+    {
+        Loop loop;
+        auto connecting =
+            connect(loop, Address::parse(address_a())->with_port(server.port).to_string(), plenty);
+        assert_true(eventually([&] { return loop.process(), server.has_client(); }));
+        const Stopwatch watch;
+        unplugging =
+            std::jthread{[] { shell("rdma link delete siw0; rdma link add siw0 type siw netdev veth0"); }};
+        expect_error(connecting.wait(), std::errc::no_such_device, "was removed");
+        loop.process();
+        taken = watch.milliseconds();
+    }
+    unplugging.join();
+    assert_in_range(taken, 0, 5000);
+    Loop loop;
+    const Pair again{loop};
 }

@@ -5,6 +5,7 @@
 
 #include "rdmacm/private.h"
 #include "sockets.hpp"
+#include "support/silent_server.hpp"
 
 using namespace hawser::test;
 
@@ -285,6 +286,65 @@ TEST(removing_a_device_ends_its_sockets_at_each_step) {
         shape_link("delay 0ms");
         check_transfer(pair_across_link(), 10, 10);
     });
+}
+
+TEST(removing_a_device_does_not_wait_for_an_open_iwarp_request) {
+    SilentServer server;
+    const int client = rs.stream(SOCK_NONBLOCK);
+    assert_errno(rconnect(client, server.address, server.address.length), EINPROGRESS);
+    assert_true(eventually([&] { return server.has_client(); }));
+    long taken = 0;
+    int error = 0;
+    {
+        const Stopwatch watch;
+        const std::jthread unplugging{
+            [] { shell("rdma link delete siw0; rdma link add siw0 type siw netdev veth0"); }};
+        static_cast<void>(rs.await(client, 0));
+        error = rs.get(client, SOL_SOCKET, SO_ERROR);
+        taken = watch.milliseconds();
+    }
+    assert_int_equal(error, ENODEV);
+    assert_in_range(taken, 0, 5000);
+    check_transfer(rs.pair(), 10, 10);
+}
+
+// EAGAIN would tell an event loop to go on waiting.
+TEST(an_iwarp_request_without_a_thread_fails_plainly) {
+    if (!on_iwarp()) {
+        skip_test("only iWARP needs a thread to connect");
+    }
+    assert_ok(setuid(65534));
+    Listener door = rs.listener();
+    rlimit usual{};
+    assert_ok(getrlimit(RLIMIT_NPROC, &usual));
+    const rlimit none{0, usual.rlim_max};
+    assert_ok(setrlimit(RLIMIT_NPROC, &none));
+    const int client = rs.stream();
+    assert_errno(rconnect(client, door.address, door.address.length), ENOBUFS);
+    assert_ok(setrlimit(RLIMIT_NPROC, &usual));
+    assert_ok(rconnect(client, door.address, door.address.length));
+    check_transfer({client, rs.accepted(door)}, 10, 10);
+}
+
+// In MPA's peer-to-peer mode the client's first frame ends the handshake. This one sends none.
+TEST(a_silent_iwarp_client_is_not_dropped_and_holds_up_nobody) {
+    if (!on_iwarp()) {
+        skip_test("only iWARP has that mode");
+    }
+    using namespace std::string_literals;
+    const std::string greeting = "\x01\0\0\x10\0\0\0\0"s + std::string(32, '\x01');
+    const std::string request = "MPA ID Req Frame\x10\x02\0\x2c\x80\x01\x80\x01"s + greeting;
+    Listener door = rs.listener();
+    const int silent = socket(AF_INET, SOCK_STREAM, 0);
+    assert_ok(connect(silent, door.address, door.address.length));
+    assert_int_equal(write(silent, request.data(), request.size()), request.size());
+    std::string reply(request.size(), 0);
+    assert_int_equal(recv(silent, reply.data(), reply.size(), MSG_WAITALL), reply.size());
+    pollfd hung_up{silent, POLLIN, 0};
+    assert_int_equal(poll(&hung_up, 1, 22'000), 0);
+    check_transfer(rs.pair(), 10, 10);
+    close(silent);
+    assert_ok(rclose(rs.accepted(door)));
 }
 
 TEST(removing_an_address_ends_its_connections) {
