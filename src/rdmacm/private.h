@@ -68,7 +68,7 @@ void hawser_rsocket_flush(void);
 /* The kernel refuses RDMA descriptors that were opened under other credentials. So before setuid
  * and the like, close every rsocket and call this: it ends the service thread and closes the
  * library's descriptors, and the next rsocket starts afresh. EBUSY if a bound or connected rsocket
- * is still open or lingers, or while the kernel holds an iWARP request that was given up. */
+ * is still open, or while the kernel holds an iWARP request that was given up. */
 int hawser_rsocket_release(void);
 
 enum { HAWSER_OVER_IB = 1 /* or RoCE */, HAWSER_OVER_IWARP = 2 };

@@ -7,6 +7,7 @@
 
 #include "kernel/rdmacm/fixtures.hpp"
 #include "support/netem.hpp"
+#include "support/peer_to_peer_client.hpp"
 
 using namespace hawser::test;
 
@@ -215,23 +216,11 @@ TEST(iwarp_destroy_waits_for_the_answer_to_a_connect) {
     expect_to_block([&] { ends.client.reset(); }, [&] { assert_ok(rdma_reject(ends.server, nullptr, 0)); });
 }
 
-// The client asks for MPA's peer-to-peer mode, in which an empty write of its own ends the handshake.
-// Stopping the QP or closing the client before that would hit a BUG() in the kernel.
 TEST(iwarp_destroy_waits_for_the_first_frame_of_a_peer_to_peer_client) {
-    using namespace std::string_view_literals;
-    constexpr auto request = "MPA ID Req Frame\x10\x02\0\x04\x80\x01\x80\x01"sv;
-    constexpr auto empty_write = "\0\x0e\xc1\x40\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv;
-    Ends ends;
-    SocketAddress server{address_a(), ends.port};
-    const int client = socket(AF_INET, SOCK_STREAM, 0);
-    const auto say = [&](std::string_view bytes) {
-        assert_int_equal(write(client, bytes.data(), bytes.size()), bytes.size());
-    };
-    assert_ok(connect(client, server, server.length));
-    say(request);
+    const Ends ends;
+    const PeerToPeerClient client{{address_a(), ends.port}};
     rdma_cm_id* const accepted = expect(ends.passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
     add_qp(accepted);
     assert_ok(rdma_accept(accepted, nullptr));
-    expect_to_block([&] { assert_ok(rdma_destroy_id(accepted)); }, [&] { say(empty_write); });
-    close(client);
+    expect_to_block([&] { assert_ok(rdma_destroy_id(accepted)); }, [&] { client.finish_handshake(); });
 }

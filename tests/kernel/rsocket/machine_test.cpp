@@ -5,6 +5,7 @@
 
 #include "rdmacm/private.h"
 #include "sockets.hpp"
+#include "support/peer_to_peer_client.hpp"
 #include "support/silent_server.hpp"
 
 using namespace hawser::test;
@@ -326,24 +327,22 @@ TEST(an_iwarp_request_without_a_thread_fails_plainly) {
     check_transfer({client, rs.accepted(door)}, 10, 10);
 }
 
-// In MPA's peer-to-peer mode the client's first frame ends the handshake. This one sends none.
 TEST(a_silent_iwarp_client_is_not_dropped_and_holds_up_nobody) {
     if (!on_iwarp()) {
-        skip_test("only iWARP has that mode");
+        skip_test("only an iWARP accept can't be withdrawn");
     }
     using namespace std::string_literals;
     const std::string greeting = "\x01\0\0\x10\0\0\0\0"s + std::string(32, '\x01');
-    const std::string request = "MPA ID Req Frame\x10\x02\0\x2c\x80\x01\x80\x01"s + greeting;
     Listener door = rs.listener();
-    const int silent = socket(AF_INET, SOCK_STREAM, 0);
-    assert_ok(connect(silent, door.address, door.address.length));
-    assert_int_equal(write(silent, request.data(), request.size()), request.size());
-    std::string reply(request.size(), 0);
-    assert_int_equal(recv(silent, reply.data(), reply.size(), MSG_WAITALL), reply.size());
-    pollfd hung_up{silent, POLLIN, 0};
+    const PeerToPeerClient silent{door.address, greeting};
+    std::string reply(24 + greeting.size(), 0);
+    assert_int_equal(recv(silent.fd, reply.data(), reply.size(), MSG_WAITALL), reply.size());
+    pollfd hung_up{silent.fd, POLLIN, 0};
     assert_int_equal(poll(&hung_up, 1, 22'000), 0);
-    check_transfer(rs.pair(), 10, 10);
-    close(silent);
+    const int other = rs.stream();
+    assert_ok(rconnect(other, door.address, door.address.length));
+    check_transfer({other, rs.accepted(door)}, 10, 10);
+    silent.finish_handshake();
     assert_ok(rclose(rs.accepted(door)));
 }
 
