@@ -224,3 +224,13 @@ TEST(iwarp_destroy_waits_for_the_first_frame_of_a_peer_to_peer_client) {
     assert_ok(rdma_accept(accepted, nullptr));
     expect_to_block([&] { assert_ok(rdma_destroy_id(accepted)); }, [&] { client.finish_handshake(); });
 }
+
+TEST(iwarp_connect_fails_if_tcp_has_the_port_that_rdma_cm_chose) {
+    const Ends ends;
+    add_qp(ends.client);
+    SocketAddress source{address_a(), be16toh(rdma_get_src_port(ends.client))};
+    const int other = socket(AF_INET, SOCK_STREAM, 0);
+    assert_ok(bind(other, source, source.length));
+    assert_errno(rdma_connect(ends.client, nullptr), EADDRINUSE);
+    close(other);
+}
