@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -111,6 +112,20 @@ std::string shell(const std::string& command) {
         fail_test("`%s` failed: %s", command.c_str(), output.c_str());
     }
     return output;
+}
+
+void replug(const std::string& device) {
+    shell("rdma link delete " + device + " && rdma link add " + device + " type " + device.substr(0, 3) +
+          " netdev veth" + device.substr(3));
+}
+
+void without_threads(const std::function<void()>& body) {
+    rlimit usual{};
+    assert_ok(getrlimit(RLIMIT_NPROC, &usual));
+    const rlimit none{0, usual.rlim_max};
+    assert_ok(setrlimit(RLIMIT_NPROC, &none));
+    body();
+    assert_ok(setrlimit(RLIMIT_NPROC, &usual));
 }
 
 int open_descriptors() {

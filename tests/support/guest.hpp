@@ -30,6 +30,12 @@ uint16_t fresh_port();
 // Runs a shell command, which must succeed, and returns what it printed.
 std::string shell(const std::string& command);
 
+// Removes siw0, rxe0 or rxe1, which waits for its users, and adds it again. Needs root.
+void replug(const std::string& device);
+
+// Runs the body while no thread can start. The limit doesn't bind root.
+void without_threads(const std::function<void()>& body);
+
 int open_descriptors();
 
 bool thread_sleeps(pid_t thread);

@@ -136,8 +136,7 @@ TEST(device_removal_ends_every_wait) {
         Request unanswered = listener.next(plenty).get();
         auto next = listener.next(plenty);
         auto datagram = datagrams.receive(bytes, plenty);
-        unplugging =
-            std::jthread{[] { shell("rdma link delete rxe1; rdma link add rxe1 type rxe netdev veth1"); }};
+        unplugging = std::jthread{[] { replug("rxe1"); }};
         expect_error(next.wait(), std::errc::no_such_device, "was removed");
         expect_error(datagram.wait(), std::errc::no_such_device, "was removed");
         const Error ended = receiving.wait().error();  // whichever end hears first tells the other
@@ -163,8 +162,7 @@ TEST(device_removal_does_not_wait_for_an_open_iwarp_request) {
             connect(loop, Address::parse(address_a())->with_port(server.port).to_string(), plenty);
         assert_true(eventually([&] { return loop.process(), server.has_client(); }));
         const Stopwatch watch;
-        unplugging =
-            std::jthread{[] { shell("rdma link delete siw0; rdma link add siw0 type siw netdev veth0"); }};
+        unplugging = std::jthread{[] { replug("siw0"); }};
         expect_error(connecting.wait(), std::errc::no_such_device, "was removed");
         loop.process();
         taken = watch.milliseconds();

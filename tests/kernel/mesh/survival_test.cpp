@@ -283,8 +283,7 @@ TEST(a_node_comes_back_with_its_device) {
     link_two(cluster);
     std::atomic<bool> plugged{false};
     const std::jthread replugging{[&] {
-        shell(on_iwarp() ? "rdma link delete siw0 && rdma link add siw0 type siw netdev veth0"
-                         : "rdma link delete rxe1 && rdma link add rxe1 type rxe netdev veth1");
+        replug(on_iwarp() ? "siw0" : "rxe1");
         plugged = true;
     }};
     expect_event(cluster[1], Kind::down, 0);

@@ -215,17 +215,14 @@ TEST(tcp_takes_over_when_locked_memory_runs_out) {
 TEST(tcp_takes_over_when_no_thread_may_start) {
     setenv("HAWSER_LOG", "info", 1);
     become_nobody();
-    rlimit usual{};
-    assert_ok(getrlimit(RLIMIT_NPROC, &usual));
-    const rlimit none{0, usual.rlim_max};
-    assert_ok(setrlimit(RLIMIT_NPROC, &none));
     const std::string log = stderr_of([] {
-        const uint16_t port = fresh_port();
-        const int listener = listen_on(port);
-        const int client = connect_to(port);
-        assert_clean_tcp(client, accept_from(listener));
+        without_threads([] {
+            const uint16_t port = fresh_port();
+            const int listener = listen_on(port);
+            const int client = connect_to(port);
+            assert_clean_tcp(client, accept_from(listener));
+        });
     });
-    assert_ok(setrlimit(RLIMIT_NPROC, &usual));  // the leak check at exit needs a thread
     assert_contains(log, "over RDMA: the process may not start a thread");
     assert_contains(log, "uses TCP: the process may not start a thread");
 }

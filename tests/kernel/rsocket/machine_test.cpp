@@ -298,8 +298,7 @@ TEST(removing_a_device_does_not_wait_for_an_open_iwarp_request) {
     int error = 0;
     {
         const Stopwatch watch;
-        const std::jthread unplugging{
-            [] { shell("rdma link delete siw0; rdma link add siw0 type siw netdev veth0"); }};
+        const std::jthread unplugging{[] { replug("siw0"); }};
         static_cast<void>(rs.await(client, 0));
         error = rs.get(client, SOL_SOCKET, SO_ERROR);
         taken = watch.milliseconds();
@@ -316,13 +315,8 @@ TEST(an_iwarp_request_without_a_thread_fails_plainly) {
     }
     assert_ok(setuid(65534));
     Listener door = rs.listener();
-    rlimit usual{};
-    assert_ok(getrlimit(RLIMIT_NPROC, &usual));
-    const rlimit none{0, usual.rlim_max};
-    assert_ok(setrlimit(RLIMIT_NPROC, &none));
     const int client = rs.stream();
-    assert_errno(rconnect(client, door.address, door.address.length), ENOBUFS);
-    assert_ok(setrlimit(RLIMIT_NPROC, &usual));
+    without_threads([&] { assert_errno(rconnect(client, door.address, door.address.length), ENOBUFS); });
     assert_ok(rconnect(client, door.address, door.address.length));
     check_transfer({client, rs.accepted(door)}, 10, 10);
 }

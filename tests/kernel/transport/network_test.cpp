@@ -140,8 +140,7 @@ TEST(a_removed_address_leaves_no_wait_hanging) {
 namespace {
 
 void replug_first_device() {
-    shell(on_iwarp() ? "rdma link delete siw0; rdma link add siw0 type siw netdev veth0"
-                     : "rdma link delete rxe0; rdma link add rxe0 type rxe netdev veth0");
+    replug(on_iwarp() ? "siw0" : "rxe0");
 }
 
 // The kernel may end a connection before it says why.
