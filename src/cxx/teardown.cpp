@@ -7,6 +7,7 @@ constexpr std::chrono::milliseconds hand_over_interval{100};
 
 }  // namespace
 
+// Destroying the id of a removed device could close the context that the domain still uses.
 AbandonedRequest::~AbandonedRequest() {
     if (device_removed) {
         qp.qp.reset();
