@@ -84,6 +84,8 @@ TEST(a_removed_address_ends_its_waits_and_serves_again_once_back) {
     server = {};
     assert_in_range(watch.milliseconds(), 0, 10'000);
 
+    // veth1 would answer the pending ARP query, and rdma_cm ends a connection whose peer's MAC changes.
+    shell("ip neigh flush to 192.0.2.50");
     change("add");
     auto next = listener.next(plenty);
     while (!next.ready_within(50ms)) {
