@@ -127,7 +127,7 @@ if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
 fi
 
 %files
-%doc README.md docs examples
+%doc README.md CHANGELOG.md docs examples
 %{_bindir}/hawser
 %{_datadir}/bash-completion/
 %{_mandir}/man1/*

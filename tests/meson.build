@@ -1,8 +1,11 @@
-# Tests are built for a quick compile: unoptimised, and several files at a time.
+# Tests are built for a quick compile: unoptimised, without debugging information, and several files at a time.
 test_program = {
-  'override_options': ['optimization=0', 'unity=on', 'unity_size=12'],
+  'override_options': ['optimization=0', 'debug=false', 'unity=on', 'unity_size=12'],
   'implicit_include_directories': false,
 }
+
+# Ends a test at once if the code reads an enum that is out of range. It needs no run-time library.
+trap_on_bad_enums = get_option('b_sanitize') == 'none' ? ['-fsanitize=enum', '-fsanitize-undefined-trap-on-error'] : []
 
 cmocka_dep = dependency('cmocka', include_type: 'system')
 test_includes = [internal_includes, include_directories('.')]
@@ -21,8 +24,10 @@ test_dep = declare_dependency(
 
 subdir('unit')
 subdir('kernel')
+subdir('cards')
 subdir('fuzz')
 subdir('clients')
+subdir('hosts')
 subdir('faults')
 subdir('bench')
 

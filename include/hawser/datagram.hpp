@@ -61,6 +61,8 @@ public:
 
     [[nodiscard]] Address local_address() const noexcept;
     [[nodiscard]] std::size_t max_size() const noexcept;  // the port's MTU
+
+    // Both are replaced when a bond fails over to another device, and may be null meanwhile.
     [[nodiscard]] rdma_cm_id* native_id() const noexcept;
     [[nodiscard]] ibv_qp* native_qp() const noexcept;
 

@@ -45,7 +45,7 @@ public:
     ~Listener();
 
     [[nodiscard]] Address local_address() const noexcept;  // shows the port chosen for ":0"
-    [[nodiscard]] rdma_cm_id* native_id() const noexcept;
+    [[nodiscard]] rdma_cm_id* native_id() const noexcept;  // replaced when a bond fails over
 
     // Requests wait here, up to the backlog; any more are rejected at once.
     Operation<Request> next(const Until& until);

@@ -50,7 +50,7 @@ public:
     Options& read_depth(unsigned reads);         // RDMA reads in flight each way; default the device's most
     Options& tos(unsigned type_of_service);      // 0-255
     Options& ack_timeout(unsigned exponent);     // 4.096 us * 2^exponent, 0-31
-    Options& retry_count(unsigned retries);      // 0-7; default 7
+    Options& retry_count(unsigned retries);      // 0-7; default 6
     Options& rnr_retry_count(unsigned retries);  // 0-7; default 7, which means for ever
     Options& private_domain(bool is_private);    // a protection domain for this connection alone
 

@@ -17,12 +17,15 @@ int rdma_create_srq(struct rdma_cm_id* id, struct ibv_pd* pd, struct ibv_srq_ini
 int rdma_create_srq_ex(struct rdma_cm_id* id, struct ibv_srq_init_attr_ex* attr);
 void rdma_destroy_srq(struct rdma_cm_id* id);
 
-/* From the verbs convention (0 or an error number) to ours (0, or -1 and errno). */
+/* From the verbs convention (0 or an error number) to ours (0, or -1 and errno). Some providers
+ * negate the number, or return -1 and set errno themselves. */
 static inline int rdma_seterrno(int ret) {
     if (ret == 0) {
         return 0;
     }
-    errno = ret;
+    if (ret != -1) {
+        errno = ret < 0 ? -ret : ret;
+    }
     return -1;
 }
 

@@ -1,10 +1,12 @@
 #include "base/log.hpp"
 
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -33,6 +35,23 @@ int level_from_environment() {
     }
     log_line(LogLevel::error, "HAWSER_LOG=%.40s is not off, error, info or debug; using error", setting);
     return static_cast<int>(LogLevel::error);
+}
+
+// A closed pipe, or a limit on the size of files, must not kill the program for a line of ours. The raw calls
+// don't act on cancellation.
+void write_without_signals(const char* line, size_t length) {
+    sigset_t signals;
+    sigset_t before;
+    ::sigemptyset(&signals);
+    ::sigaddset(&signals, SIGPIPE);
+    ::sigaddset(&signals, SIGXFSZ);
+    ::pthread_sigmask(SIG_BLOCK, &signals, &before);
+    if (::syscall(SYS_write, STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        ::sigdelset(&signals, errno == EPIPE ? SIGXFSZ : SIGPIPE);
+        const timespec no_time{};
+        ::syscall(SYS_rt_sigtimedwait, &signals, nullptr, &no_time, _NSIG / 8);
+    }
+    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 }  // namespace
@@ -68,8 +87,7 @@ void log_line(LogLevel level, const char* pattern, ...) {
         }
     }
     line[length++] = '\n';
-    // The raw call neither acts on cancellation nor re-enters the preload.
-    ::syscall(SYS_write, STDERR_FILENO, line, static_cast<size_t>(length));
+    write_without_signals(line, static_cast<size_t>(length));
     errno = saved;
 }
 

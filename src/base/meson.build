@@ -6,6 +6,7 @@ base_dep = declare_dependency(
     'cancellation.cpp',
     'event_count.cpp',
     'fd.cpp',
+    'helper_threads.cpp',
     'log.cpp',
     'text.cpp',
     kwargs: internal_library,

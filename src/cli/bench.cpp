@@ -9,6 +9,7 @@
 #include "cli/bench_tests.hpp"
 #include "cli/json.hpp"
 #include "cli/link_options.hpp"
+#include "cli/probe.hpp"
 #include "cli/terminal.hpp"
 
 namespace hawser::cli {
@@ -91,7 +92,8 @@ class BenchClient {
 public:
     explicit BenchClient(const BenchOptions& options) : options_(options) {
         const EndOptions& end = options.end;
-        control_ = Messages::connect(loop_, end.address, end.timeout, link_options(end, bench_name)).get();
+        control_ =
+            Messages::connect(loop_, safe_address(end), end.timeout, link_options(end, bench_name)).get();
         if (control_.peer_tag() != tag_named(bench_name)) {
             throw std::runtime_error{"the peer is not `hawser bench -l`"};
         }

@@ -12,6 +12,7 @@
 #include "base/fd.hpp"
 #include "cli/commands.hpp"
 #include "cli/link_options.hpp"
+#include "cli/probe.hpp"
 #include "cli/terminal.hpp"
 #include "cli/worker.hpp"
 
@@ -193,7 +194,7 @@ private:
 Stream open_stream(Loop& loop, const EndOptions& end) {
     LinkOptions options = link_options(end, cat_name);
     if (!end.listen) {
-        return Stream::connect(loop, end.address, end.timeout, options).get();
+        return Stream::connect(loop, safe_address(end), end.timeout, options).get();
     }
     StreamListener listener = Stream::listen(loop, end.address, end.timeout, options.backlog(1)).get();
     if (::isatty(STDERR_FILENO) != 0 || end.address.ends_with(":0")) {

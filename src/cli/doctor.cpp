@@ -7,12 +7,15 @@
 #include "base/fd.hpp"
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
+#include "cli/attempt.hpp"
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
 #include "cli/json.hpp"
 #include "cli/probe.hpp"
 #include "cli/terminal.hpp"
+#include "diagnose/limits.hpp"
 #include "diagnose/machine.hpp"
+#include "diagnose/way.hpp"
 #include "diagnose/words.hpp"
 #include "kernel/ibcmd_socket.hpp"
 
@@ -20,27 +23,11 @@ namespace hawser::cli {
 namespace {
 
 using diagnose::Machine;
+using diagnose::Port;
 using kernel::DeviceRecord;
-using kernel::PortRecord;
 
 // What Linux has given every process since 5.16.
 constexpr uint64_t least_locked_memory = 8 << 20;
-
-bool is_usable(const Machine& machine, const DeviceRecord& device, const PortRecord& port) {
-    return !diagnose::device_fault(machine, device) && !diagnose::port_fault(machine, device, port) &&
-           !diagnose::unaddressed_port(machine, device, port);
-}
-
-bool has_usable_port(const Machine& machine) {
-    for (const DeviceRecord& device : machine.rdma.devices) {
-        for (const PortRecord& port : device.ports) {
-            if (is_usable(machine, device, port)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
 
 // 0, or why the device can't be opened.
 int open_error(const std::string& name) {
@@ -58,33 +45,159 @@ int open_error(const std::string& name) {
     return ENODEV;
 }
 
-Finding check_port(const Machine& machine, const DeviceRecord& device, const PortRecord& port) {
-    const std::string subject = fmt::format("{}/{}", base::printable(device.name), port.number);
-    const auto down = diagnose::port_fault(machine, device, port);
-    const auto unaddressed = diagnose::unaddressed_port(machine, device, port);
-    if (down || unaddressed) {
-        // A spare port that nobody has configured does no harm.
-        const bool spare = unaddressed && has_usable_port(machine);
-        return {subject, spare ? Verdict::note : Verdict::fault, down ? *down : *unaddressed};
+// The addresses near a port, sorted by what the kernel does with them.
+struct PortSurvey {
+    Port port;
+    std::optional<diagnose::Diagnosis> fault;  // of the port itself
+    std::vector<diagnose::LocalAddress> usable;
+    std::vector<diagnose::LocalAddress> usable_link_local;
+    std::vector<diagnose::Diagnosis> unusable;
+    bool configured = false;  // it has more than the link-local addresses that come by themselves
+    bool standby = false;     // another port serves its addresses, as in a bond
+};
+
+std::optional<diagnose::Diagnosis> address_fault(const Machine& machine,
+                                                 const diagnose::LocalAddress& local) {
+    const sockaddr* address = local.address.get();
+    auto fault = diagnose::tentative_address(local);
+    fault = fault ? fault : diagnose::way_fault(machine, address, nullptr);
+    fault = fault ? fault : diagnose::loss_fault(machine, address, nullptr);
+    if (fault) {
+        return fault;
     }
-    const char* ethernet = device.iwarp ? "iWARP" : "RoCE";
-    return all_well(subject,
-                    fmt::format("active, {}, {}", port.link_layer == "Ethernet" ? ethernet : "InfiniBand",
-                                fmt::join(diagnose::port_addresses(machine, port), ", ")));
+    Attempt attempt{Address{address}, {}, {}};
+    return attempt.bind() ? std::nullopt : std::optional{attempt.diagnosis()};
 }
 
-void check_device(Findings& findings, const Machine& machine, const DeviceRecord& device) {
-    const std::string subject = base::printable(device.name);
-    if (const auto fault = diagnose::device_fault(machine, device)) {
-        findings.push_back({subject, Verdict::fault, *fault});
-    } else if (const int error = open_error(device.name)) {
-        findings.push_back({subject,
-                            Verdict::fault,
-                            {.what = fmt::format("{} can't be opened: {}", subject, base::errno_text(error)),
-                             .fix = "see what its driver says in `sudo dmesg`"}});
+// If the device does not open, no address can be tried.
+PortSurvey survey_port(const Machine& machine, const Port& port, bool opens) {
+    PortSurvey found{port, diagnose::port_fault(machine, port)};
+    const std::vector<diagnose::LocalAddress> addresses = diagnose::addresses_near(machine, port);
+    if (!found.fault && !addresses.empty()) {
+        found.fault = diagnose::mute_port(machine, port);
     }
-    for (const PortRecord& port : device.ports) {
-        findings.push_back(check_port(machine, device, port));
+    for (const diagnose::LocalAddress& local : addresses) {
+        const sockaddr* address = local.address.get();
+        const bool link_local = diagnose::is_link_local(address);
+        found.configured = found.configured || !link_local;
+        if (found.fault || !opens) {
+            continue;
+        }
+        if (!diagnose::serves(machine, port, local.interface, address) &&
+            diagnose::serving_port(machine, local.interface, address)) {
+            found.standby = true;
+        } else if (auto fault = address_fault(machine, local); !fault) {
+            (link_local ? found.usable_link_local : found.usable).push_back(local);
+        } else if (!link_local) {
+            found.unusable.push_back(*std::move(fault));
+        }
+    }
+    if (!found.usable.empty()) {
+        found.fault = self_test(machine, Address{found.usable[0].address.get()});
+    }
+    return found;
+}
+
+std::string addresses_text(const std::vector<diagnose::LocalAddress>& addresses) {
+    std::vector<std::string> texts;
+    texts.reserve(addresses.size());
+    for (const diagnose::LocalAddress& local : addresses) {
+        texts.push_back(diagnose::host_text(local.address.get()));
+    }
+    return fmt::format("{}", fmt::join(texts, ", "));
+}
+
+const char* transport_text(const Port& port) {
+    if (port.is_roce()) {
+        return port.port.roce_v1 ? "RoCE v1" : "RoCE";
+    }
+    return port.is_infiniband() ? "InfiniBand" : "iWARP";
+}
+
+void add_port_findings(Findings& findings, const Machine& machine, const PortSurvey& found,
+                       bool any_port_works) {
+    const Port& port = found.port;
+    const std::string subject = fmt::format("{}/{}", base::printable(port.device.name), port.port.number);
+    // A spare port that nobody has configured does no harm.
+    const Verdict if_unusable = !found.configured && any_port_works ? Verdict::note : Verdict::fault;
+    if (found.fault) {
+        findings.push_back({subject, if_unusable, *found.fault});
+    } else if (!found.usable.empty()) {
+        findings.push_back(all_well(
+            subject, fmt::format("active, {}, {}", transport_text(port), addresses_text(found.usable))));
+    } else if (found.standby) {
+        findings.push_back(
+            {subject, Verdict::note, {.what = "another port serves the addresses of its interface"}});
+    } else if (!found.configured) {
+        Finding& finding =
+            findings.emplace_back(Finding{subject, if_unusable, diagnose::unaddressed_port(machine, port)});
+        if (!found.usable_link_local.empty()) {
+            finding.words.what = fmt::format("active, {}, with only link-local addresses: {}",
+                                             transport_text(port), addresses_text(found.usable_link_local));
+        }
+    }
+    for (const diagnose::Diagnosis& fault : found.unusable) {
+        findings.push_back({subject, found.usable.empty() ? Verdict::fault : Verdict::note, fault});
+    }
+}
+
+std::optional<diagnose::Diagnosis> opening_fault(const Machine& machine, const DeviceRecord& device) {
+    if (auto fault = diagnose::device_fault(machine, device)) {
+        return fault;
+    }
+    const int error = open_error(device.name);
+    if (error == 0) {
+        return std::nullopt;
+    }
+    Machine own_limits = machine;
+    std::erase_if(own_limits.cgroup_limits,
+                  [&](const auto& limit) { return limit.most.device != device.name; });
+    diagnose::Diagnosis fault =
+        diagnose::explain_by_limits({.step = diagnose::Step::open, .error = error}, own_limits)
+            .value_or(diagnose::Diagnosis{.what = base::errno_text(error),
+                                          .fix = "see what its driver says in `sudo dmesg`"});
+    fault.what = fmt::format("{} can't be opened: {}", base::printable(device.name), fault.what);
+    return fault;
+}
+
+void check_devices(Findings& findings, const Machine& machine) {
+    // Before any bind, which leaves its device open and would count against a cgroup's limit.
+    std::vector<const DeviceRecord*> closed;
+    for (const DeviceRecord& device : machine.rdma.devices) {
+        if (auto fault = opening_fault(machine, device)) {
+            findings.push_back({base::printable(device.name), Verdict::fault, *std::move(fault)});
+            closed.push_back(&device);
+        }
+    }
+    std::vector<PortSurvey> ports;
+    for (const Port& port : diagnose::all_ports(machine)) {
+        ports.push_back(
+            survey_port(machine, port, std::count(closed.begin(), closed.end(), &port.device) == 0));
+    }
+    const bool any_port_works = std::any_of(ports.begin(), ports.end(), [](const PortSurvey& found) {
+        return !found.usable.empty() || !found.usable_link_local.empty();
+    });
+    std::optional<diagnose::Diagnosis> flux;
+    for (const PortSurvey& found : ports) {
+        add_port_findings(findings, machine, found, any_port_works);
+        for (const diagnose::LocalAddress& local : found.usable) {
+            flux = flux ? flux : diagnose::arp_flux_risk(machine, local.address.get());
+        }
+    }
+    if (flux) {
+        findings.push_back({"network", Verdict::note, *flux});
+    }
+}
+
+// A limit on open contexts that is in the way shows when its device is opened.
+void check_cgroup(Findings& findings, const Machine& machine) {
+    for (const kernel::CgroupLimit& limit : machine.cgroup_limits) {
+        diagnose::Diagnosis words = diagnose::cgroup_limit_words(limit);
+        if (!diagnose::is_exhausted(limit)) {
+            findings.push_back(all_well("cgroup", words.what));
+        } else if (limit.most.resource == "hca_object") {
+            findings.push_back({"cgroup", Verdict::fault, std::move(words)});
+        }
     }
 }
 
@@ -117,7 +230,8 @@ void check_ibcm(Findings& findings, const Machine& machine) {
         }
     }
     if (!served.empty()) {
-        findings.push_back(all_well("libibcm", fmt::format("works on {}", fmt::join(served, ", "))));
+        findings.push_back(all_well(
+            "libibcm", fmt::format("a ucm device or hawser-ibcmd serves {}", fmt::join(served, ", "))));
     }
     if (unserved.empty()) {
         return;
@@ -159,6 +273,11 @@ int doctor(const DoctorOptions& options) {
     const std::optional<Probe> probe =
         options.end.address.empty() ? std::nullopt : std::optional{Probe{options.end}};
     const Machine machine = diagnose::survey();
+    if (!machine.rdma.readable || machine.interfaces.empty()) {
+        throw std::runtime_error{
+            "can't read /sys or list the network interfaces, so nothing can be checked; "
+            "a sandbox must allow sysfs and AF_NETLINK"};
+    }
     const auto stack = diagnose::stack_fault(machine);
     Findings findings;
     if (stack) {
@@ -166,19 +285,19 @@ int doctor(const DoctorOptions& options) {
     } else {
         findings.push_back(all_well(
             "kernel", "the modules are loaded, and this user may open " + machine.rdma.cm_file.path));
-        for (const DeviceRecord& device : machine.rdma.devices) {
-            check_device(findings, machine, device);
-        }
+        check_devices(findings, machine);
+        check_cgroup(findings, machine);
     }
     findings.push_back(check_locked_memory(machine.memory));
     if (!stack) {
         check_ibcm(findings, machine);
     }
     // Opening a channel would make the kernel load the modules that were just found missing.
-    if (probe) {
-        findings.push_back(
-            stack ? Finding{"peer", Verdict::note, {.what = "not tried, because of the fault above"}}
-                  : probe->run());
+    if (probe && stack) {
+        findings.push_back({"peer", Verdict::note, {.what = "not tried, because of the fault above"}});
+    } else if (probe) {
+        const Findings way = probe->run();
+        findings.insert(findings.end(), way.begin(), way.end());
     }
 
     const auto faults = std::count_if(findings.begin(), findings.end(), [](const Finding& finding) {
@@ -188,7 +307,8 @@ int doctor(const DoctorOptions& options) {
         say(findings_json(findings, faults == 0));
     } else {
         print_findings(findings);
-        say(faults == 0 ? "All is well." : fmt::format("Found {} fault{}.", faults, faults == 1 ? "" : "s"));
+        say(faults == 0 ? "Found no fault."
+                        : fmt::format("Found {} fault{}.", faults, faults == 1 ? "" : "s"));
     }
     return faults == 0 ? 0 : exit_failure;
 }

@@ -98,7 +98,7 @@ void add_doctor(CLI::App& app, Action& action, DoctorOptions& options) {
 
 void add_run(CLI::App& app, Action& action, RunOptions& options) {
     CLI::App& command = add_command(app, "run", "Run a program on Hawser's librdmacm", action, run, options);
-    command.add_flag("--sockets", options.sockets, "Also carry its TCP sockets over RDMA");
+    command.add_flag("--sockets", options.sockets, "Also move its busy TCP connections to RDMA");
     command.footer("Give the program and its arguments last: hawser run [--sockets] -- PROGRAM...");
 }
 

@@ -32,10 +32,12 @@ command_text = static_library(
 
 executable(
   'hawser',
+  'attempt.cpp',
   'bench.cpp',
   'bench_tests.cpp',
   'cat.cpp',
   'doctor.cpp',
+  'mpa_check.cpp',
   'ping.cpp',
   'probe.cpp',
   'run.cpp',
@@ -47,7 +49,7 @@ executable(
   ],
   implicit_include_directories: false,
   link_whole: command_text,
-  dependencies: [hawser_dep, rdmacm_dep, diagnose_dep, fmt_dep],
+  dependencies: [hawser_dep, rdmacm_dep, diagnose_dep, verbs_dep, preload_settings_dep, fmt_dep],
   override_options: ['unity=off'],
   install: true,
   install_rpath: ':'.join(command_rpath),

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/probe.hpp"
 #include "cli/terminal.hpp"
 
 namespace hawser::cli {
@@ -15,6 +16,8 @@ namespace {
 
 // The private data of a client's request and of a server's answer.
 constexpr const char* ping_greeting = "hawser ping 1";
+
+constexpr size_t least_path_mtu = 256;
 
 std::string trips_text(uint64_t count) {
     return fmt::format("{} round trip{}", count, count == 1 ? "" : "s");
@@ -132,8 +135,10 @@ Connection connect_and_show(Loop& loop, const EndOptions& end, const std::stop_t
     // A process does this once, and it would swell the first step. A fault shows in the connect's error.
     const Result<std::vector<Device>> devices = Device::all();
     const Seconds opening = Clock::now() - start;
-    Connection connection = connect(loop, end.address, {end.timeout, stop}, wishes).get();
-    const Seconds total = Clock::now() - start;
+    const std::string address = safe_address(end);
+    const Clock::time_point connecting = Clock::now();
+    Connection connection = connect(loop, address, {end.timeout, stop}, wishes).get();
+    const Seconds total = opening + (Clock::now() - connecting);
     say(fmt::format("connected to {} from {} on {}", connection.peer_address().to_string(),
                     connection.local_address().to_string(), base::printable(connection.device()->name())));
     show_step("open devices", opening);
@@ -190,6 +195,15 @@ int send_pings(const PingOptions& options) {
     } catch (const Exception& error) {
         if (!stop.stop_requested() || trips.count == 0) {
             complain(error.what());
+            // Connecting has shown that small packets arrive. Exceeded retries have these words already.
+            if (trips.count == 0 && options.size > least_path_mtu &&
+                error.error() != std::errc::host_unreachable) {
+                complain(
+                    "the server may have stalled or gone, or large packets may be lost; if `-s 64` works, "
+                    "the peer or "
+                    "a "
+                    "switch has a smaller MTU than this end");
+            }
             status = exit_failure;
         }
     }

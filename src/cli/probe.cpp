@@ -2,138 +2,99 @@
 
 #include <fmt/core.h>
 #include <netdb.h>
-#include <poll.h>
-#include <rdma/rdma_cma.h>
 
-#include <memory>
+#include <algorithm>
+#include <vector>
 
-#include "base/deadline.hpp"
 #include "base/host_and_port.hpp"
+#include "base/scope_exit.hpp"
 #include "base/text.hpp"
+#include "cli/attempt.hpp"
 #include "diagnose/machine.hpp"
-#include "transport/handshake.hpp"
+#include "diagnose/way.hpp"
+#include "diagnose/words.hpp"
 
 namespace hawser::cli {
 namespace {
 
-// The kernel can sit on a neighbour's answer until a try's time is up.
-constexpr int resolve_try_ms = 250;
-
-class Attempt {
-public:
-    Attempt(const Address& source, const Address& peer, Seconds timeout)
-        : source_(source),
-          peer_(peer),
-          deadline_(base::Deadline::after(std::chrono::duration_cast<base::Clock::duration>(timeout))) {}
-
-    Finding run() {
-        if (const auto fault = diagnose::way_fault(diagnose::survey(source_.native(), peer_.native()),
-                                                   source_.native(), peer_.native())) {
-            return {"peer", Verdict::fault, *fault};
-        }
-        if (!open() || !resolve_address() || !resolve_route()) {
-            return fault();
-        }
-        if (peer_.port() == 0) {
-            return success("answers");
-        }
-        if (connect()) {
-            ::rdma_disconnect(id_.get());
-            return success("accepted a connection");
-        }
-        return refused_by_link_ ? success("has a Hawser listener") : fault();
+// Returns 0 or an EAI_ code.
+int look_up(const std::string& host, uint16_t port, int family, std::vector<Address>& addresses) {
+    const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (const int code = ::getaddrinfo(host.c_str(), nullptr, &hints, &found)) {
+        return code;
     }
-
-private:
-    bool open() {
-        failure_ = {.step = diagnose::Step::open};
-        channel_.reset(::rdma_create_event_channel());
-        rdma_cm_id* id = nullptr;
-        const bool made = called(channel_ ? ::rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP) : -1);
-        id_.reset(id);
-        return made;
+    const base::ScopeExit release{[found] { ::freeaddrinfo(found); }};
+    for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+        addresses.push_back(Address{entry->ai_addr}.with_port(port));
     }
+    return 0;
+}
 
-    bool resolve_address() {
-        auto* source = source_.empty() ? nullptr : const_cast<sockaddr*>(source_.native());
-        do {
-            failure_ = {.step = diagnose::Step::resolve_address};
-            if (called(::rdma_resolve_addr(id_.get(), source, const_cast<sockaddr*>(peer_.native()),
-                                           resolve_try_ms)) &&
-                await(RDMA_CM_EVENT_ADDR_RESOLVED)) {
-                return true;
-            }
-        } while (failure_.status == -ETIMEDOUT && !deadline_.expired());
+// RoCE takes its packet size from this end's interface alone, and connecting sends only small packets.
+std::optional<Finding> jumbo_note(const rdma_cm_id& id, const Address& peer) {
+    ibv_port_attr port{};
+    if (id.route.num_paths == 0 || id.route.path_rec->mtu <= IBV_MTU_1024 ||
+        ::ibv_query_port(id.verbs, id.port_num, &port) != 0 || port.link_layer != IBV_LINK_LAYER_ETHERNET) {
+        return std::nullopt;
+    }
+    constexpr unsigned headers = 64;
+    const unsigned size = 128U << id.route.path_rec->mtu;
+    return Finding{
+        "peer",
+        Verdict::note,
+        {diagnose::Cause::mtu,
+         fmt::format("this end's MTU gives packets of {} bytes, which were not tried; they are lost if the "
+                     "peer or a switch has a smaller MTU",
+                     size),
+         fmt::format("try `ping -M do -s {} {}`", size + headers,
+                     diagnose::shell_word(diagnose::host_text(peer.native())))}};
+}
+
+// A request from another network namespace stalls a Soft-RoCE device for the whole host.
+std::optional<diagnose::Diagnosis> stall_risk(const diagnose::Machine& machine, const Address& source,
+                                              const Address& peer) {
+    auto fault = diagnose::loss_fault(machine, source.native(), peer.native());
+    return fault && fault->cause == diagnose::Cause::other_namespace ? fault : std::nullopt;
+}
+
+Findings try_address(const Address& source, const Address& peer, Seconds timeout) {
+    const diagnose::Machine machine = diagnose::survey(source.native(), peer.native());
+    auto fault = diagnose::way_fault(machine, source.native(), peer.native());
+    fault = fault ? fault : stall_risk(machine, source, peer);
+    if (fault) {
+        return {{"peer", Verdict::fault, *fault}};
+    }
+    Attempt attempt{source, peer, timeout};
+    if (!attempt.resolve() || (peer.port() != 0 && !attempt.connect() && !attempt.refused_by_link())) {
+        const diagnose::Diagnosis found = attempt.diagnosis();
+        fault =
+            found.cause == diagnose::Cause::peer_silent ? self_test(machine, attempt.source()) : std::nullopt;
+        return {{"peer", Verdict::fault, fault.value_or(found)}};
+    }
+    const char* connected = attempt.refused_by_link() ? "has a Hawser listener" : "accepted a connection";
+    Findings findings{all_well(
+        "peer", fmt::format("{} {}, through {}", diagnose::address_text(peer.native()),
+                            peer.port() != 0 ? connected : "resolves (give a port to try RDMA itself)",
+                            base::printable(::ibv_get_device_name(attempt.id().verbs->device))))};
+    if (auto note = jumbo_note(attempt.id(), peer)) {
+        findings.push_back(*std::move(note));
+    }
+    return findings;
+}
+
+bool connecting_may_do_harm() {
+    if (diagnose::survey().soft_roce_elsewhere) {
+        return true;
+    }
+    int count = 0;
+    ibv_context** devices = ::rdma_get_devices(&count);
+    if (devices == nullptr) {
         return false;
     }
-
-    bool resolve_route() {
-        failure_ = {.step = diagnose::Step::resolve_route};
-        return called(::rdma_resolve_route(id_.get(), std::max(deadline_.poll_timeout(), 1))) &&
-               await(RDMA_CM_EVENT_ROUTE_RESOLVED);
-    }
-
-    bool connect() {
-        failure_ = {.step = diagnose::Step::create_qp};
-        ibv_qp_init_attr attributes{
-            .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
-            .qp_type = IBV_QPT_RC};
-        if (!called(::rdma_create_qp(id_.get(), nullptr, &attributes))) {
-            return false;
-        }
-        failure_ = {.step = diagnose::Step::connect};
-        return called(::rdma_connect(id_.get(), nullptr)) && await(RDMA_CM_EVENT_ESTABLISHED);
-    }
-
-    bool called(int returned) {
-        failure_.error = returned < 0 ? errno : 0;
-        return returned >= 0;
-    }
-
-    bool await(rdma_cm_event_type wanted) {
-        pollfd channel{.fd = channel_->fd, .events = POLLIN};
-        const int ready = ::poll(&channel, 1, deadline_.poll_timeout());
-        if (ready == 0) {
-            failure_.error = ETIMEDOUT;
-            return false;
-        }
-        rdma_cm_event* event = nullptr;
-        if (!called(ready) || !called(::rdma_get_cm_event(channel_.get(), &event))) {
-            return false;
-        }
-        failure_.event = event->event;
-        failure_.status = event->status;
-        // A stream or a mesh turns strangers away, but its answer shows that it is there.
-        transport::Handshake answer;
-        refused_by_link_ =
-            event->event == RDMA_CM_EVENT_REJECTED &&
-            transport::decode_handshake({static_cast<const std::byte*>(event->param.conn.private_data),
-                                         event->param.conn.private_data_len},
-                                        answer);
-        ::rdma_ack_cm_event(event);
-        return failure_.event == wanted;
-    }
-
-    Finding fault() {
-        failure_.local = source_.native();
-        failure_.peer = peer_.native();
-        return {"peer", Verdict::fault, diagnose::explain(failure_)};
-    }
-
-    Finding success(const char* what) {
-        return all_well("peer", fmt::format("{} {}, through {}", diagnose::address_text(peer_.native()), what,
-                                            base::printable(::ibv_get_device_name(id_->verbs->device))));
-    }
-
-    Address source_;
-    Address peer_;
-    base::Deadline deadline_;
-    diagnose::Failure failure_;
-    bool refused_by_link_ = false;
-    std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel_{nullptr,
-                                                                                ::rdma_destroy_event_channel};
-    std::unique_ptr<rdma_cm_id, void (*)(rdma_cm_id*)> id_{nullptr, ::rdma_destroy_ep};
-};
+    const base::ScopeExit release{[devices] { ::rdma_free_devices(devices); }};
+    return std::any_of(devices, devices + count, faults_on_foreign_reply);
+}
 
 }  // namespace
 
@@ -154,25 +115,71 @@ Probe::Probe(const EndOptions& options) : timeout_(options.timeout) {
     }
 }
 
-Finding Probe::run() const {
-    const addrinfo hints{.ai_family = source_.family(), .ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int code = ::getaddrinfo(host_.c_str(), nullptr, &hints, &found)) {
-        return {"peer", Verdict::fault, diagnose::look_up_fault(host_, code)};
+Findings Probe::run() const {
+    std::vector<Address> addresses;
+    if (const int code = look_up(host_, port_, source_.family(), addresses)) {
+        return {{"peer", Verdict::fault, diagnose::look_up_fault(host_, code)}};
     }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses{found, ::freeaddrinfo};
-    Finding furthest;
-    for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
-        Finding finding = Attempt{source_, Address{entry->ai_addr}.with_port(port_), timeout_}.run();
-        if (finding.verdict == Verdict::ok) {
-            return finding;
+    Findings furthest;
+    for (const Address& peer : addresses) {
+        Findings findings = try_address(source_, peer, timeout_);
+        if (findings[0].verdict == Verdict::ok) {
+            return findings;
         }
         // The causes are listed from this machine outwards.
-        if (entry == found || finding.words.cause > furthest.words.cause) {
-            furthest = std::move(finding);
+        if (furthest.empty() || findings[0].words.cause > furthest[0].words.cause) {
+            furthest = std::move(findings);
         }
     }
     return furthest;
+}
+
+std::optional<diagnose::Diagnosis> self_test(const diagnose::Machine& machine, const Address& local) {
+    constexpr Seconds patience{3};
+    const Address address = local.with_port(0);
+    const auto own = diagnose::find_address(machine, address.native());
+    const auto port = own ? diagnose::serving_port(machine, own->interface, address.native()) : std::nullopt;
+    Attempt closed_port{address, {}, {}};
+    if (!port || !port->device.soft_roce || !closed_port.bind()) {
+        return std::nullopt;
+    }
+    Attempt attempt{address, closed_port.source(), patience};
+    if (!attempt.resolve() || attempt.connect() ||
+        attempt.diagnosis().cause != diagnose::Cause::peer_silent) {
+        return std::nullopt;
+    }
+    return diagnose::stalled_port(*port, "a request to its own address got no answer");
+}
+
+std::string safe_address(const EndOptions& end) {
+    const base::HostAndPort target = base::split_host_and_port(end.address);
+    const std::optional<Address> source = end.from.empty() ? Address{} : Address::parse(end.from);
+    std::vector<Address> addresses;
+    // The library has the words for a bad address.
+    if (target.fault != nullptr || target.port.value_or(0) == 0 || !source || !connecting_may_do_harm() ||
+        look_up(std::string{target.host}, *target.port, source->family(), addresses) != 0) {
+        return end.address;
+    }
+    std::vector<Address> harmless;
+    diagnose::Diagnosis furthest;
+    for (const Address& peer : addresses) {
+        Attempt attempt{source->empty() ? *source : source->with_port(0), peer, end.timeout};
+        if (auto risk = stall_risk(diagnose::survey(source->native(), peer.native()), *source, peer)) {
+            furthest = risk->cause >= furthest.cause ? *std::move(risk) : furthest;
+        } else if (attempt.resolve() && (!attempt.needs_known_listener() || attempt.find_listener())) {
+            if (attempt.found_listener()) {
+                return peer.to_string();
+            }
+            harmless.push_back(peer);
+        } else if (auto found = attempt.diagnosis(); found.cause >= furthest.cause) {
+            furthest = std::move(found);
+        }
+    }
+    if (harmless.empty()) {
+        throw std::runtime_error{furthest.fix.empty() ? furthest.what
+                                                      : furthest.what + ". Fix: " + furthest.fix};
+    }
+    return harmless.size() == addresses.size() ? end.address : harmless[0].to_string();
 }
 
 }  // namespace hawser::cli

@@ -1,5 +1,6 @@
 // hawser run: starts a program with our libraries in front of the system's.
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,6 +12,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "preload/settings.hpp"
 
 namespace hawser::cli {
 namespace {
@@ -78,9 +80,19 @@ void put_in_front(const Library& library) {
     }
 }
 
+// The preload itself says nothing unasked. Under inetd, stderr is the connection.
+void complain_about_preload_settings() {
+    if (struct stat stream{}; ::fstat(STDERR_FILENO, &stream) == 0 && !S_ISSOCK(stream.st_mode)) {
+        for (const std::string& complaint : preload::read_settings().complaints) {
+            complain(complaint);
+        }
+    }
+}
+
 void prepare_environment(const RunOptions& options) {
     put_in_front(find_library("librdmacm.so.1", HAWSER_RDMACM_FOLDER, "../rdmacm"));
     if (options.sockets) {
+        complain_about_preload_settings();
         put_in_front(find_library("librspreload.so", HAWSER_PRELOAD_FOLDER, "../preload"));
     }
     // A program built with AddressSanitizer otherwise refuses to start behind any preload.

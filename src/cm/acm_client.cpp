@@ -9,14 +9,23 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "base/deadline.hpp"
 #include "base/fd.hpp"
 #include "base/first_use.hpp"
+#include "base/helper_threads.hpp"
+#include "base/leave_to_parent.hpp"
 #include "base/log.hpp"
 #include "kernel/small_file.hpp"
 
 namespace hawser::cm {
 namespace {
+
+constexpr unsigned most_acm_threads = 64;
+
+// A daemon that is absent is looked for once a second. One that fails a few times running is left alone
+// for twice as long each time, so that few callers wait for it.
+constexpr std::chrono::seconds shortest_acm_pause{1};
+constexpr unsigned failures_before_pause = 3;
+constexpr unsigned most_pause_doublings = 5;
 
 base::Status await_daemon(int fd, short events, base::Deadline deadline) {
     pollfd waiting{fd, events, 0};
@@ -26,24 +35,23 @@ base::Status await_daemon(int fd, short events, base::Deadline deadline) {
 }
 
 template <class Address>
-base::Result<base::Fd> dial_daemon(int family, const Address& address, base::Deadline deadline) {
+base::Result<base::Fd> dial_daemon(int family, const Address& address) {
     base::Fd fd =
         HAWSER_TRY(base::Fd::adopt(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
-    if (::connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-        if (errno != EINPROGRESS) {
-            return base::last_errno();
-        }
-        HAWSER_TRY(await_daemon(fd.get(), POLLOUT, deadline));  // a failure shows at the first send
+    // A later failure shows at the first send.
+    if (::connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
+        errno != EINPROGRESS) {
+        return base::last_errno();
     }
     return fd;
 }
 
-base::Result<base::Fd> connect_to_daemon(base::Deadline deadline) {
+base::Result<base::Fd> connect_to_daemon() {
     if (const auto text = kernel::read_small_file("/run/ibacm.port"); text && !text->empty()) {
         const auto port = static_cast<uint16_t>(std::strtoul(text->c_str(), nullptr, 10));
-        return dial_daemon(AF_INET, sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}}, deadline);
+        return dial_daemon(AF_INET, sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}});
     }
-    return dial_daemon(AF_UNIX, sockaddr_un{AF_UNIX, "/run/ibacm.sock"}, deadline);
+    return dial_daemon(AF_UNIX, sockaddr_un{AF_UNIX, "/run/ibacm.sock"});
 }
 
 base::Status receive_exactly(int fd, std::span<std::byte> into, base::Deadline deadline) {
@@ -59,6 +67,7 @@ base::Status receive_exactly(int fd, std::span<std::byte> into, base::Deadline d
 }
 
 base::Result<AcmMessage> exchange_with_daemon(int fd, const AcmMessage& request, base::Deadline deadline) {
+    HAWSER_TRY(await_daemon(fd, POLLOUT, deadline));
     if (HAWSER_TRY(base::from_syscall(::send(fd, &request, request.length, MSG_NOSIGNAL))) !=
         request.length) {
         return base::Errno{EIO};
@@ -73,54 +82,104 @@ base::Result<AcmMessage> exchange_with_daemon(int fd, const AcmMessage& request,
     return reply;
 }
 
-struct AcmConnection {
-    std::timed_mutex mutex;  // guards the rest
-    bool tried = false;
-    base::Fd socket;
-    uint64_t transactions = 0;
-
-    static AcmConnection& get() {
+class AcmDaemon {
+public:
+    static AcmDaemon& get() {
         return base::at_first_use([] {
-            // A child would read its parent's replies. The thread that held the lock is gone there.
+            // A child would read its parent's replies. The threads, and the lock's holder, are gone there.
             pthread_atfork([] { get(); }, nullptr,
                            [] {
-                               get().socket.reset();
-                               new (&get()) AcmConnection;
+                               get().idle_.reset();
+                               base::leave_to_parent(get());
                            });
-            return new AcmConnection;
+            return new AcmDaemon;
         });
     }
+
+    bool is_worth_asking() {
+        const std::lock_guard lock{mutex_};
+        return pause_ends_.expired() && (asking_ > 0 || ensure_idle_connection());
+    }
+
+    std::optional<AcmAnswer> ask(const AcmQuestion& question, base::Deadline deadline) {
+        std::unique_lock lock{mutex_};
+        const std::optional<AcmMessage> request = encode_acm_request(question, ++transactions_);
+        if (!request || deadline.expired() || !pause_ends_.expired() || !ensure_idle_connection()) {
+            return std::nullopt;
+        }
+        base::Fd socket = std::move(idle_);
+        const unsigned failures_before = failures_;
+        ++asking_;
+        lock.unlock();
+        const base::Result<AcmMessage> reply = exchange_with_daemon(socket.get(), *request, deadline);
+        lock.lock();
+        --asking_;
+        if (!reply) {
+            HAWSER_LOG(info, "ibacm gave no proper answer (errno %d); the kernel will resolve the route",
+                       reply.error());
+            if (failures_ == failures_before) {  // questions that fail together count once
+                note_failure();
+            }
+            return std::nullopt;
+        }
+        failures_ = 0;
+        idle_ = std::move(socket);
+        lock.unlock();
+        return decode_acm_reply(std::as_bytes(std::span{&*reply, 1}).first(reply->length),
+                                request->transaction);
+    }
+
+    base::Status run(std::function<void()> work) {
+        const std::lock_guard lock{mutex_};
+        if (!threads_) {
+            threads_.emplace(most_acm_threads);
+        }
+        return threads_->submit(std::move(work));
+    }
+
+private:
+    bool ensure_idle_connection() {
+        pollfd idle{idle_.get(), POLLIN, 0};
+        if (idle_ && ::poll(&idle, 1, 0) == 0) {  // otherwise the daemon has ended since
+            return true;
+        }
+        idle_.reset();
+        if (base::Result<base::Fd> connected = connect_to_daemon()) {
+            idle_ = *std::move(connected);
+        } else if (connected.error() != EAGAIN) {  // which says only that its backlog is full
+            pause_ends_ = base::Deadline::after(shortest_acm_pause);
+        }
+        return static_cast<bool>(idle_);
+    }
+
+    void note_failure() {
+        if (++failures_ >= failures_before_pause) {
+            const unsigned doublings = std::min(failures_ - failures_before_pause, most_pause_doublings);
+            pause_ends_ = base::Deadline::after(shortest_acm_pause * (1 << doublings));
+        }
+    }
+
+    std::mutex mutex_;  // guards the rest; no wait happens under it
+    base::Fd idle_;
+    unsigned asking_ = 0;
+    unsigned failures_ = 0;  // since the last reply
+    base::Deadline pause_ends_{base::Clock::time_point{}};
+    uint64_t transactions_ = 0;
+    std::optional<base::HelperThreads> threads_;
 };
 
 }  // namespace
 
-std::optional<AcmAnswer> ask_acm(const AcmQuestion& question, std::chrono::milliseconds patience) {
-    AcmConnection& daemon = AcmConnection::get();
-    // By the wall clock, since a program's ThreadSanitizer may not know the lock that takes a steady one.
-    // A step of that clock does no harm: whoever holds the lock has a deadline too.
-    const std::unique_lock lock{daemon.mutex, std::chrono::system_clock::now() + patience};
-    if (!lock || (daemon.tried && !daemon.socket)) {
-        return std::nullopt;
-    }
-    // Starts afresh, so that the daemon is not dropped over time that other threads used up.
-    const auto deadline = base::Deadline::after(patience);
-    if (!std::exchange(daemon.tried, true)) {
-        if (auto connected = connect_to_daemon(deadline)) {
-            daemon.socket = *std::move(connected);
-        }
-    }
-    const std::optional<AcmMessage> request = encode_acm_request(question, ++daemon.transactions);
-    if (!daemon.socket || !request) {
-        return std::nullopt;
-    }
-    const base::Result<AcmMessage> reply = exchange_with_daemon(daemon.socket.get(), *request, deadline);
-    if (!reply) {
-        HAWSER_LOG(info, "ibacm gave no proper answer (errno %d); the kernel will resolve routes",
-                   reply.error());
-        daemon.socket.reset();
-        return std::nullopt;
-    }
-    return decode_acm_reply(std::as_bytes(std::span{&*reply, 1}).first(reply->length), daemon.transactions);
+bool acm_is_worth_asking() {
+    return AcmDaemon::get().is_worth_asking();
+}
+
+std::optional<AcmAnswer> ask_acm(const AcmQuestion& question, base::Deadline deadline) {
+    return AcmDaemon::get().ask(question, deadline);
+}
+
+base::Status run_on_acm_thread(std::function<void()> work) {
+    return AcmDaemon::get().run(std::move(work));
 }
 
 }  // namespace hawser::cm

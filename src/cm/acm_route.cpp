@@ -75,7 +75,8 @@ void add_cached_route(AddressInfo& list, bool cached_only) {
         (list->ai_src_addr != nullptr && !whole(list->ai_src_addr, list->ai_src_len))) {
         return;
     }
-    const auto answer = ask_acm({list->ai_src_addr, list->ai_dst_addr, cached_only}, acm_lookup_patience);
+    const auto answer = ask_acm({list->ai_src_addr, list->ai_dst_addr, cached_only},
+                                base::Deadline::after(acm_lookup_patience));
     if (!answer) {
         return;
     }

@@ -1,11 +1,12 @@
 #include "cm/device.hpp"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/log.hpp"
+#include "kernel/chardev.hpp"
 #include "kernel/rdma_cm_commands.hpp"
 #include "kernel/uverbs_objects.hpp"
 #include "verbs/objects.hpp"
@@ -32,24 +33,59 @@ bool Device::is(uint64_t guid, uint32_t index) const {
     return index != unknown_device_index && index_ != unknown_device_index ? index == index_ : guid == guid_;
 }
 
+// libibverbs makes a new entry for a device that one listing has missed. The kernel doesn't reuse an index.
+bool Device::is(ibv_device* listed) const {
+    return !inherited_ &&
+           (listed == listed_ || (!unplugged_ && index_ != kernel::rdma_cm::unknown_device_index &&
+                                  index_ == static_cast<uint32_t>(ibv_get_device_index(listed))));
+}
+
+// A listing also misses a device whose files are out of sight, or when descriptors ran out meanwhile.
+void Device::find_in(std::span<ibv_device*> listing) {
+    if (inherited_) {
+        return;
+    }
+    const auto found = std::find_if(listing.begin(), listing.end(), [&](ibv_device* one) { return is(one); });
+    hidden_ = found == listing.end();
+    if (!hidden_) {
+        listed_ = *found;
+    } else if (context_ != nullptr) {
+        listed_ = context_->device;
+        const bool replaced = std::any_of(listing.begin(), listing.end(), [&](const ibv_device* other) {
+            return std::strcmp(other->dev_path, listed_->dev_path) == 0;
+        });
+        if (replaced || is_removed()) {
+            unplugged_ = true;
+        }
+    }
+}
+
+bool Device::is_removed() const {
+    const bool has_index = index_ != kernel::rdma_cm::unknown_device_index;
+    return unplugged_ ||
+           kernel::is_removed(listed_->dev_path, has_index ? std::optional{index_} : std::nullopt);
+}
+
 base::Status Device::open() {
     if (context_ != nullptr) {
         return {};
     }
-    auto opened = HAWSER_TRY(verbs::own(ibv_open_device(listed_)));
+    auto opened = HAWSER_TRY(verbs::create(ibv_open_device, listed_));
     ibv_device_attr limits{};
     HAWSER_TRY(verbs::check(ibv_query_device(opened.get(), &limits)));
+    traits_ = verbs::Traits::of(*opened, limits);
     fabrics_.assign(limits.phys_port_cnt, Fabric::unknown);
     max_responder_resources_ = clamp_to_byte(limits.max_qp_rd_atom);
     max_initiator_depth_ = clamp_to_byte(limits.max_qp_init_rd_atom);
-    in_sysfs_ = ::access(listed_->dev_path, F_OK) == 0;
+    const base::Result<unsigned> objects = kernel::count_verbs_objects(opened->cmd_fd);
+    provider_objects_ = objects ? *objects : 0;
     context_ = opened.release();
     return {};
 }
 
 base::Status Device::ensure_default_pd() {
     if (default_pd_ == nullptr) {
-        default_pd_ = HAWSER_TRY(verbs::own(ibv_alloc_pd(context_))).release();
+        default_pd_ = HAWSER_TRY(verbs::create(ibv_alloc_pd, context_)).release();
     }
     return {};
 }
@@ -57,12 +93,15 @@ base::Status Device::ensure_default_pd() {
 base::Result<ibv_xrcd*> Device::ensure_default_xrcd() {
     if (default_xrcd_ == nullptr) {
         ibv_xrcd_init_attr wanted{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
-        default_xrcd_ = ibv_open_xrcd(context_, &wanted);
-        if (default_xrcd_ == nullptr) {
-            return base::last_errno();
-        }
+        default_xrcd_ = HAWSER_TRY(verbs::create(ibv_open_xrcd, context_, &wanted)).release();
     }
     return default_xrcd_;
+}
+
+base::Result<std::shared_ptr<ibv_pd>> Device::pooled_domain() const {
+    return domains_.take(traits_, [&]() -> base::Result<std::shared_ptr<ibv_pd>> {
+        return HAWSER_TRY(verbs::create(ibv_alloc_pd, context_));
+    });
 }
 
 base::Result<Fabric> Device::fabric_of(uint8_t port) {
@@ -82,10 +121,10 @@ base::Result<Fabric> Device::fabric_of(uint8_t port) {
 
 // One that still has the program's objects on it can't go, and serves the next id instead.
 void Device::drop_defaults() {
-    if (default_pd_ != nullptr && ibv_dealloc_pd(default_pd_) == 0) {
+    if (default_pd_ != nullptr && verbs::destroy(default_pd_)) {
         default_pd_ = nullptr;
     }
-    if (default_xrcd_ != nullptr && ibv_close_xrcd(default_xrcd_) == 0) {
+    if (default_xrcd_ != nullptr && verbs::destroy(default_xrcd_)) {
         default_xrcd_ = nullptr;
     }
 }
@@ -95,10 +134,10 @@ bool Device::close_if_abandoned(bool even_if_unsure) {
         return false;
     }
     if (context_ == nullptr) {
-        return unplugged_;
+        return unplugged_ || hidden_;
     }
     // The program may have destroyed its ids without reading that the device is going.
-    if (!unplugged_ && (!in_sysfs_ || ::access(listed_->dev_path, F_OK) == 0 || errno != ENOENT)) {
+    if (!is_removed()) {
         return false;
     }
     unplugged_ = true;
@@ -108,8 +147,8 @@ bool Device::close_if_abandoned(bool even_if_unsure) {
 bool Device::close_if_empty(bool even_if_unsure) {
     drop_defaults();
     // Programs often destroy the id first and their PD or CQ after it; those calls need the context.
-    const base::Result<bool> in_use = kernel::holds_verbs_objects(context_->cmd_fd);
-    if (in_use ? *in_use : !even_if_unsure) {
+    const base::Result<unsigned> objects = kernel::count_verbs_objects(context_->cmd_fd);
+    if (objects ? *objects > provider_objects_ : !even_if_unsure) {
         return false;
     }
     HAWSER_LOG(info, "closing the device %s", listed_->name);

@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/result.hpp"
+#include "verbs/domain_pool.hpp"
 
 namespace hawser::cm {
 
@@ -22,9 +24,13 @@ public:
 
     [[nodiscard]] ibv_context* context() const { return context_; }
     [[nodiscard]] ibv_pd* default_pd() const { return default_pd_; }
+    [[nodiscard]] const verbs::Traits& traits() const { return traits_; }
     [[nodiscard]] uint8_t port_count() const { return static_cast<uint8_t>(fabrics_.size()); }
     [[nodiscard]] uint8_t max_responder_resources() const { return max_responder_resources_; }
     [[nodiscard]] uint8_t max_initiator_depth() const { return max_initiator_depth_; }
+
+    // For an rsocket. It needs no lock, and the caller keeps the device open for as long as the domain.
+    [[nodiscard]] base::Result<std::shared_ptr<ibv_pd>> pooled_domain() const;
 
     void mark_unplugged() { unplugged_ = true; }  // needs no lock
 
@@ -32,6 +38,9 @@ private:
     friend class Process;
 
     [[nodiscard]] bool is(uint64_t guid, uint32_t index) const;
+    [[nodiscard]] bool is(ibv_device* listed) const;
+    void find_in(std::span<ibv_device*> listing);
+    [[nodiscard]] bool is_removed() const;
     base::Status open();
     base::Status ensure_default_pd();
     base::Result<ibv_xrcd*> ensure_default_xrcd();
@@ -41,18 +50,21 @@ private:
     bool close_if_abandoned(bool even_if_unsure);
     bool close_if_empty(bool even_if_unsure);
 
-    ibv_device* listed_;
+    ibv_device* listed_;  // kept alive by the latest listing, or else by the context
     uint64_t guid_;
     uint32_t index_;
     ibv_context* context_ = nullptr;
     ibv_pd* default_pd_ = nullptr;
     ibv_xrcd* default_xrcd_ = nullptr;
-    std::vector<Fabric> fabrics_;  // by port, from 1; filled in at first need
+    verbs::Traits traits_;
+    mutable verbs::DomainPool<ibv_pd> domains_;
+    unsigned provider_objects_ = 0;  // irdma's provider makes a domain of its own
+    std::vector<Fabric> fabrics_;    // by port, from 1; filled in at first need
     uint8_t max_responder_resources_ = 0;
     uint8_t max_initiator_depth_ = 0;
     unsigned users_ = 0;
     std::atomic<bool> unplugged_{false};
-    bool in_sysfs_ = false;   // when it was opened; a chroot may have no /sys
+    bool hidden_ = false;     // missing from the latest listing, so it could not be opened again
     bool inherited_ = false;  // the context is the parent process's, and not ours to change
 };
 

@@ -23,11 +23,16 @@ public:
     // What a synchronous call returns when this is its event.
     [[nodiscard]] base::Status outcome() const;
 
+    [[nodiscard]] bool is_advisory() const { return advisory_; }
+
 private:
     friend class Channel;
     friend class Id;
 
     [[nodiscard]] bool was_filled() const;
+    [[nodiscard]] bool is_timeout() const {
+        return event == RDMA_CM_EVENT_UNREACHABLE && status == -ETIMEDOUT;
+    }
     [[nodiscard]] uint64_t argument() const;
     void show_parameters(bool datagram);
     void fail_as(rdma_cm_event_type type, base::Status cause);
@@ -35,6 +40,7 @@ private:
     void charge(base::EventCount& id_count, base::EventCount* group_count = nullptr);
     void settle();
 
+    bool advisory_ = false;      // it ends no step, so a synchronous call goes on waiting
     ucma_abi_event_resp raw_{};  // also holds the private data
     base::EventCount* id_count_ = nullptr;
     base::EventCount* group_count_ = nullptr;

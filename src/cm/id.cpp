@@ -1,9 +1,13 @@
 // An id's life: creation, destruction, its channel, and the wait of a synchronous call.
 #include "cm/id.hpp"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/cancellation.hpp"
+#include "base/deadline.hpp"
 #include "base/scope_exit.hpp"
 #include "cm/round_trip.hpp"
 #include "kernel/rdma_cm_commands.hpp"
@@ -11,6 +15,18 @@
 namespace hawser::cm {
 
 namespace commands = kernel::rdma_cm;
+
+namespace {
+
+constexpr std::chrono::seconds two_datagram_repeats{10};
+
+bool event_comes(const Channel& channel, base::Deadline deadline) {
+    const base::CancelWindow window;
+    pollfd readable{channel.fd, POLLIN, 0};
+    return TEMP_FAILURE_RETRY(::poll(&readable, 1, deadline.poll_timeout())) == 1;
+}
+
+}  // namespace
 
 void DestroyId::operator()(Id* id) const {
     const base::CancelShield shield;
@@ -29,9 +45,6 @@ base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_sp
 }
 
 base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_space space, ibv_qp_type type) {
-    if (static_cast<unsigned>(space) > UINT16_MAX) {
-        return base::Errno{EINVAL};
-    }
     auto home = events != nullptr ? events->shared_from_this() : HAWSER_TRY(Channel::open());
     auto* id = new Id{std::move(home), user_context, space, type};
     base::ScopeExit undo{[id] { delete id; }};
@@ -62,12 +75,18 @@ base::Status Id::destroy() {
         if (!reply && reply.error() != EBADF && reply.error() != EACCES) {
             return base::Errno{reply.error()};
         }
-        const uint32_t reported = reply ? reply->events_reported : events_read_;
+        dismiss_messenger();
+        const uint32_t reported = reply ? reply->events_reported + messenger_.events : events_read_;
+        const std::shared_ptr<RouteQuery> query = std::move(route_query_);
         stage_ = Stage::destroyed;
         if (passive_) {
             channel_->track_request(handle_, nullptr);
         }
         held->unlock();
+        if (query) {
+            const std::lock_guard finished{query->mutex};
+            query->id = nullptr;
+        }
         const base::CancelShield uninterrupted;
         events_.wait_for(reported, "rdma_destroy_id", Event::name_of);
         held->lock();  // a synchronous call settles its event while it still holds the lock
@@ -104,7 +123,8 @@ base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchro
     if (passive_ && elsewhere) {
         (reply ? channel_ : target)->track_request(handle_, nullptr);
     }
-    const uint32_t reported = HAWSER_TRY(reply).events_reported;
+    const uint32_t own_events = HAWSER_TRY(reply).events_reported;
+    const bool error_unread = dismiss_messenger();
     if (stage_ == Stage::listening && elsewhere &&
         std::none_of(former_channels_.begin(), former_channels_.end(),
                      [&](const Channel::Hold& former) { return former.get() == channel_.get(); })) {
@@ -113,7 +133,10 @@ base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchro
     channel_ = std::move(target);
     channel = channel_.get();
     synchronous_ = synchronous;
-    return reported;
+    if (error_unread) {
+        announce_route_error(messenger_.error);
+    }
+    return own_events + messenger_.events;
 }
 
 base::Status Id::migrate(Channel* target) {
@@ -167,11 +190,27 @@ base::Status Id::complete(Lock held) {
     hold(nullptr);
     const std::shared_ptr<Channel> own = channel_;
     held.unlock();
-    EventPtr latest = HAWSER_TRY(own->next_event());
+    EventPtr latest = HAWSER_TRY(next_outcome(*own));
     const base::Status outcome = latest->outcome();
     held.lock();
     hold(std::move(latest));
     return outcome;
+}
+
+base::Result<EventPtr> Id::next_outcome(Channel& own) {
+    for (;;) {
+        EventPtr latest = HAWSER_TRY(own.next_event());
+        if (latest->advisory_) {
+            continue;
+        }
+        // It may yet be a neighbour change. A refusal may be queued behind it, and the kernel can't be
+        // asked whether it is still repeating a datagram id's request.
+        const auto patience = is_datagram() ? two_datagram_repeats : std::chrono::seconds{0};
+        if (!latest->is_timeout() || fabric() != Fabric::roce ||
+            !event_comes(own, base::Deadline::after(patience))) {
+            return latest;
+        }
+    }
 }
 
 // The program never acknowledges this event, so nobody should wait for that.

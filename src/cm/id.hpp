@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/event_count.hpp"
+#include "cm/acm_message.hpp"
 #include "cm/address_info.hpp"
 #include "cm/channel.hpp"
 #include "cm/ece.hpp"
@@ -65,6 +66,8 @@ public:
     // id_address.cpp
     base::Status bind(const sockaddr* address);
     base::Status resolve_address(const sockaddr* source, const sockaddr* destination, int timeout_ms);
+
+    // id_route.cpp
     base::Status resolve_route(int timeout_ms);
     base::Status use_route(std::span<const std::byte> paths);  // ibv_path_data, in place of resolve_route
 
@@ -104,7 +107,15 @@ public:
     base::Result<AddressInfo> take_lookup();
 
     [[nodiscard]] Fabric fabric() const { return port_.fabric; }
+    [[nodiscard]] const verbs::Traits& traits() const {
+        return port_.device->traits();
+    }  // once it has a device
     [[nodiscard]] bool passive() const { return passive_; }  // it came with a request
+    // The local address, or until that is known the one given to resolve_address().
+    [[nodiscard]] const sockaddr* source() const {
+        const bool known = route.addr.src_addr.sa_family != AF_UNSPEC;
+        return known ? &route.addr.src_addr : reinterpret_cast<const sockaddr*>(&asked_source_);
+    }
     [[nodiscard]] const Device* device() const { return port_.device.get(); }
 
 private:
@@ -125,6 +136,20 @@ private:
         ibv_qp_init_attr attributes;
     };
 
+    // Lets a helper thread reach the id for as long as that exists.
+    struct RouteQuery {
+        std::mutex mutex;  // taken before the id's
+        Id* id = nullptr;
+    };
+
+    // A second kernel id, whose one event stands for a ROUTE_ERROR of this one.
+    struct Messenger {
+        uint32_t handle = 0;
+        int error = 0;        // 0 unless its event is yet to be handled
+        bool exists = false;  // in the kernel
+        uint32_t events = 0;  // reported for all that are gone
+    };
+
     using Lock = std::unique_lock<std::mutex>;
 
     Id(std::shared_ptr<Channel> events, void* user_context, rdma_port_space space, ibv_qp_type type);
@@ -140,11 +165,20 @@ private:
 
     // A synchronous id waits here for its next event. Releases the lock.
     base::Status complete(Lock held);
+    base::Result<EventPtr> next_outcome(Channel& own);
     void hold(EventPtr latest);
 
     // id_address.cpp: copies the kernel's view of the id into the public fields.
     base::Status refresh();
     void store_paths(const ucma_abi_query_route_resp& answer);
+
+    // id_route.cpp
+    base::Status start_route_query(int timeout_ms);
+    void finish_route_query(const std::optional<AcmAnswer>& cached, int timeout_ms);
+    base::Status request_route(const std::optional<AcmAnswer>& cached, int timeout_ms);
+    void announce_route_error(int error);
+    bool dismiss_messenger();  // whether its event had not been read
+    bool on_messenger_event(Event& incoming);
 
     // id_queues.cpp
     base::Status choose_domain(ibv_pd*& domain) const;
@@ -164,6 +198,7 @@ private:
     // id_events.cpp: false if the program is not to see the event.
     bool receive(Event& incoming, Group* group, bool wanted);
     bool translate(Event& incoming);
+    [[nodiscard]] bool is_neighbour_change(const Event& incoming) const;
     bool on_request(Event& incoming, bool wanted);
     base::Status adopt_request(Event& incoming, const std::shared_ptr<Channel>& home);
     void on_reply(Event& incoming);
@@ -187,10 +222,15 @@ private:
     uint32_t events_read_ = 0;
     bool synchronous_ = false;
     bool passive_ = false;
+    sockaddr_in6 asked_source_{};
     bool reply_pending_ = false;  // the peer has accepted, and waits to hear that we are ready
+    bool answered_ = false;       // by the peer, after our connect
+    bool needs_route_ = false;    // the address is resolved, and nobody is looking for the route
     Stage stage_ = Stage::idle;
     Port port_;
     std::array<ibv_sa_path_rec, 2> paths_{};
+    std::shared_ptr<RouteQuery> route_query_;  // while ibacm is being asked
+    Messenger messenger_;
     ibv_qp* prepared_qp_ = nullptr;         // the one that we took to INIT
     uint8_t peer_responder_resources_ = 0;  // both of its request, from our point of view
     uint8_t peer_initiator_depth_ = 0;

@@ -1,10 +1,9 @@
-// An id's addresses and route.
+// An id's addresses.
 //
 // IP addresses go through the oldest commands, which every kernel has and treats like the newer
 // ones. Only AF_IB needs those, so there is nothing to probe for.
 #include <algorithm>
 
-#include "cm/acm_client.hpp"
 #include "cm/id.hpp"
 #include "cm/socket_address.hpp"
 #include "kernel/rdma_cm_commands.hpp"
@@ -47,32 +46,7 @@ base::Status Id::resolve_address(const sockaddr* source, const sockaddr* destina
                                       copy_address<sockaddr_in6>(destination), handle_, timeout}));
     }
     route.addr.dst_storage = to;
-    return complete(std::move(held));
-}
-
-base::Status Id::resolve_route(int timeout_ms) {
-    Lock held = HAWSER_TRY(lock());
-    if (!port_.device) {
-        return base::Errno{EINVAL};
-    }
-    if (port_.fabric != Fabric::iwarp && timeout_ms > 0) {
-        const rdma_addr ends = route.addr;
-        held.unlock();
-        const std::optional<AcmAnswer> cached =
-            ask_acm({&ends.src_addr, &ends.dst_addr}, std::chrono::milliseconds{timeout_ms});
-        held.lock();
-        if (cached && set_option_locked(RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, cached->paths.data(),
-                                        std::span{cached->paths}.size_bytes())) {
-            return complete(std::move(held));
-        }
-    }
-    HAWSER_TRY(kernel::execute(fd(), commands::ResolveRoute{handle_, static_cast<uint32_t>(timeout_ms)}));
-    return complete(std::move(held));
-}
-
-base::Status Id::use_route(std::span<const std::byte> paths) {
-    Lock held = HAWSER_TRY(lock());
-    HAWSER_TRY(set_option_locked(RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, paths.data(), paths.size()));
+    asked_source_ = copy_address<sockaddr_in6>(has_source && source->sa_family != AF_IB ? source : nullptr);
     return complete(std::move(held));
 }
 

@@ -148,8 +148,7 @@ base::Status Id::disconnect() {
         return base::Errno{EINVAL};
     }
     if (qp != nullptr) {
-        HAWSER_TRY(
-            verbs::Transition::to(port_.fabric == Fabric::iwarp ? IBV_QPS_SQD : IBV_QPS_ERR).apply(*qp));
+        HAWSER_TRY(verbs::Transition::to(traits().disconnect_state).apply(*qp));
     }
     HAWSER_TRY(kernel::execute(fd(), commands::Disconnect{handle_}));
     // Otherwise no DISCONNECTED is coming, and the wait might never end.

@@ -1,4 +1,5 @@
 // Endpoints: synchronous ids that one call makes ready to listen or to connect.
+#include "base/c_enum.hpp"
 #include "cm/id.hpp"
 
 namespace hawser::cm {
@@ -10,8 +11,9 @@ constexpr int endpoint_resolve_ms = 2000;
 
 base::Result<IdPtr> Id::create_endpoint(const rdma_addrinfo& info, ibv_pd* domain,
                                         ibv_qp_init_attr* attributes) {
-    const auto type = static_cast<ibv_qp_type>(info.ai_qp_type);
-    IdPtr id = HAWSER_TRY(create(nullptr, nullptr, static_cast<rdma_port_space>(info.ai_port_space), type));
+    const ibv_qp_type type = HAWSER_TRY(base::checked_enum<IBV_QPT_DRIVER>(info.ai_qp_type));
+    const rdma_port_space space = HAWSER_TRY(base::checked_enum<RDMA_PS_IB>(info.ai_port_space));
+    IdPtr id = HAWSER_TRY(create(nullptr, nullptr, space, type));
     if (attributes != nullptr) {
         attributes->qp_type = type;
     }

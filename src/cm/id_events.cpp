@@ -1,7 +1,9 @@
 // What happens to an id between the kernel's event and the program's.
+#include <algorithm>
 #include <cstring>
 
 #include "base/c_edge.hpp"
+#include "base/c_enum.hpp"
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "cm/id.hpp"
@@ -16,7 +18,9 @@ bool Id::receive(Event& incoming, Group* group, bool wanted) {
     ++events_read_;
     incoming.charge(events_, group != nullptr ? &group->events : nullptr);
     incoming.id = this;
-    incoming.event = static_cast<rdma_cm_event_type>(incoming.raw_.event);
+    // A newer kernel's event that the enum can't hold becomes its last value, which has no name either.
+    incoming.event = static_cast<rdma_cm_event_type>(
+        std::min<uint32_t>(incoming.raw_.event, base::enum_limit<RDMA_CM_EVENT_INTERNAL>));
     incoming.status = static_cast<int>(incoming.raw_.status);
     incoming.show_parameters(is_datagram());
 
@@ -32,7 +36,7 @@ bool Id::receive(Event& incoming, Group* group, bool wanted) {
         on_multicast(incoming, *group);
         return true;
     }
-    return translate(incoming);
+    return on_messenger_event(incoming) || translate(incoming);
 }
 
 bool Id::translate(Event& incoming) {
@@ -40,9 +44,14 @@ bool Id::translate(Event& incoming) {
     switch (incoming.event) {
         case RDMA_CM_EVENT_ADDR_RESOLVED:
             incoming.fail_as(RDMA_CM_EVENT_ADDR_ERROR, try_refresh());
+            needs_route_ = incoming.status == 0;
+            break;
+        case RDMA_CM_EVENT_ROUTE_ERROR:
+            needs_route_ = true;
             break;
         case RDMA_CM_EVENT_ROUTE_RESOLVED:
-            if (port_.fabric != Fabric::iwarp) {
+            needs_route_ = false;
+            if (port_.device && traits().has_path_records) {
                 incoming.fail_as(RDMA_CM_EVENT_ROUTE_ERROR, try_refresh());
             }
             break;
@@ -61,10 +70,17 @@ bool Id::translate(Event& incoming) {
             if (stage_ == Stage::failed) {
                 return false;
             }
+            if (is_neighbour_change(incoming)) {
+                incoming.advisory_ = true;
+                break;
+            }
             if (incoming.event == RDMA_CM_EVENT_REJECTED) {
                 static_cast<void>(stop_qp());
             }
             stage_ = Stage::ended;
+            break;
+        case RDMA_CM_EVENT_ADDR_CHANGE:
+            incoming.advisory_ = true;
             break;
         case RDMA_CM_EVENT_DEVICE_REMOVAL:
             if (port_.device) {
@@ -86,7 +102,20 @@ bool Id::translate(Event& incoming) {
     return true;
 }
 
+// On RoCE, a change of the peer's neighbour entry gives the side that connects the same event as a request
+// that has timed out. Only after a time-out does the kernel stop giving a connection's QP attributes.
+bool Id::is_neighbour_change(const Event& incoming) const {
+    if (!incoming.is_timeout() || port_.fabric != Fabric::roce || passive_) {
+        return false;
+    }
+    if (stage_ != Stage::connecting || answered_) {
+        return true;
+    }
+    return !is_datagram() && kernel::execute(fd(), commands::InitQpAttr{0, handle_, IBV_QPS_INIT});
+}
+
 void Id::on_reply(Event& incoming) {
+    answered_ = true;
     ece_.remote = incoming.raw_.ece;
     reply_pending_ = true;
     if (qp == nullptr) {

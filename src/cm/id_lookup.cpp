@@ -65,8 +65,9 @@ base::Status Id::start_lookup(const char* node, const char* service, const rdma_
     if (from_subnet) {
         HAWSER_TRY(start_service_lookup(service));
     } else {
+        const bool may_ask_acm = synchronous_;  // otherwise rdma_resolve_route will
         held.unlock();
-        base::Result<AddressInfo> found = look_up(node, service, hints);
+        base::Result<AddressInfo> found = look_up(node, service, hints, may_ask_acm);
         if (!found) {
             return base::Errno{errno_of_lookup(found.error())};
         }

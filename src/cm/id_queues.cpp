@@ -20,9 +20,9 @@ struct NewQueue {
             return base::Errno{existing == nullptr || existing == chosen ? 0 : EINVAL};
         }
         if (existing == nullptr && depth > 0) {
-            channel = HAWSER_TRY(verbs::own(ibv_create_comp_channel(id.verbs)));
+            channel = HAWSER_TRY(verbs::create(ibv_create_comp_channel, id.verbs));
             cq = HAWSER_TRY(
-                verbs::own(ibv_create_cq(id.verbs, static_cast<int>(depth), &id, channel.get(), 0)));
+                verbs::create(ibv_create_cq, id.verbs, static_cast<int>(depth), &id, channel.get(), 0));
         }
         chosen = cq ? cq.get() : existing;
         return {};
@@ -91,7 +91,7 @@ base::Status Id::create_qp(ibv_qp_init_attr_ex& attributes) {
         attributes.srq = srq;
     }
 
-    verbs::Owned<ibv_qp> created = HAWSER_TRY(verbs::own(ibv_create_qp_ex(verbs, &attributes)));
+    verbs::Owned<ibv_qp> created = HAWSER_TRY(verbs::create(ibv_create_qp_ex, verbs, &attributes));
     HAWSER_TRY(prepare_qp(*created));
 
     restore.dismiss();
@@ -166,7 +166,7 @@ base::Status Id::create_srq(ibv_srq_init_attr_ex& attributes) {
             attributes.comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
         }
     }
-    auto created = verbs::own(ibv_create_srq_ex(verbs, &attributes));
+    auto created = verbs::create(ibv_create_srq_ex, verbs, &attributes);
     if (!created && for_receives.cq) {
         attributes.cq = nullptr;
     }
@@ -186,7 +186,7 @@ void Id::destroy_srq() {
     }
     ibv_srq* const doomed = std::exchange(srq, nullptr);
     held->unlock();
-    const bool destroyed = ibv_destroy_srq(doomed) == 0;
+    const base::Status destroyed = verbs::destroy(doomed);
     held->lock();
     if (!destroyed) {
         srq = doomed;  // a QP still uses it; the program can try again

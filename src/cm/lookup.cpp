@@ -125,7 +125,8 @@ base::Result<AddressInfo> from_subnet(const char* service) {
 
 }  // namespace
 
-base::Result<AddressInfo> look_up(const char* node, const char* service, const rdma_addrinfo* hints) {
+base::Result<AddressInfo> look_up(const char* node, const char* service, const rdma_addrinfo* hints,
+                                  bool may_ask_acm) {
     const bool named = node != nullptr || service != nullptr;
     if (!named && hints == nullptr) {
         return base::Errno{EINVAL};
@@ -143,7 +144,7 @@ base::Result<AddressInfo> look_up(const char* node, const char* service, const r
     if (hints != nullptr && list->ai_src_addr == nullptr) {
         set_source(*list, hints->ai_src_addr, hints->ai_src_len);
     }
-    if ((flags & RAI_PASSIVE) == 0) {
+    if (may_ask_acm && (flags & RAI_PASSIVE) == 0) {
         add_cached_route(list, (flags & (RAI_NUMERICHOST | RAI_NOROUTE)) != 0);
     }
     return list;

@@ -6,8 +6,9 @@
 
 namespace hawser::cm {
 
-// A negative error is the resolver's own EAI_* code.
-base::Result<AddressInfo> look_up(const char* node, const char* service, const rdma_addrinfo* hints);
+// A negative error is the resolver's own EAI_* code. Asking ibacm for the route can take seconds.
+base::Result<AddressInfo> look_up(const char* node, const char* service, const rdma_addrinfo* hints,
+                                  bool may_ask_acm = true);
 
 // The nearest errno to what look_up() returned.
 int errno_of_lookup(int error);

@@ -18,6 +18,7 @@ cm_dep = declare_dependency(
     'id_lookup.cpp',
     'id_multicast.cpp',
     'id_queues.cpp',
+    'id_route.cpp',
     'id_transitions.cpp',
     'lookup.cpp',
     'process.cpp',

@@ -15,7 +15,7 @@ namespace hawser::cm {
 namespace {
 
 // libibverbs loads its drivers once. If it runs out of descriptors then, it never finds a device,
-// and if it does so later, it reports that they have all gone.
+// and if it does so later, it leaves devices out of its list.
 base::Status check_spare_descriptors() {
     std::array<base::Fd, 3> spare;
     for (base::Fd& fd : spare) {
@@ -85,29 +85,29 @@ base::Result<base::Fd> Process::open_channel() {
 base::Status Process::rescan() {
     HAWSER_TRY(check_spare_descriptors());
     int count = 0;
-    auto listing = verbs::own(ibv_get_device_list(&count));
-    if (!listing) {
-        return base::Errno{is_shortage(listing.error()) ? listing.error() : ENODEV};
+    auto listing = verbs::create(ibv_get_device_list, &count);
+    if (is_shortage(listing.error())) {
+        return base::Errno{listing.error()};
     }
-    const std::span present{listing->get(), static_cast<size_t>(count)};
+    // Without /sys the listing may fail, and the devices that are open still work.
+    const auto present =
+        listing ? std::span{listing->get(), static_cast<size_t>(count)} : std::span<ibv_device*>{};
     std::list<Device> added;
     for (ibv_device* listed : present) {
         if (std::none_of(devices_.begin(), devices_.end(),
-                         [&](const Device& known) { return known.listed_ == listed && !known.inherited_; })) {
+                         [&](const Device& known) { return known.is(listed); })) {
             added.emplace_back(listed);
         }
     }
     for (Device& known : devices_) {
-        if (std::find(present.begin(), present.end(), known.listed_) == present.end()) {
-            known.mark_unplugged();
-        }
+        known.find_in(present);
     }
     sweep(true);
     devices_.splice(devices_.end(), added);
     devices_.sort([](const Device& a, const Device& b) {
         return std::tie(a.index_, a.guid_) < std::tie(b.index_, b.guid_);
     });
-    listing_ = *std::move(listing);
+    listing_ = listing ? *std::move(listing) : nullptr;
     return {};
 }
 
@@ -181,12 +181,12 @@ void Process::close_unplugged_devices() {
 
 void Process::close_idle_devices() {
     const std::lock_guard lock{mutex_};
-    sweep(false);
     for (Device& device : devices_) {
         if (device.context_ != nullptr && device.users_ == 0 && !device.inherited_ && !device.unplugged_) {
             device.close_if_empty(false);
         }
     }
+    sweep(false);
 }
 
 void Process::close_inherited_descriptors() {

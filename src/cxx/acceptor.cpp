@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "diagnose/machine.hpp"
+#include "cxx/failover_watch.hpp"
+#include "diagnose/way.hpp"
 
 namespace hawser::cxx {
 namespace {
@@ -26,14 +27,27 @@ Result<> check_loopback_works(const Site& site) {
 // One listening id.
 class Acceptor::Binding final : private CmHandler {
 public:
-    explicit Binding(Acceptor& acceptor) : acceptor_(acceptor) {}
+    Binding(Acceptor& acceptor, bool one_family_only)
+        : acceptor_(acceptor),
+          one_family_only_(one_family_only),
+          failover_(*acceptor.reactor_, id_, [this] { return listen_again(); }) {}
 
-    Result<> listen(const Address& address, bool one_family_only) {
+    Result<> start(const Address& address) {
+        HAWSER_CHECK(listen(address));
+        address_ = id_.local_address();
+        failover_.start();
+        return {};
+    }
+
+    [[nodiscard]] const CmId& id() const { return id_; }
+
+private:
+    Result<> listen(const Address& address) {
         const Settings& settings = acceptor_.settings_;
         const Site binding{Step::bind, address};
         id_ = HAWSER_CHECK(CmId::create(*acceptor_.reactor_, RDMA_PS_TCP, *this, binding));
         HAWSER_CHECK(id_.apply(settings, binding));
-        if (one_family_only) {
+        if (one_family_only_) {
             HAWSER_CHECK(id_.set_option(RDMA_OPTION_ID_AFONLY, 1, binding));
         }
         if (rdma_bind_addr(id_.get(), const_cast<sockaddr*>(address.native())) != 0) {
@@ -50,23 +64,34 @@ public:
         return {};
     }
 
-    [[nodiscard]] const CmId& id() const { return id_; }
+    Result<> listen_again() {
+        id_ = {};
+        Result<> listening = or_out_of_memory(Step::listen, [this] { return listen(address_); });
+        if (!listening) {
+            id_ = {};
+        }
+        return listening;
+    }
 
-private:
     void on_cm_event(const CmEvent& event) override {
         if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
             // The kernel takes a loopback address for a wildcard, which would let every host in.
             if (!loopback_only_ || diagnose::is_loopback(event.request->local_address().native())) {
                 acceptor_.on_request(event);
             }
+        } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+            failover_.on_change();
         } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
             acceptor_.on_removal(*this, event);
         }
     }
 
     Acceptor& acceptor_;
-    CmId id_;
+    bool one_family_only_;
     bool loopback_only_ = false;
+    Address address_;
+    CmId id_;
+    FailoverWatch failover_;
 };
 
 Acceptor::Acceptor(std::shared_ptr<Reactor> reactor, Settings settings, AcceptorObserver& observer)
@@ -105,9 +130,9 @@ void Acceptor::on_addresses(const Result<std::vector<Address>>& found) {
 Result<> Acceptor::bind_all(const std::vector<Address>& addresses) {
     Result<> first_failure;
     for (const Address& address : addresses) {
-        auto binding = std::make_unique<Binding>(*this);
+        auto binding = std::make_unique<Binding>(*this, addresses.size() > 1);
         const Address with_port = local_.empty() ? address : address.with_port(local_.port());
-        Result<> listening = binding->listen(with_port, addresses.size() > 1);
+        Result<> listening = binding->start(with_port);
         if (listening) {
             local_ = local_.empty() ? binding->id().local_address() : local_;
             bindings_.push_back(std::move(binding));

@@ -119,8 +119,8 @@ CmId::~CmId() {
     }
 }
 
-bool CmId::is_iwarp() const {
-    return id_->verbs != nullptr && id_->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+const verbs::TransportTraits& CmId::traits() const {
+    return verbs::TransportTraits::of(id_ != nullptr ? id_->verbs : nullptr);
 }
 
 void CmId::set_handler(CmHandler* handler) const {

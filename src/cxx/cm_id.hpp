@@ -10,6 +10,7 @@
 #include "cxx/errors.hpp"
 #include "cxx/reactor.hpp"
 #include "cxx/settings.hpp"
+#include "verbs/traits.hpp"
 
 namespace hawser::cxx {
 
@@ -54,7 +55,7 @@ public:
     [[nodiscard]] rdma_cm_id* get() const { return id_; }
     [[nodiscard]] Address local_address() const { return Address{rdma_get_local_addr(id_)}; }
     [[nodiscard]] Address peer_address() const { return Address{rdma_get_peer_addr(id_)}; }
-    [[nodiscard]] bool is_iwarp() const;
+    [[nodiscard]] const verbs::TransportTraits& traits() const;
 
     void set_handler(CmHandler* handler) const;
 

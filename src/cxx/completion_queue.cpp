@@ -23,10 +23,7 @@ public:
         : reactor(owner), context(opened), watch_(owner, [this] { read_event(); }) {}
 
     base::Status open(const Domain& domain) {
-        ibv_comp_channel* opened = ibv_create_comp_channel(context);
-        if (opened == nullptr) {
-            return base::last_errno();
-        }
+        ibv_comp_channel* opened = HAWSER_TRY(verbs::create(ibv_create_comp_channel, context)).release();
         channel_.reset(opened, [guard = ForkGuard{}, device = domain.device()](ibv_comp_channel* unwanted) {
             if (guard.may_destroy(unwanted)) {
                 ibv_destroy_comp_channel(unwanted);
@@ -37,13 +34,12 @@ public:
     }
 
     base::Result<std::shared_ptr<ibv_cq>> create_cq(unsigned entries) {
-        ibv_cq* cq = ibv_create_cq(context, static_cast<int>(entries), nullptr, channel_.get(), 0);
-        if (cq == nullptr) {
-            return base::last_errno();
-        }
+        ibv_cq* cq = HAWSER_TRY(verbs::create(ibv_create_cq, context, static_cast<int>(entries), nullptr,
+                                              channel_.get(), 0))
+                         .release();
         return std::shared_ptr<ibv_cq>{cq, [guard = ForkGuard{}, channel = channel_](ibv_cq* unwanted) {
                                            if (guard.may_destroy(unwanted)) {
-                                               ibv_destroy_cq(unwanted);
+                                               verbs::Destroy{}(unwanted);
                                            }
                                        }};
     }

@@ -9,16 +9,24 @@ namespace {
 
 constexpr uint64_t datagram_send_id = UINT64_MAX;  // a receive's id is the number of its slot
 
+Error moving_error(const Site& site) {
+    return make_error(std::errc::network_reset, site, "the address has moved to another RDMA device",
+                      "resolve the destination again");
+}
+
 }  // namespace
 
 Route::~Route() {
     if (fork_guard.may_destroy(handle)) {
-        ibv_destroy_ah(handle);
+        verbs::Destroy{}(handle);
     }
 }
 
 DatagramPort::DatagramPort(std::shared_ptr<Reactor> reactor, Settings settings)
-    : reactor_(std::move(reactor)), settings_(std::move(settings)), lookup_(*reactor_) {}
+    : reactor_(std::move(reactor)),
+      settings_(std::move(settings)),
+      lookup_(*reactor_),
+      failover_(*reactor_, listener_, [this] { return move_to_new_device(); }) {}
 
 DatagramPort::~DatagramPort() {
     close({std::errc::operation_canceled, Step::wait});
@@ -60,6 +68,7 @@ void DatagramPort::on_addresses(const Result<std::vector<Address>>& found) {
         return make_queues();
     });
     if (opened) {
+        failover_.start();
         opened_.complete(detail::Access::make<DatagramEndpoint>(std::move(self)));
     } else {
         opened_.complete(opened.error());
@@ -80,7 +89,7 @@ Result<> DatagramPort::bind(const Address& address) {
                 std::errc::no_such_device, site, "a datagram endpoint needs the address of one RDMA device",
                 "give neither a wildcard nor a loopback address; `hawser doctor` lists those that will do");
         }
-        if (id->is_iwarp()) {
+        if (!verbs::TransportTraits::of(id->get()->verbs).has_datagrams) {
             return make_error(std::errc::operation_not_supported, site, "iWARP has no datagrams",
                               "use connections");
         }
@@ -98,8 +107,7 @@ Result<> DatagramPort::make_queues() {
     }
     mtu_ = size_t{128} << port.active_mtu;
     is_roce_ = port.link_layer == IBV_LINK_LAYER_ETHERNET;
-    domain_ =
-        HAWSER_CHECK(settings_.private_domain ? Domain::create_private(context) : Domain::shared(context));
+    domain_ = HAWSER_CHECK(Domain::open(context, settings_.domain));
     HAWSER_CHECK(domain_->keep_open(local_));  // for a Destination that outlives this
     HAWSER_CHECK(queue_pair_.create(*reactor_, id_.get(), *domain_, settings_, *this, site));
     if (queue_pair_.has_foreign_queues()) {
@@ -126,6 +134,8 @@ void DatagramPort::on_cm_event(const CmEvent& event) {
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST && qp() != nullptr) {
         rdma_conn_param answer{.qp_num = qp()->qp_num};
         rdma_accept(event.request->get(), &answer);  // the peer asks again if this is lost
+    } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+        failover_.on_change();
     } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         close(event.error({Step::wait, local_}));
         std::move(id_).leave_with(*domain_);
@@ -135,11 +145,53 @@ void DatagramPort::on_cm_event(const CmEvent& event) {
     }
 }
 
+// A visit may destroy its user.
+template <class Visit>
+void DatagramPort::for_each_user(Visit visit) {
+    List<PortUser> due;
+    due.append(users_);
+    while (PortUser* user = due.front()) {
+        users_.push_back(*user);
+        visit(*user);
+    }
+}
+
+// Receives go on waiting. Everything else belongs to one device.
+Result<> DatagramPort::move_to_new_device() {
+    const Error why = moving_error({Step::wait, local_});
+    leave_device(why);
+    Result<> moved = or_out_of_memory(Step::bind, [this]() -> Result<> {
+        HAWSER_CHECK(bind(Address{local_}));
+        return make_queues();
+    });
+    if (moved) {
+        for_each_user([](PortUser& user) { user.on_port_arrived(); });
+    } else {
+        leave_device(why);
+    }
+    return moved;
+}
+
+void DatagramPort::leave_device(const Error& why) {
+    for_each_user([&](PortUser& user) { user.on_port_leaving(why); });
+    drop_queues(why);
+    arrivals_ = {};
+    domain_.reset();
+    id_ = {};
+    listener_ = {};
+}
+
 void DatagramPort::close(const Error& why) {
     failure_ = why;
+    failover_.stop();
     while (PortUser* user = users_.pop_front()) {
         user->on_port_closed(why);
     }
+    drop_queues(why);
+    receivers_.fail_all(with_step(why, Step::receive));
+}
+
+void DatagramPort::drop_queues(const Error& why) {
     queue_pair_.destroy();
     buffers_.reset();
     last_sender_.reset();
@@ -147,14 +199,16 @@ void DatagramPort::close(const Error& why) {
         in_flight_.pop().promise.complete(with_step(why, Step::send));
     }
     senders_.fail_all(with_step(why, Step::send));
-    receivers_.fail_all(with_step(why, Step::receive));
 }
 
 Result<> DatagramPort::check_open(Step step) const {
     if (reactor_->inherited()) {
         return inherited_error(step);
     }
-    return failure_ ? with_step(*failure_, step) : Result<>{};
+    if (failure_) {
+        return with_step(*failure_, step);
+    }
+    return qp() != nullptr || step == Step::receive ? Result<>{} : moving_error({step, local_});
 }
 
 Result<std::shared_ptr<Route>> DatagramPort::route_to(const rdma_ud_param& peer,

@@ -4,6 +4,7 @@
 #include <hawser/datagram.hpp>
 
 #include "cxx/cm_id.hpp"
+#include "cxx/failover_watch.hpp"
 #include "cxx/name_lookup.hpp"
 #include "cxx/queue_pair.hpp"
 #include "cxx/waiters.hpp"
@@ -34,6 +35,13 @@ struct Route {
 class PortUser : public Linked<> {
 public:
     virtual void on_port_closed(const Error& why) = 0;  // may destroy the user
+
+    // The port is moving to another device. A user that is still listed afterwards hears when it has arrived.
+    virtual void on_port_leaving(const Error& why) {
+        unlink();
+        on_port_closed(why);
+    }
+    virtual void on_port_arrived() {}
 
 protected:
     ~PortUser() = default;
@@ -81,7 +89,12 @@ private:
     Result<> make_queues();
     void on_cm_event(const CmEvent& event) override;
     void on_completion(const ibv_wc& completion) override;
+    Result<> move_to_new_device();
+    void leave_device(const Error& why);
+    void drop_queues(const Error& why);
     void close(const Error& why);
+    template <class Visit>
+    void for_each_user(Visit visit);
 
     [[nodiscard]] ibv_sge slot(size_t index) const;
     [[nodiscard]] std::byte* slot_bytes(size_t index) const;
@@ -113,6 +126,7 @@ private:
     std::vector<Address> groups_;
     List<PortUser> users_;
     QueuePair queue_pair_;
+    FailoverWatch failover_;
 };
 
 Operation<Destination> resolve_destination(DatagramPort& port, std::string_view target, const Until& until);

@@ -5,6 +5,10 @@
 namespace hawser::cxx {
 namespace {
 
+// A change of the peer's neighbour entry gives the same event as a query that has timed out. In the
+// first case the kernel goes on repeating the query, so an answer may still come.
+constexpr std::chrono::seconds two_query_repeats{10};
+
 // It owns itself until it has an answer.
 class DestinationQuery final : public PortUser, private ResolverObserver, private CmHandler {
 public:
@@ -46,6 +50,8 @@ private:
         if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
             auto route = port_.route_to(event.param.ud, site());
             finish(route ? Result<Destination>{detail::Access::make<Destination>(*route)} : route.error());
+        } else if (event.type == RDMA_CM_EVENT_UNREACHABLE && event.status == -ETIMEDOUT) {
+            next_address_.set(std::min(resolver_.turn_ends(), Clock::now() + two_query_repeats));
         } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
             try_next(event.error(site()));
         }

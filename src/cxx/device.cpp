@@ -45,7 +45,7 @@ Result<std::vector<Device>> Device::all() noexcept {
         const std::shared_ptr<ibv_context*> list{contexts, rdma_free_devices};
         std::vector<Device> devices;
         for (ibv_context* context : std::span{contexts, static_cast<size_t>(count)}) {
-            auto domain = HAWSER_CHECK(cxx::Domain::shared(context));
+            auto domain = HAWSER_CHECK(cxx::Domain::open(context, cxx::Domain::Kind::shared));
             domain->keep_open(list);
             devices.push_back(Device{std::move(domain)});
         }
@@ -71,7 +71,7 @@ std::string_view Device::name() const noexcept {
 }
 
 bool Device::is_iwarp() const noexcept {
-    return domain_ && domain_->is_iwarp();
+    return domain_ && domain_->context()->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
 Result<Memory> Device::allocate(std::size_t size, RemoteAccess access) const noexcept {

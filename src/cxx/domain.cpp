@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "cxx/errors.hpp"
+#include "verbs/domain_pool.hpp"
 
 namespace hawser::cxx {
 namespace {
@@ -37,10 +38,8 @@ struct AnchorId {
     rdma_cm_id* id = nullptr;
 };
 
-constexpr uint32_t soft_iwarp_vendor = 0x626d74;
-
-// Soft iWARP's provider takes a queue at mapping offset 576 KiB for a failure, and the kernel hands
-// offsets out in order, so a process would stop at a few dozen QPs. This queue lies across that offset.
+// The kernel hands mapping offsets out in order, so a process would reach the bad one after a few dozen
+// QPs. This queue lies across it.
 ibv_cq* cover_bad_offset(ibv_context* context) {
     constexpr int entries_in_a_mebibyte = 32768;
     return ibv_create_cq(context, entries_in_a_mebibyte, nullptr, nullptr, 0);
@@ -54,9 +53,7 @@ public:
     static Result<std::shared_ptr<DeviceHold>> of(ibv_context* context);
 
     ~DeviceHold() {
-        if (fork_guard.may_destroy(cover)) {
-            ibv_destroy_cq(cover);
-        }
+        fork_guard.reset(cover);
         const auto lock = lock_devices();
         for (DeviceHold** link = &first; *link != nullptr; link = &(*link)->next) {
             if (*link == this) {
@@ -71,7 +68,9 @@ public:
     ForkGuard fork_guard;
     ibv_context* context = nullptr;
     ibv_device_attr limits{};
-    ibv_cq* cover = nullptr;
+    verbs::Traits traits;
+    verbs::Owned<ibv_cq> cover;
+    verbs::DomainPool<Domain> pool;  // has a lock of its own
     std::weak_ptr<Domain> shared_domain;
     std::shared_ptr<void> anchor;
 };
@@ -87,43 +86,50 @@ Result<std::shared_ptr<DeviceHold>> DeviceHold::of(ibv_context* context) {
         }
     }
     made = std::make_shared<DeviceHold>();
-    if (const int error = ibv_query_device(context, &made->limits); error != 0) {
-        return Error{static_cast<std::errc>(error), Step::set_up};
+    if (errno = ibv_query_device(context, &made->limits); errno != 0) {
+        return call_error(verbs::creation_error(context).code, {Step::create_queues});
     }
-    if (made->limits.vendor_id == soft_iwarp_vendor) {
-        made->cover = cover_bad_offset(context);
+    made->traits = verbs::Traits::of(*context, made->limits);
+    if (made->traits.has_bad_mapping_offset) {
+        made->cover.reset(cover_bad_offset(context));
     }
     made->context = context;
     made->next = std::exchange(first, made.get());
     return made;
 }
 
-Domain::Domain(std::shared_ptr<DeviceHold> device) : device_(std::move(device)) {}
+Domain::Domain(std::shared_ptr<DeviceHold> device, verbs::Addressing addressing)
+    : device_(std::move(device)), addressing_(addressing) {}
 
 Domain::~Domain() {
-    if (fork_guard_.may_destroy(pd_)) {
-        ibv_dealloc_pd(pd_);
+    fork_guard_.reset(pd_);
+}
+
+Result<std::shared_ptr<Domain>> Domain::create(const std::shared_ptr<DeviceHold>& device,
+                                               verbs::Addressing addressing) {
+    auto domain = std::make_shared<Domain>(device, addressing);
+    auto pd = verbs::create(ibv_alloc_pd, device->context);
+    if (!pd) {
+        return call_error(pd.error(), {Step::create_queues});
     }
+    domain->pd_ = *std::move(pd);
+    return domain;
 }
 
-Result<std::shared_ptr<Domain>> Domain::create_private(ibv_context* context) noexcept {
-    return or_out_of_memory(Step::create_queues, [&]() -> Result<std::shared_ptr<Domain>> {
-        auto domain = std::make_shared<Domain>(HAWSER_CHECK(DeviceHold::of(context)));
-        domain->pd_ = ibv_alloc_pd(context);
-        if (domain->pd_ == nullptr) {
-            return call_error(errno, {Step::create_queues});
-        }
-        return domain;
-    });
-}
-
-Result<std::shared_ptr<Domain>> Domain::shared(ibv_context* context) noexcept {
+Result<std::shared_ptr<Domain>> Domain::open(ibv_context* context, Kind kind) noexcept {
     return or_out_of_memory(Step::create_queues, [&]() -> Result<std::shared_ptr<Domain>> {
         const auto device = HAWSER_CHECK(DeviceHold::of(context));
+        if (kind == Kind::own) {
+            return create(device, verbs::Addressing::natural);
+        }
+        if (kind == Kind::pooled) {
+            return device->pool.take(device->traits,
+                                     [&] { return create(device, device->traits.pooled_addressing()); });
+        }
         if (const auto lock = lock_devices(); auto existing = device->shared_domain.lock()) {
             return existing;
         }
-        auto made = HAWSER_CHECK(create_private(context));
+        auto made = HAWSER_CHECK(create(device, verbs::Addressing::natural));
         const auto lock = lock_devices();
         if (auto made_meanwhile = device->shared_domain.lock()) {
             return made_meanwhile;
@@ -137,8 +143,8 @@ const ibv_device_attr& Domain::limits() const {
     return device_->limits;
 }
 
-bool Domain::is_soft_iwarp() const {
-    return limits().vendor_id == soft_iwarp_vendor;
+const verbs::Traits& Domain::traits() const {
+    return device_->traits;
 }
 
 void Domain::keep_open(std::shared_ptr<void> anchor) const {
@@ -180,10 +186,12 @@ Result<std::unique_ptr<Registration>> Registration::borrow(std::shared_ptr<Domai
     }
     return or_out_of_memory(Step::register_memory, [&]() -> Result<std::unique_ptr<Registration>> {
         auto made = std::make_unique<Registration>(std::move(domain), bytes);
-        made->mr_ = ibv_reg_mr(made->domain_->pd(), bytes.data(), bytes.size(), access);
-        if (made->mr_ == nullptr) {
-            return registration_error(errno, bytes.size());
+        auto region = verbs::MemoryRegion::create(made->domain_->pd(), bytes.data(), bytes.size(), access,
+                                                  made->domain_->addressing());
+        if (!region) {
+            return registration_error(region.error(), bytes.size());
         }
+        made->region_ = *std::move(region);
         return made;
     });
 }
@@ -210,9 +218,7 @@ Result<std::unique_ptr<Registration>> Registration::allocate(std::shared_ptr<Dom
 }
 
 Registration::~Registration() {
-    if (fork_guard_.may_destroy(mr_)) {
-        ibv_dereg_mr(mr_);
-    }
+    fork_guard_.reset(region_.mr);
     if (owns_pages_ && !fork_guard_.inherited()) {
         ::munmap(bytes_.data(), bytes_.size());
     }

@@ -6,9 +6,11 @@
 #include <memory>
 #include <span>
 
+#include <hawser/memory.hpp>
 #include <hawser/result.hpp>
 
 #include "cxx/fork_guard.hpp"
+#include "verbs/traits.hpp"
 
 namespace hawser::cxx {
 
@@ -16,19 +18,23 @@ class DeviceHold;
 
 class Domain {
 public:
-    // The one that this process shares on a device, for as long as anything uses it.
-    static Result<std::shared_ptr<Domain>> shared(ibv_context* context) noexcept;
-    static Result<std::shared_ptr<Domain>> create_private(ibv_context* context) noexcept;
+    enum class Kind : uint8_t {
+        shared,  // the one that this process has on the device, for as long as anything uses it
+        own,
+        pooled,  // its own, unless the device has few; then its memory has secret addresses
+    };
 
-    explicit Domain(std::shared_ptr<DeviceHold> device);
+    static Result<std::shared_ptr<Domain>> open(ibv_context* context, Kind kind) noexcept;
+
+    Domain(std::shared_ptr<DeviceHold> device, verbs::Addressing addressing);
     ~Domain();
     Domain(const Domain&) = delete;
     Domain& operator=(const Domain&) = delete;
 
-    [[nodiscard]] ibv_pd* pd() const { return pd_; }
+    [[nodiscard]] ibv_pd* pd() const { return pd_.get(); }
     [[nodiscard]] ibv_context* context() const { return pd_->context; }
-    [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
-    [[nodiscard]] bool is_soft_iwarp() const;
+    [[nodiscard]] const verbs::Traits& traits() const;
+    [[nodiscard]] verbs::Addressing addressing() const { return addressing_; }
     [[nodiscard]] const ibv_device_attr& limits() const;
     [[nodiscard]] bool inherited() const { return fork_guard_.inherited(); }
     [[nodiscard]] const std::shared_ptr<DeviceHold>& device() const { return device_; }
@@ -39,9 +45,13 @@ public:
     Result<> keep_open(const Address& local) const noexcept;
 
 private:
+    static Result<std::shared_ptr<Domain>> create(const std::shared_ptr<DeviceHold>& device,
+                                                  verbs::Addressing addressing);
+
     ForkGuard fork_guard_;
     std::shared_ptr<DeviceHold> device_;
-    ibv_pd* pd_ = nullptr;
+    verbs::Addressing addressing_;
+    verbs::Owned<ibv_pd> pd_;
 };
 
 // It keeps its domain. If it may outlive every connection, see Domain::keep_open.
@@ -60,14 +70,19 @@ public:
     Registration& operator=(const Registration&) = delete;
 
     [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
-    [[nodiscard]] ibv_mr* mr() const { return mr_; }
+    [[nodiscard]] ibv_mr* mr() const { return region_.mr.get(); }
+    // For peers and for the device. In a pooled domain, memory that peers can reach may not have the
+    // program's addresses.
+    [[nodiscard]] uint64_t address_of(const std::byte* byte) const { return region_.address_of(byte); }
+    [[nodiscard]] RemoteMemory remote() const { return {address_of(bytes_.data()), mr()->rkey}; }
+    [[nodiscard]] size_t pinned_bytes() const { return verbs::pinned_size(bytes_.data(), bytes_.size()); }
     [[nodiscard]] const std::shared_ptr<Domain>& domain() const { return domain_; }
 
 private:
     ForkGuard fork_guard_;
     std::shared_ptr<Domain> domain_;
     std::span<std::byte> bytes_;
-    ibv_mr* mr_ = nullptr;
+    verbs::MemoryRegion region_;
     bool owns_pages_ = false;
 };
 

@@ -2,18 +2,11 @@
 
 #include <algorithm>
 
-#include "cxx/connect_call.hpp"
-#include "cxx/teardown.hpp"
-
 namespace hawser::cxx {
 namespace {
 
-// What the InfiniBand CM's messages have room for. On iWARP the length is one byte, and
-// the software driver wraps it when it adds four bytes of its own.
-constexpr size_t most_request_data = 56;
-constexpr size_t most_accept_data = 196;
-constexpr size_t most_reject_data = 148;
-constexpr size_t most_iwarp_data = 251;
+// Soft-RoCE takes 7 for "for ever", so a send to a dead host would never fail. The peer gets our value.
+constexpr unsigned default_retry_count = 6;
 
 // Without data, a reject may only mean that the peer listens on another of its addresses.
 bool is_considered_answer(const Error& error) {
@@ -29,8 +22,8 @@ bool is_withdrawal(const CmEvent& event) {
            (event.status == reason_timeout || event.status == reason_program);
 }
 
-// No event tells of a request whose client has gone, but the kernel stops giving its QP's attributes.
-bool is_withdrawn(const CmId& request) {
+// The kernel stops giving a QP's attributes once its request has been withdrawn, refused or timed out.
+bool is_over(const CmId& request) {
     ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
     int mask = 0;
     return rdma_init_qp_attr(request.get(), &attributes, &mask) != 0 && errno == EINVAL;
@@ -49,8 +42,26 @@ Error peer_gone_error(const Site& site) {
 
 }  // namespace
 
+// What an abandoned iWARP request leaves to its thread. Made beforehand, so that giving up needs no memory.
+struct Endpoint::Remains {
+    void destroy() {
+        Remains last = std::move(*this);
+        // Destroying the id of a removed device could close the context that the domain still uses.
+        if (last.device_removed) {
+            last.qp.qp.reset();
+            std::move(last.id).leave_with(*last.domain);
+        }
+    }
+
+    bool device_removed = false;
+    std::shared_ptr<Domain> domain;
+    ReleasedQp qp;
+    CmId id;
+};
+
 Endpoint::Endpoint(std::shared_ptr<Reactor> reactor)
     : reactor_(std::move(reactor)),
+      call_failed_(*reactor_, [this] { on_call_failed(); }),
       next_address_(*reactor_, [this] { on_failure(interruption(std::errc::timed_out)); }),
       end_job_(*reactor_, [this] { deliver_ending(); }),
       removal_job_(*reactor_, [this] { release_id(); }) {}
@@ -58,6 +69,7 @@ Endpoint::Endpoint(std::shared_ptr<Reactor> reactor)
 Endpoint::Endpoint(std::shared_ptr<Reactor> reactor, CmId id, const CmEvent& request)
     : Endpoint(std::move(reactor)) {
     state_ = State::requested;
+    passive_ = true;
     local_ = id.local_address();
     peer_ = id.peer_address();
     peer_data_.assign(request.data().begin(), request.data().end());
@@ -69,7 +81,7 @@ Endpoint::Endpoint(std::shared_ptr<Reactor> reactor, CmId id, const CmEvent& req
 
 Endpoint::~Endpoint() {
     // Elsewhere destroying the id tells the peer, and saves a QP transition.
-    if (id_ && id_.is_iwarp()) {
+    if (!id_.traits().disconnects_by_message) {
         disconnect();
     }
     release_id();
@@ -112,8 +124,7 @@ void Endpoint::on_no_route(const Error& why) {
 Result<> Endpoint::make_queues() {
     times_.begin(Step::create_queues);
     ibv_context* context = id_.get()->verbs;
-    domain_ =
-        HAWSER_CHECK(settings_.private_domain ? Domain::create_private(context) : Domain::shared(context));
+    domain_ = HAWSER_CHECK(Domain::open(context, settings_.domain));
     HAWSER_CHECK(
         queue_pair_.create(*reactor_, id_.get(), *domain_, settings_, *observer_, site(Step::create_queues)));
     HAWSER_CHECK(observer_->on_prepare());
@@ -121,7 +132,30 @@ Result<> Endpoint::make_queues() {
     return ending_ ? Result<>{*ending_} : Result<>{};
 }
 
+// Set after the route, it holds for this end's QP alone.
+Result<> Endpoint::shorten_ack_timeout(Step step) const {
+    if (!settings_.longest_ack_timeout || !id_.traits().has_fixed_path) {
+        return {};
+    }
+    ibv_qp_attr ready{.qp_state = IBV_QPS_RTS};
+    int mask = 0;
+    if (step == Step::accept && rdma_init_qp_attr(id_.get(), &ready, &mask) != 0) {
+        return call_error(errno, site(step));
+    }
+    const unsigned current =
+        step == Step::accept
+            ? ready.timeout
+            : settings_.ack_timeout.value_or(id_.get()->route.path_rec->packet_life_time + 1);
+    // 0 means never. The peer's ACK delay can raise the path's value by one.
+    if (current != 0 && current < *settings_.longest_ack_timeout) {
+        return {};
+    }
+    return id_.set_option(RDMA_OPTION_ID_ACK_TIMEOUT, static_cast<uint8_t>(*settings_.longest_ack_timeout),
+                          site(step));
+}
+
 Result<> Endpoint::send_request() {
+    HAWSER_CHECK(shorten_ack_timeout(Step::connect));
     HAWSER_CHECK(make_queues());
     rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::connect));
     may_read_ = wanted.initiator_depth != 0;
@@ -129,27 +163,42 @@ Result<> Endpoint::send_request() {
     if (const base::Status called = call_connect(wanted); !called) {
         return call_error(called.error(), site(Step::connect));
     }
-    awaiting_reply_ = true;
     return {};
 }
 
 base::Status Endpoint::call_connect(rdma_conn_param& wanted) {
-    teardown_ = id_.is_iwarp() ? &reactor_->service<Teardown>() : nullptr;
-    remains_ = id_.is_iwarp() ? std::make_unique<AbandonedRequest>() : nullptr;
-    if (!domain_->is_soft_iwarp()) {
-        return rdma_connect(id_.get(), &wanted) == 0 ? base::Status{} : base::last_errno();
+    const auto connect = [id = id_.get()](rdma_conn_param& parameters) {
+        return rdma_connect(id, &parameters) == 0 ? base::Status{} : base::last_errno();
+    };
+    if (id_.traits().can_withdraw_handshake) {
+        return connect(wanted);
     }
-    connect_call_ = std::make_unique<ConnectCall>(*reactor_, [this](int error) {
-        awaiting_reply_ = false;
-        on_failure(call_error(error, site(Step::connect)));
-    });
-    return connect_call_->start(id_.get(), wanted);
+    auto remains = std::make_shared<Remains>();
+    remains_ = remains.get();
+    iwarp_request_ = HAWSER_TRY(verbs::IwarpRequest::send(
+        wanted, {connect, [this] { call_failed_.raise(); }, [remains] { remains->destroy(); }}));
+    return {};
+}
+
+void Endpoint::on_call_failed() {
+    if (const int error = iwarp_request_ ? iwarp_request_->failure() : 0; error != 0) {
+        iwarp_request_.reset();
+        if (error == EADDRINUSE && resolver_->chooses_port() &&
+            ++ports_tried_ < verbs::IwarpRequest::port_choices) {
+            next_address_.cancel();
+            release_id();
+            state_ = State::resolving;
+            resolver_->begin_address();
+        } else {
+            on_failure(call_error(error, site(Step::connect)));
+        }
+    }
 }
 
 Result<> Endpoint::check_private_data(size_t size, Step step) const noexcept {
-    size_t limit = step == Step::connect ? most_request_data : most_accept_data;
-    limit = step == Step::close ? most_reject_data : limit;
-    limit = id_ && id_.is_iwarp() ? most_iwarp_data : limit;
+    const verbs::TransportTraits& traits = id_.traits();
+    size_t limit = step == Step::connect ? traits.most_request_data : traits.most_accept_data;
+    limit = step == Step::close ? traits.most_reject_data : limit;
     if (size > limit) {
         return private_data_error(size, limit, site(step == Step::close ? Step::accept : step));
     }
@@ -171,7 +220,7 @@ Result<rdma_conn_param> Endpoint::parameters(Step step) const {
         .private_data_len = static_cast<uint8_t>(settings_.private_data.size()),
         .responder_resources = step == Step::accept ? std::min(depth, peer_responder_resources_) : depth,
         .initiator_depth = step == Step::accept ? std::min(depth, peer_initiator_depth_) : depth,
-        .retry_count = static_cast<uint8_t>(settings_.retry_count),
+        .retry_count = static_cast<uint8_t>(settings_.retry_count.value_or(default_retry_count)),
         .rnr_retry_count = static_cast<uint8_t>(settings_.rnr_retry_count),
     };
 }
@@ -194,12 +243,13 @@ Result<> Endpoint::prepare(const Settings& settings, EndpointObserver& observer)
         settings_ = settings;
         observer_ = &observer;
         HAWSER_CHECK(id_.apply(settings_, site(Step::accept)));
+        HAWSER_CHECK(shorten_ack_timeout(Step::accept));
         return make_queues();
     });
     if (!prepared) {
         queue_pair_.destroy();
         observer_ = nullptr;
-        if (prepared.error() == std::errc::invalid_argument && is_withdrawn(id_)) {
+        if (prepared.error() == std::errc::invalid_argument && is_over(id_)) {
             return withdrawn_request_error(site(Step::accept));
         }
     }
@@ -231,11 +281,17 @@ Result<> Endpoint::reject(Bytes data) noexcept {
 }
 
 void Endpoint::on_cm_event(const CmEvent& event) {
-    if (event.type == RDMA_CM_EVENT_ADDR_CHANGE || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) {
+    if (event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) {
         return;
     }
-    connect_call_.reset();
-    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    if (is_path_change(event)) {
+        // The kernel repeats the messages of a handshake or a disconnect, and reports if they go unanswered.
+        if (established()) {
+            observer_->on_path_changed();
+        }
+        return;
+    }
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {  // which leaves an iWARP request open
         end(event.error(site(state_ == State::connecting ? Step::connect : Step::wait)));
         // The observer may post to the QP until it has heard, so that goes afterwards.
         device_removed_ = true;
@@ -243,7 +299,7 @@ void Endpoint::on_cm_event(const CmEvent& event) {
         removal_job_.schedule();
         return;
     }
-    awaiting_reply_ = false;
+    iwarp_request_.reset();
     if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
         on_established(event);
     } else if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
@@ -258,6 +314,15 @@ void Endpoint::on_cm_event(const CmEvent& event) {
     }
 }
 
+// On RoCE, a change of the peer's neighbour entry gives the side that connects the same event as a request
+// that has timed out.
+bool Endpoint::is_path_change(const CmEvent& event) const {
+    if (event.type != RDMA_CM_EVENT_UNREACHABLE || passive_ || !id_.traits().has_fixed_path) {
+        return event.type == RDMA_CM_EVENT_ADDR_CHANGE;
+    }
+    return state_ != State::connecting || !is_over(id_);
+}
+
 void Endpoint::on_established(const CmEvent& event) {
     if (state_ == State::connecting) {
         try {
@@ -267,11 +332,11 @@ void Endpoint::on_established(const CmEvent& event) {
             release_id();
             return;
         }
-        // iWARP's drivers differ on which depth the event has where.
-        may_read_ = may_read_ && (id_.is_iwarp() || event.param.conn.initiator_depth != 0);
+        may_read_ =
+            may_read_ && (!id_.traits().reply_gives_read_depths || event.param.conn.initiator_depth != 0);
     } else if (state_ != State::accepting) {
         // Before the peer had confirmed the accept, the InfiniBand CM ignored our disconnect.
-        if (state_ == State::disconnecting && !id_.is_iwarp()) {
+        if (state_ == State::disconnecting && id_.traits().disconnects_by_message) {
             send_disconnect();
         }
         return;
@@ -345,13 +410,15 @@ void Endpoint::send_disconnect() noexcept {
     queue_pair_.stop();
     // On iWARP it fails once the peer has closed, and the event is on its way. Elsewhere the peer has
     // not been told, so no answer will come.
-    if (rdma_disconnect(id_.get()) != 0 && !id_.is_iwarp()) {
+    if (rdma_disconnect(id_.get()) != 0 && id_.traits().disconnects_by_message) {
         end(call_error(errno, site(Step::close)));
     }
 }
 
 void Endpoint::fence() noexcept {
-    if (state_ == State::resolving || state_ == State::connecting || state_ == State::requested) {
+    // An iWARP request is still open after its device's removal, and destroying its QP here would block.
+    if (state_ == State::resolving || state_ == State::connecting || state_ == State::requested ||
+        iwarp_request_) {
         end(interruption(std::errc::operation_canceled));
         resolver_.reset();
         release_id();
@@ -362,12 +429,11 @@ void Endpoint::fence() noexcept {
 }
 
 void Endpoint::release_id() noexcept {
-    if (std::exchange(awaiting_reply_, false) && remains_ && id_ && qp() != nullptr &&
-        !reactor_->inherited()) {
+    if (iwarp_request_ && !reactor_->inherited()) {
         release_in_background();
         return;
     }
-    connect_call_.reset();
+    iwarp_request_.reset();
     queue_pair_.destroy();
     if (device_removed_ && id_ && domain_) {
         std::move(id_).leave_with(*domain_);
@@ -379,13 +445,9 @@ void Endpoint::release_in_background() noexcept {
     remains_->device_removed = device_removed_;
     remains_->domain = domain_;
     remains_->qp = queue_pair_.release();
-    if (connect_call_) {
-        connect_call_->abandon();
-        remains_->call = std::move(connect_call_);
-    }
     id_.set_handler(nullptr);
     remains_->id = std::move(id_);
-    teardown_->take(std::move(remains_));
+    std::exchange(iwarp_request_, nullptr)->abandon();
 }
 
 Error Endpoint::interruption(std::errc why) const noexcept {

@@ -14,12 +14,9 @@
 #include "cxx/queue_pair.hpp"
 #include "cxx/resolver.hpp"
 #include "cxx/settings.hpp"
+#include "verbs/iwarp_request.hpp"
 
 namespace hawser::cxx {
-
-struct AbandonedRequest;
-class ConnectCall;
-class Teardown;
 
 // These come from the loop, never from inside a call on the Endpoint (on_prepare from prepare()
 // aside), and must not throw or call the program's code: use a user Job or a Promise. All but
@@ -33,6 +30,10 @@ public:
 
     // On the accepting side, completions may come before this does.
     virtual void on_established() = 0;
+
+    // The peer's MAC address or our own has changed, if only for a moment. The connection may still work,
+    // and only sending something can tell. It must not destroy the Endpoint.
+    virtual void on_path_changed() = 0;
 
     // From CompletionSink: void on_completion(const ibv_wc&), for failed and flushed ones too.
 
@@ -101,6 +102,7 @@ public:
 
 private:
     enum class State { resolving, connecting, requested, accepting, established, disconnecting, ended };
+    struct Remains;
 
     void on_route(CmId id) override;
     void on_no_route(const Error& why) override;
@@ -110,7 +112,10 @@ private:
     Result<> make_queues();
     Result<> send_request();
     base::Status call_connect(rdma_conn_param& wanted);
+    void on_call_failed();
+    Result<> shorten_ack_timeout(Step step) const;
     [[nodiscard]] Result<rdma_conn_param> parameters(Step step) const;
+    [[nodiscard]] bool is_path_change(const CmEvent& event) const;
     void on_established(const CmEvent& event);
     void on_disconnected(const CmEvent& event);
     void on_failure(const Error& why);
@@ -129,17 +134,18 @@ private:
     std::vector<std::byte> peer_data_;
     uint8_t peer_initiator_depth_ = 0;
     uint8_t peer_responder_resources_ = 0;
+    bool passive_ = false;  // it came with a request
     bool may_read_ = false;
-    bool awaiting_reply_ = false;
     bool device_removed_ = false;
     StepTimes times_;
     std::unique_ptr<Resolver> resolver_;
     CmId id_;
     std::shared_ptr<Domain> domain_;
     QueuePair queue_pair_;
-    std::unique_ptr<ConnectCall> connect_call_;
-    Teardown* teardown_ = nullptr;  // these two are set for an iWARP request
-    std::unique_ptr<AbandonedRequest> remains_;
+    Signal call_failed_;
+    int ports_tried_ = 0;
+    std::unique_ptr<verbs::IwarpRequest> iwarp_request_;  // until it is answered
+    Remains* remains_ = nullptr;                          // owned by that request
     std::optional<Error> ending_;
     Timer next_address_;
     Job end_job_;

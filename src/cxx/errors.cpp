@@ -66,13 +66,13 @@ diagnose::Step diagnosed_step(Step step) {
 
 // A diagnosis surveys the machine. When a thousand connections fail alike, one survey serves all.
 diagnose::Diagnosis explain_once(diagnose::Failure failure, const Site& site) {
-    using Key = std::tuple<Step, int, std::optional<int>, int, size_t, Address, Address>;
-    using Line = std::array<char, 400>;
+    using Key = std::tuple<Step, int, std::optional<int>, int, size_t, bool, Address, Address>;
+    using Line = std::array<char, 600>;
     struct Survey {
         Key key;
         Clock::time_point stale_at;
-        bool found_fault = false;
-        Line what{};
+        diagnose::Cause cause{};
+        Line what{};  // empty if the survey added nothing to it
         Line fix{};
     };
     // A static object's destructor may fail an operation after this thread's own objects have gone.
@@ -82,22 +82,24 @@ diagnose::Diagnosis explain_once(diagnose::Failure failure, const Site& site) {
     failure.step = diagnosed_step(site.step);
     failure.local = site.local.empty() ? nullptr : site.local.native();
     failure.peer = site.peer.empty() ? nullptr : site.peer.native();
-    diagnose::Diagnosis plain = diagnose::explain_without_survey(failure);
+    const std::string plain = diagnose::explain(failure, {}).what;
+    // What a survey finds names a port only when that port could not be bound.
+    const bool port_matters = failure.error == EADDRNOTAVAIL || failure.error == EACCES;
     const Key key{site.step,
                   failure.error,
                   failure.event,
                   failure.status,
                   failure.memory_length,
-                  site.local.with_port(0),
+                  failure.peer_sent_data,
+                  port_matters ? site.local : site.local.with_port(0),
                   site.peer.with_port(0)};
     if (key == last.key && Clock::now() < last.stale_at) {
-        return last.found_fault ? diagnose::Diagnosis{.what = last.what.data(), .fix = last.fix.data()}
-                                : plain;
+        return {last.cause, last.what[0] != '\0' ? last.what.data() : plain, last.fix.data()};
     }
     diagnose::Diagnosis found = diagnose::explain(failure);
     if (std::max(found.what.size(), found.fix.size()) < sizeof(Line)) {
-        last = {key, Clock::now() + std::chrono::milliseconds{50}, found.what != plain.what};
-        found.what.copy(last.what.data(), found.what.size());
+        last = {key, Clock::now() + std::chrono::milliseconds{50}, found.cause};
+        found.what.copy(last.what.data(), found.what != plain ? found.what.size() : 0);
         found.fix.copy(last.fix.data(), found.fix.size());
     }
     return found;
@@ -134,10 +136,14 @@ struct CompletionWords {
 CompletionWords completion_words(ibv_wc_status status) {
     switch (status) {
         case IBV_WC_WR_FLUSH_ERR:
-            return {std::errc::connection_reset, "the peer closed the connection, or its program ended", ""};
+            return {std::errc::connection_reset,
+                    "the peer closed the connection, or its program ended, or this end's QP failed", ""};
         case IBV_WC_RETRY_EXC_ERR:
-            return {std::errc::host_unreachable, "the peer's device stopped answering",
-                    "check the link and the peer's host; on a lossy network, raise ack_timeout"};
+            return {std::errc::host_unreachable,
+                    "the peer's device stopped answering, or packets are being lost",
+                    "if only large messages fail, the peer or a switch has a smaller MTU than this end; if "
+                    "all do, "
+                    "check the link and the peer's host; if a few do, raise ack_timeout"};
         case IBV_WC_RNR_RETRY_EXC_ERR:
             return {std::errc::no_buffer_space, "the peer had posted no receive",
                     "post receives before the other side sends, or raise rnr_retry_count"};
@@ -157,7 +163,8 @@ CompletionWords completion_words(ibv_wc_status status) {
             return {std::errc::connection_reset,
                     "the peer could not take it: its program ended, or its buffer is not registered", ""};
         default:
-            return {std::errc::io_error, "the device failed the work request", ""};
+            return {std::errc::io_error, "the device failed the work request",
+                    "see what its driver says in `sudo dmesg`"};
     }
 }
 
@@ -199,7 +206,9 @@ Error call_error(int code, const Site& site) noexcept {
 
 Error event_error(int event_type, int status, const Site& site, Bytes peer_data) noexcept {
     return build_error(event_code(event_type, status), site, [&](ErrorDetails& details) {
-        set_words(details, explain_once({.event = event_type, .status = status}, site));
+        const bool sent_data = peer_data.chars().find_first_not_of('\0') != std::string_view::npos;
+        set_words(details,
+                  explain_once({.event = event_type, .status = status, .peer_sent_data = sent_data}, site));
         details.reject_reason = event_type == RDMA_CM_EVENT_REJECTED ? std::max(status, 0) : 0;
         details.peer_data.assign(peer_data.begin(), peer_data.end());
         if (event_type == RDMA_CM_EVENT_REJECTED && is_plain_text(peer_data)) {
@@ -212,10 +221,16 @@ Error event_error(int event_type, int status, const Site& site, Bytes peer_data)
 Error completion_error(const ibv_wc& completion, const Site& site) noexcept {
     const CompletionWords words = completion_words(completion.status);
     if (completion.status == IBV_WC_WR_FLUSH_ERR) {
-        return make_error(words.code, site, words.cause);
+        // On 6.12 Soft-RoCE flushes a send that it can't route. Receives are flushed at every ordinary close.
+        const Error flushed = make_error(words.code, site, words.cause);
+        return site.step == Step::send ? with_local_fault(flushed) : flushed;
     }
-    return format_error(words.code, site, words.fix, "%s (%s)", words.cause,
-                        ibv_wc_status_str(completion.status));
+    const Error error = format_error(words.code, site, words.fix, "%s (%s)", words.cause,
+                                     ibv_wc_status_str(completion.status));
+    // Soft-RoCE gives the second when it finds no route for a packet.
+    const bool unsent =
+        completion.status == IBV_WC_RETRY_EXC_ERR || completion.status == IBV_WC_LOC_QP_OP_ERR;
+    return unsent ? with_local_fault(error) : error;
 }
 
 Error look_up_error(int status, std::string_view host) noexcept {
@@ -252,6 +267,17 @@ Error interruption_error(std::errc why, const Site& site) noexcept {
 
 Error unanswered_error(std::errc why, const Site& site) noexcept {
     return why == std::errc::timed_out ? call_error(ETIMEDOUT, site) : interruption_error(why, site);
+}
+
+Error with_local_fault(const Error& error) noexcept {
+    const Site site{error.step(), error.local_address(), error.peer_address()};
+    return build_error(error.code().value(), site, [&](ErrorDetails& details) {
+        const diagnose::Diagnosis here =
+            explain_once({.error = EHOSTUNREACH}, {Step::send, site.local, site.peer});
+        const bool found = diagnose::is_local(here.cause);
+        details.cause = (found ? here.what + "; " : "").append(error.cause());
+        details.fix = found ? here.fix : error.fix();
+    });
 }
 
 Error with_step(const Error& error, Step step) noexcept {

@@ -36,6 +36,9 @@ Error inherited_error(Step step) noexcept;  // for use of a parent process's obj
 Error interruption_error(std::errc why, const Site& site) noexcept;
 Error unanswered_error(std::errc why, const Site& site) noexcept;  // looks for the cause of a time-out
 
+// For an error that says nothing reached the peer. It adds a fault of this host that would explain that.
+Error with_local_fault(const Error& error) noexcept;
+
 Error with_step(const Error& error, Step step) noexcept;
 Error with_transferred(Error error, size_t bytes) noexcept;
 

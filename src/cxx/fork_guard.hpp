@@ -12,6 +12,15 @@ public:
     // False for null, and in a child, where the object is left reachable for the sake of leak checkers.
     [[nodiscard]] bool may_destroy(const void* object) const noexcept;
 
+    // Destroys what the owner holds, except in a child.
+    template <class Owner>
+    void reset(Owner& owner) const noexcept {
+        if (may_destroy(owner.get())) {
+            owner.reset();
+        }
+        static_cast<void>(owner.release());
+    }
+
 private:
     unsigned generation_;
 };

@@ -7,6 +7,8 @@
 namespace hawser::cxx {
 namespace {
 
+constexpr std::chrono::seconds rejoin_interval{1};
+
 bool is_multicast(const Address& address) {
     if (address.family() == AF_INET) {
         return IN_MULTICAST(ntohl(reinterpret_cast<const sockaddr_in*>(address.native())->sin_addr.s_addr));
@@ -49,6 +51,10 @@ Result<> Membership::ask() {
     port_->groups().push_back(site_.peer);
     listed_ = true;
     port_->add_user(*this);
+    return send_join();
+}
+
+Result<> Membership::send_join() {
     id_ = HAWSER_CHECK(CmId::create(*port_->reactor(), RDMA_PS_UDP, *this, site_));
     HAWSER_CHECK(id_.apply(port_->settings(), site_));
     if (rdma_bind_addr(id_.get(), const_cast<sockaddr*>(site_.local.with_port(0).native())) != 0 ||
@@ -70,15 +76,31 @@ Result<> Membership::attach(const rdma_ud_param& group) {
 }
 
 void Membership::on_cm_event(const CmEvent& event) {
-    if (!self_ || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+    if (attached_ || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
         return;
     }
     const Result<> attached =
         event.type == RDMA_CM_EVENT_MULTICAST_JOIN ? attach(event.param.ud) : event.error(site_);
-    if (attached) {
+    if (!self_) {
+        if (!attached) {
+            withdraw();
+            rejoin_.set_after(rejoin_interval);
+        }
+    } else if (attached) {
         promise_.complete(detail::Access::make<MulticastGroup>(std::move(self_)));
     } else {
         on_port_closed(attached.error());
+    }
+}
+
+void Membership::on_port_leaving(const Error& /*why*/) {
+    withdraw();
+}
+
+void Membership::on_port_arrived() {
+    if (!or_out_of_memory(Step::join, [this] { return send_join(); })) {
+        withdraw();
+        rejoin_.set_after(rejoin_interval);
     }
 }
 
@@ -88,22 +110,29 @@ void Membership::on_port_closed(const Error& why) {
     leave();
 }
 
-void Membership::leave() noexcept {
-    DatagramPort* port = std::exchange(port_, nullptr);
-    if (port == nullptr) {
-        return;
+void Membership::withdraw() noexcept {
+    rejoin_.cancel();
+    if (attached_ && !reactor_->inherited()) {
+        ibv_detach_mcast(port_->qp(), &attached_->grh.dgid, attached_->dlid);
     }
-    if (attached_ && !port->reactor()->inherited()) {
-        ibv_detach_mcast(port->qp(), &attached_->grh.dgid, attached_->dlid);
-    }
-    if (joined_ && !port->reactor()->inherited()) {
+    if (joined_ && !reactor_->inherited()) {
         rdma_leave_multicast(id_.get(), const_cast<sockaddr*>(site_.peer.native()));
     }
-    if (listed_) {
-        std::erase(port->groups(), site_.peer);
-    }
+    attached_.reset();
+    joined_ = false;
     route_.reset();
     id_ = {};
+}
+
+void Membership::leave() noexcept {
+    if (port_ == nullptr) {
+        return;
+    }
+    withdraw();
+    if (listed_) {
+        std::erase(port_->groups(), site_.peer);
+    }
+    port_ = nullptr;
 }
 
 }  // namespace hawser::cxx

@@ -16,7 +16,7 @@ Memory::operator Slice() const& noexcept {
 }
 
 RemoteMemory Memory::remote() const noexcept {
-    return registration_ ? RemoteMemory{reinterpret_cast<uintptr_t>(data()), native()->rkey} : RemoteMemory{};
+    return registration_ ? registration_->remote() : RemoteMemory{};
 }
 
 ibv_mr* Memory::native() const noexcept {

@@ -4,7 +4,6 @@ cxx_sources = files(
   'background.cpp',
   'cm_id.cpp',
   'completion_queue.cpp',
-  'connect_call.cpp',
   'connection.cpp',
   'datagram.cpp',
   'datagram_port.cpp',
@@ -14,8 +13,8 @@ cxx_sources = files(
   'endpoint.cpp',
   'error.cpp',
   'errors.cpp',
+  'failover_watch.cpp',
   'fork_guard.cpp',
-  'helper_threads.cpp',
   'host_port.cpp',
   'listener.cpp',
   'loop.cpp',
@@ -31,7 +30,6 @@ cxx_sources = files(
   'resolver.cpp',
   'routing_header.cpp',
   'session.cpp',
-  'teardown.cpp',
   'timer_heap.cpp',
 )
 

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <string>
 
+#include "base/helper_threads.hpp"
 #include "cxx/errors.hpp"
-#include "cxx/helper_threads.hpp"
 #include "cxx/host_port.hpp"
 
 namespace hawser::cxx {
@@ -30,7 +30,7 @@ namespace {
 
 constexpr size_t most_addresses = 32;
 
-struct LookupThreads : HelperThreads {
+struct LookupThreads : base::HelperThreads {
     explicit LookupThreads(Reactor& /*unused*/) : HelperThreads(16) {}
 };
 

@@ -18,7 +18,7 @@ Result<> cxx::check_ranges(const Settings& settings, Step step) noexcept {
         {"scatter_gather", settings.scatter_gather, 1, plenty},
         {"tos", settings.tos.value_or(0), 0, 255},
         {"ack_timeout", settings.ack_timeout.value_or(0), 0, 31},
-        {"retry_count", settings.retry_count, 0, 7},
+        {"retry_count", settings.retry_count.value_or(0), 0, 7},
         {"rnr_retry_count", settings.rnr_retry_count, 0, 7},
     };
     for (const auto& [name, value, least, most] : ranges) {
@@ -130,7 +130,7 @@ Options& Options::rnr_retry_count(unsigned retries) {
 }
 
 Options& Options::private_domain(bool is_private) {
-    settings().private_domain = is_private;
+    settings().domain = is_private ? cxx::Domain::Kind::own : cxx::Domain::Kind::shared;
     return *this;
 }
 

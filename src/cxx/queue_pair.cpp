@@ -30,7 +30,26 @@ Result<ibv_qp_init_attr> qp_attributes(const rdma_cm_id& id, const Domain& domai
         HAWSER_CHECK(
             call_hook(site, [&] { return settings.customize_qp(id.verbs, attributes), Result<>{}; }));
     }
+    // One more, for the library's own probe.
+    const uint32_t most_sends =
+        std::min<uint32_t>(limits.max_qp_wr, limits.max_cqe - attributes.cap.max_recv_wr);
+    if (settings.reserves_probe && attributes.qp_type == IBV_QPT_RC &&
+        attributes.cap.max_send_wr < most_sends) {
+        ++attributes.cap.max_send_wr;
+    }
     return attributes;
+}
+
+// The librdmacm may be rdma-core's, which passes the provider's errno on as it is. A call that fails late
+// may have written what the device granted, so it gets a copy.
+int create_qp(rdma_cm_id* id, const Domain& domain, ibv_qp_init_attr& attributes) {
+    ibv_qp_init_attr granted = attributes;
+    errno = 0;
+    if (rdma_create_qp(id, domain.pd(), &granted) != 0) {
+        return verbs::creation_error(id->verbs).code;
+    }
+    attributes = granted;
+    return 0;
 }
 
 }  // namespace
@@ -40,7 +59,7 @@ Result<> QueuePair::create(Reactor& reactor, rdma_cm_id* id, const Domain& domai
     ibv_qp_init_attr attributes = HAWSER_CHECK(qp_attributes(*id, domain, settings, site));
     base::ScopeExit undo{[this] { destroy(); }};
 
-    // Devices round the depths up, to at most twice.
+    // Most devices round the depths up to at most twice. Some grant more, which a program must not use.
     const unsigned entries = 2 * (attributes.cap.max_send_wr + attributes.cap.max_recv_wr);
     has_foreign_queues_ =
         attributes.send_cq != nullptr || attributes.recv_cq != nullptr || attributes.srq != nullptr;
@@ -55,18 +74,18 @@ Result<> QueuePair::create(Reactor& reactor, rdma_cm_id* id, const Domain& domai
         }
     }
 
-    int failed = rdma_create_qp(id, domain.pd(), &attributes);
-    if (failed != 0 && errno == EINVAL && settings.inline_size_is_a_wish) {
-        attributes.cap.max_inline_data = 0;
-        failed = rdma_create_qp(id, domain.pd(), &attributes);
+    // No attribute of a device gives its inline limit.
+    int error = create_qp(id, domain, attributes);
+    while (error == EINVAL && settings.inline_size_is_a_wish && attributes.cap.max_inline_data != 0) {
+        attributes.cap.max_inline_data /= 2;
+        error = create_qp(id, domain, attributes);
     }
-    // No attribute of a device gives this limit.
-    if (failed != 0 && errno == EINVAL && settings.inline_size != 0 && !settings.inline_size_is_a_wish) {
+    if (error == EINVAL && attributes.cap.max_inline_data != 0) {
         return format_error(std::errc::invalid_argument, site, "ask for less",
                             "inline_size is %u, and this device allows less", settings.inline_size);
     }
-    if (failed != 0) {
-        return call_error(errno, site);
+    if (error != 0) {
+        return call_error(error, site);
     }
     id_ = id;
     qp_ = id->qp;

@@ -25,12 +25,8 @@ class CompletionQueue;
 
 // A QP that any thread may destroy. It must outlive its id.
 struct ReleasedQp {
-    struct Destroy {
-        void operator()(ibv_qp* unwanted) const { ibv_destroy_qp(unwanted); }
-    };
-
     std::shared_ptr<ibv_cq> cq;
-    std::unique_ptr<ibv_qp, Destroy> qp;
+    verbs::Owned<ibv_qp> qp;
 };
 
 class QueuePair {

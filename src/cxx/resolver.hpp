@@ -45,6 +45,10 @@ public:
     // The route that was handed over led nowhere: tries the next address, or calls on_no_route.
     void next(const Error& why);
 
+    // Finds a route to the current address, with a new id.
+    void begin_address();
+    [[nodiscard]] bool chooses_port() const { return source_.empty() || source_.port() == 0; }
+
     // When the current address should make way for the next; never, for the last.
     [[nodiscard]] Clock::time_point turn_ends() const { return turn_ends_; }
 
@@ -53,7 +57,6 @@ public:
 private:
     void on_addresses(Result<std::vector<Address>> found);
     void on_cm_event(const CmEvent& event) override;
-    void begin_address();
     void try_again();
     void on_silence();
     Result<> resolve_address();

@@ -1,15 +1,12 @@
 #include "cxx/session.hpp"
 
-#include <cstdlib>
-
-#include "verbs/iwarp.hpp"
-
 namespace hawser::cxx {
 namespace {
 
 // Receives complete in order. The rest are numbered, since soft iWARP lets them overtake a read.
 constexpr uint64_t receive_id = uint64_t{1} << 63;
-constexpr uint64_t first_transmission_id = receive_id + 1;
+constexpr uint64_t probe_id = receive_id + 1;
+constexpr uint64_t first_transmission_id = receive_id + 2;
 
 // An entry's length has 31 bits on some devices. A longer receive just uses less of its buffer.
 constexpr size_t longest_entry = INT32_MAX;
@@ -105,6 +102,31 @@ void Session::on_established() {
     accepted_.complete({});
     if (self_) {
         handed_over_.complete(detail::Access::make<Connection>(std::move(self_)));
+    }
+}
+
+// An empty write needs nothing of the peer's program, and fails if its device can't be reached.
+void Session::on_path_changed() {
+    if (failure_ || endpoint_->queue_pair().has_foreign_queues() ||
+        !endpoint_->domain()->traits().has_fixed_path) {
+        return;
+    }
+    probe_again_ = probing_;
+    if (!probing_) {
+        ibv_send_wr request{.wr_id = probe_id, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+        request.wr.rdma.rkey = verbs::key_for_empty_transfer;
+        ibv_send_wr* refused = nullptr;
+        // It is refused if the program's own requests fill the queue, and then they serve as well.
+        probing_ = ibv_post_send(endpoint_->qp(), &request, &refused) == 0;
+    }
+}
+
+void Session::on_probe_completion(const ibv_wc& completion) {
+    probing_ = false;
+    if (completion.status == IBV_WC_SUCCESS && probe_again_ && endpoint_->established()) {
+        on_path_changed();
+    } else if (completion.status != IBV_WC_SUCCESS && completion.status != IBV_WC_WR_FLUSH_ERR) {
+        note_failure(completion, Step::wait);
     }
 }
 
@@ -222,7 +244,8 @@ Operation<> Session::transmit(Step step, Slice local, RemoteMemory remote, const
         if (step != Step::read && local.size() != 0 && local.size() <= most_inline) {
             request.send_flags |= IBV_SEND_INLINE;
         }
-        request.wr.rdma = {remote.address, remote.key};
+        request.wr.rdma = {remote.address,
+                           local.size() == 0 && remote.key == 0 ? verbs::key_for_empty_transfer : remote.key};
         ibv_send_wr* refused = nullptr;
         const int error = promise.pending() ? ibv_post_send(endpoint_->qp(), &request, &refused) : ENOMEM;
         return error == 0 ? Result<>{} : post_error(error, step);
@@ -243,8 +266,7 @@ Operation<size_t> Session::receive(Slice into, const Until& until) {
         HAWSER_CHECK(check_can_post(Step::receive, into, until));
         receives_.make_room();
         ibv_sge entry = scatter_entry(into);
-        // Some devices read an empty entry as 2 GiB; soft iWARP refuses a receive with none.
-        const bool needs_entry = into.size() != 0 || endpoint_->domain()->is_soft_iwarp();
+        const bool needs_entry = into.size() != 0 || endpoint_->domain()->traits().receive_needs_entry;
         ibv_recv_wr request{.wr_id = receive_id, .sg_list = &entry, .num_sge = needs_entry ? 1 : 0};
         ibv_recv_wr* refused = nullptr;
         const int error = promise.pending() ? ibv_post_recv(endpoint_->qp(), &request, &refused) : ENOMEM;
@@ -261,7 +283,7 @@ Operation<size_t> Session::receive(Slice into, const Until& until) {
 
 // An iWARP QP refuses work as soon as the peer has closed, before the event says so.
 Error Session::post_error(int code, Step step) const {
-    if (std::abs(code) == ENOTCONN) {
+    if (verbs::refused_as_stopped(*endpoint_->qp(), code)) {
         return completion_error({.status = IBV_WC_WR_FLUSH_ERR}, endpoint_->site(step));
     }
     return call_error(code, endpoint_->site(step));
@@ -292,6 +314,8 @@ void Session::on_completion(const ibv_wc& completion) {
         on_transmitted(transmissions_[static_cast<size_t>(place)], completion);
     } else if (completion.wr_id == receive_id && !receives_.empty()) {
         on_received(completion);
+    } else if (completion.wr_id == probe_id) {
+        on_probe_completion(completion);
     } else if (completion.wr_id < receive_id) {
         on_own_completion(completion);
     }
@@ -348,7 +372,7 @@ Error Session::note_failure(const ibv_wc& completion, Step step) {
     }
     if (!failure_ || (!flushed && *failure_ == std::errc::connection_reset)) {
         failure_ =
-            endpoint_->domain()->is_iwarp() && verbs::broke_while_sending_on_iwarp(completion.status)
+            !flushed && endpoint_->domain()->traits().is_flush(completion.status)
                 ? make_error(
                       std::errc::connection_reset, endpoint_->site(step),
                       "the connection broke: the peer has ended, or the buffer is not registered for it")

@@ -44,12 +44,14 @@ private:
 
     Result<> on_prepare() override;
     void on_established() override;
+    void on_path_changed() override;
     void on_completion(const ibv_wc& completion) override;
     void on_ended(const Error& why) override;
 
     Operation<Connection> hand_over_when_established(Step step, const Until& until);
     [[nodiscard]] Result<> check_length(Step step, size_t size) const;
     [[nodiscard]] Result<> check_can_post(Step step, const Slice& slice, const Until& until) const;
+    void on_probe_completion(const ibv_wc& completion);
     void on_own_completion(const ibv_wc& completion);
     void on_transmitted(Transmission& transmission, const ibv_wc& completion);
     Transmission take_oldest_transmission();
@@ -79,6 +81,8 @@ private:
     std::optional<Error> failure_;         // why nothing more can be posted
     mutable size_t longest_transfer_ = 0;  // until the port has been asked
     bool closing_ = false;
+    bool probing_ = false;
+    bool probe_again_ = false;
     bool lost_transmission_ = false;
     bool settled_ = false;
     Job settle_job_;

@@ -7,6 +7,8 @@
 
 #include <hawser/options.hpp>
 
+#include "cxx/domain.hpp"
+
 namespace hawser::cxx {
 
 struct Settings {
@@ -18,16 +20,18 @@ struct Settings {
 
     // The QP's share of its completion queue is the sum of the two depths.
     unsigned send_depth = 16;
+    bool reserves_probe = true;  // a connection's send queue gets one more entry, if the device allows
     unsigned receive_depth = 16;
     unsigned scatter_gather = 1;
     unsigned inline_size = 0;
-    bool inline_size_is_a_wish = false;  // settle for none if the device refuses
+    bool inline_size_is_a_wish = false;  // ask for less if the device refuses
     std::optional<unsigned> read_depth;
     std::optional<unsigned> tos;
     std::optional<unsigned> ack_timeout;
-    unsigned retry_count = 7;
+    std::optional<unsigned> longest_ack_timeout;  // lowers that, or the kernel's choice
+    std::optional<unsigned> retry_count;
     unsigned rnr_retry_count = 7;
-    bool private_domain = false;
+    Domain::Kind domain = Domain::Kind::shared;
 
     std::function<Result<>(Connection&)> before_connect;
     std::function<void(ibv_context*, ibv_qp_init_attr&)> customize_qp;

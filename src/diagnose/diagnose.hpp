@@ -1,4 +1,5 @@
-// From a failure to its cause and its fix.
+// From a failure to its cause and its fix. A diagnosis states as fact only what was checked. Otherwise it
+// lists the candidates and how to tell them apart, and it rules this host out before it blames the peer.
 #pragma once
 
 #include <sys/socket.h>
@@ -34,22 +35,35 @@ enum class Cause {
     no_sysfs,
     modules_not_loaded,
     no_device,
+    other_namespace,
     device_file_missing,
     device_file_forbidden,
     no_provider,
     port_down,
     port_stalled,
     no_address,
+    mtu,
     locked_memory,
+    cgroup_limit,
     out_of_descriptors,
     device_removed,
     // The addresses.
     unknown_host,
     loopback,
     address_not_local,
+    address_tentative,
+    address_duplicate,
+    missing_scope,
+    address_family,
     no_device_on_interface,
+    no_gid,
+    stacked_interface,
     no_route,
+    reverse_path,
+    arp_flux,
+    roce_version,
     port_in_use,
+    out_of_ports,
     privileged_port,
     // The peer.
     host_silent,  // it does not answer address resolution
@@ -57,10 +71,12 @@ enum class Cause {
     nobody_listening,
     rejected_by_program,
     rejected,  // for any other reason, which the text names
+    not_iwarp,
     peer_gone,
     // The program.
     private_data_too_long,
     inherited_channel,
+    not_supported,
     misuse,
     cancelled,
 };
@@ -76,7 +92,13 @@ struct Failure {
     size_t private_data_length = 0;
     size_t private_data_limit = 0;  // 0 if not known
     size_t memory_length = 0;       // for Step::register_memory
+    bool peer_sent_data = false;    // a reject had private data that is not all zeros
 };
+
+// The errno, whether a call or an event gave it.
+constexpr int errno_of(const Failure& failure) {
+    return failure.event && failure.status < 0 && failure.status > -4096 ? -failure.status : failure.error;
+}
 
 // Each text is one line of printable ASCII, with no capital and no full stop.
 struct Diagnosis {
@@ -88,6 +110,11 @@ struct Diagnosis {
 // Reads sysfs and asks the kernel for a route when the failure alone doesn't tell, which takes
 // some milliseconds. It changes nothing, keeps errno, and is no cancellation point.
 Diagnosis explain(const Failure& failure);
+
+// Whether the cause lies in this host or its addresses.
+constexpr bool is_local(Cause cause) {
+    return cause != Cause::unknown && cause < Cause::host_silent;
+}
 
 const char* cause_name(Cause cause);  // "nobody_listening"
 

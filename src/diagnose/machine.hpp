@@ -1,35 +1,17 @@
-// A picture of this machine, and the faults that can be seen in it. Only survey() does I/O.
+// The faults that can be seen in the kernel's stack, a device or a port.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "diagnose/diagnose.hpp"
-#include "kernel/inventory.hpp"
-#include "kernel/network.hpp"
+#include "diagnose/topology.hpp"
 
 namespace hawser::diagnose {
 
-struct Machine {
-    kernel::Inventory rdma;
-    std::vector<std::string> provided;  // the devices for which libibverbs has a driver
-    std::vector<std::string> stalled;   // the Soft-RoCE devices whose management QP has failed
-    std::vector<kernel::Interface> interfaces;
-    kernel::LockedMemory memory;
-    std::optional<base::Result<unsigned>> route;  // the interface towards the peer, if there is a peer
-};
-
-bool is_loopback(const sockaddr* address);
-
-Machine survey(const sockaddr* local = nullptr, const sockaddr* peer = nullptr);
-
-// explain(), on a picture already taken.
+// explain(), on a picture already taken. An empty one gives what the failure shows by itself.
 Diagnosis explain(const Failure& failure, const Machine& machine);
-
-// explain(), for a machine that is known to have no fault.
-Diagnosis explain_without_survey(const Failure& failure);
 
 // `status` is an EAI_ code, or 0 if the name service did not answer.
 Diagnosis look_up_fault(std::string_view name, int status);
@@ -40,21 +22,25 @@ std::optional<Diagnosis> stack_fault(const Machine& machine);
 // What keeps this process from opening the device.
 std::optional<Diagnosis> device_fault(const Machine& machine, const kernel::DeviceRecord& device);
 
-// A port that is not active, whose interfaces are down, or that can no longer make connections.
-std::optional<Diagnosis> port_fault(const Machine& machine, const kernel::DeviceRecord& device,
-                                    const kernel::PortRecord& port);
+// A port that is not active, or whose interface is down.
+std::optional<Diagnosis> port_fault(const Machine& machine, const Port& port);
 
-// A port that no IP address leads to.
-std::optional<Diagnosis> unaddressed_port(const Machine& machine, const kernel::DeviceRecord& device,
-                                          const kernel::PortRecord& port);
+// A port that binds and resolves, but whose connection messages can't be sent.
+std::optional<Diagnosis> mute_port(const Machine& machine, const Port& port);
 
-// What is wrong on this side of the way from `local` to `peer`. Either may be null.
-std::optional<Diagnosis> way_fault(const Machine& machine, const sockaddr* local, const sockaddr* peer);
+// For a Soft-RoCE port that sends no connection messages. `evidence` says how that is known.
+Diagnosis stalled_port(const Port& port, const char* evidence);
 
-// `wanted` is the size that was refused, or 0.
-Diagnosis locked_memory_fault(const kernel::LockedMemory& memory, size_t wanted);
+// For a port that no address leads to.
+Diagnosis unaddressed_port(const Machine& machine, const Port& port);
 
-// The addresses that lead to the port, leaving out link-local ones.
-std::vector<std::string> port_addresses(const Machine& machine, const kernel::PortRecord& port);
+// `subject` is what the interface takes down with it.
+std::optional<Diagnosis> interface_fault(const kernel::Interface& interface, const std::string& subject);
+
+std::string port_text(const Port& port);  // "port 1 of rxe0"
+
+// The commands, in backquotes, that add a Soft-RoCE device and that put one on another interface.
+std::string soft_roce_command(const Machine& machine, const std::string& interface);
+std::string soft_roce_move_command(const Port& port, const std::string& interface);
 
 }  // namespace hawser::diagnose

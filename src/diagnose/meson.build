@@ -3,8 +3,12 @@ diagnose_dep = declare_dependency(
   link_with: static_library(
     'diagnose',
     'diagnose.cpp',
+    'limits.cpp',
     'machine.cpp',
     'refusal.cpp',
+    'survey.cpp',
+    'topology.cpp',
+    'way.cpp',
     'words.cpp',
     kwargs: internal_library,
   ),

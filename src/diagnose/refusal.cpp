@@ -24,14 +24,18 @@ constexpr int datagram_program = 2;
 constexpr const char* fix_listener =
     "start the server, or check the address and port; on the peer, `rdma resource show cm_id` lists the "
     "listeners";
-constexpr const char* fix_program =
-    "the peer's log or the reject's private data may say why; a program that exits or destroys the request "
-    "also rejects it";
+constexpr const char* fix_program = "the peer's log or the reject's private data may say why";
+// The kernel sends the same reason when it can't hand a request to a program.
+constexpr const char* fix_program_or_kernel =
+    "see whether the peer's program got the request; if not, check there that it listens on this very "
+    "address "
+    "(`rdma resource show cm_id`), and that `ip route get` back to this host names the interface that has it";
 constexpr const char* fix_resources =
     "try again later; on the peer, `rdma resource show` counts what is in use";
 constexpr const char* fix_retry = "connect again, with a new id and a new QP";
 constexpr const char* fix_path =
-    "the two ends disagree about the path; run `hawser doctor` on both, and compare their addresses and "
+    "the peer can't use the path in the request; run `hawser doctor` on both, and compare their addresses "
+    "and "
     "`rdma link show`";
 constexpr const char* fix_feature = "the peer lacks a feature that the request asked for; connect without it";
 constexpr const char* fix_redirect = "the service has moved; connect to its new port";
@@ -40,7 +44,8 @@ constexpr RejectReason reject_reasons[] = {
     {1, "no QP available", fix_resources},
     {2, "no EE context available", fix_resources},
     {3, "no resources available", fix_resources},
-    {4, "timeout", "the peer gave up waiting; read and answer connection events sooner"},
+    {4, "timeout",
+     "the peer gave up waiting, or its program dropped the id; answer connection events promptly"},
     {5, "unsupported request", fix_feature},
     {6, "invalid communication ID", fix_retry},
     {7, "invalid communication instance", fix_retry},
@@ -101,6 +106,12 @@ Diagnosis refusal_in_words(const Failure& failure, Cause cause, const std::strin
 Diagnosis explain_reject_reason(const Failure& failure) {
     const RejectReason reason = find_reject_reason(failure.status);
     Cause cause = Cause::rejected;
+    if (reason.number == reason_program && !failure.peer_sent_data) {
+        return {Cause::rejected_by_program,
+                base::format("rejected by the program at %s, or by its kernel (reject reason %d, %s)",
+                             peer_text(failure).c_str(), reason.number, reason.name),
+                fix_program_or_kernel};
+    }
     if (reason.number == reason_no_listener) {
         cause = Cause::nobody_listening;
     } else if (reason.number == reason_program) {
@@ -125,8 +136,17 @@ Diagnosis explain_datagram_status(const Failure& failure) {
 
 // iWARP runs over TCP, and gives one errno for a closed port and for a program's reject.
 Diagnosis explain_iwarp_refusal(const Failure& failure) {
+    if (failure.peer_sent_data) {
+        return refusal_in_words(failure, Cause::rejected_by_program, "with private data", fix_program);
+    }
     if (failure.status == -ECONNRESET) {
-        return refusal_in_words(failure, Cause::rejected_by_program, "connection reset", fix_program);
+        return {
+            Cause::rejected_by_program,
+            base::format("rejected by the program at %s, or the TCP connection was closed without an answer",
+                         peer_text(failure).c_str()),
+            "on the peer, `rdma resource show cm_id` shows whether an RDMA program has that port; its log "
+            "may "
+            "say why"};
     }
     return {Cause::nobody_listening,
             base::format("nobody is listening on %s, or it was rejected by the program there",

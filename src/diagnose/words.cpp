@@ -19,38 +19,52 @@ constexpr const char* cause_names[] = {
     "no_sysfs",
     "modules_not_loaded",
     "no_device",
+    "other_namespace",
     "device_file_missing",
     "device_file_forbidden",
     "no_provider",
     "port_down",
     "port_stalled",
     "no_address",
+    "mtu",
     "locked_memory",
+    "cgroup_limit",
     "out_of_descriptors",
     "device_removed",
     "unknown_host",
     "loopback",
     "address_not_local",
+    "address_tentative",
+    "address_duplicate",
+    "missing_scope",
+    "address_family",
     "no_device_on_interface",
+    "no_gid",
+    "stacked_interface",
     "no_route",
+    "reverse_path",
+    "arp_flux",
+    "roce_version",
     "port_in_use",
+    "out_of_ports",
     "privileged_port",
     "host_silent",
     "peer_silent",
     "nobody_listening",
     "rejected_by_program",
     "rejected",
+    "not_iwarp",
     "peer_gone",
     "private_data_too_long",
     "inherited_channel",
+    "not_supported",
     "misuse",
     "cancelled",
 };
 static_assert(std::size(cause_names) == static_cast<size_t>(Cause::cancelled) + 1);
 
 std::string scope_suffix(const sockaddr* address) {
-    const uint32_t scope =
-        address->sa_family == AF_INET6 ? reinterpret_cast<const sockaddr_in6*>(address)->sin6_scope_id : 0;
+    const uint32_t scope = kernel::scope_of(address);
     if (scope == 0) {
         return "";
     }

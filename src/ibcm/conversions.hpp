@@ -4,27 +4,13 @@
 #include <infiniband/cm_abi.h>
 #include <infiniband/sa.h>
 
-#include <cstdint>
-#include <cstring>
-
+#include "base/c_enum.hpp"
 #include "verbs/kernel_formats.hpp"
 
 namespace hawser::ibcm {
 
-// Peers and C programs use values that our enums don't name, which C++ may only handle as bytes.
-template <class Enum>
-uint32_t number_of(const Enum& value) {
-    static_assert(sizeof value == sizeof(uint32_t));
-    uint32_t number = 0;
-    std::memcpy(&number, &value, sizeof number);
-    return number;
-}
-
-template <class Enum>
-void set_number(Enum& value, uint32_t number) {
-    static_assert(sizeof value == sizeof number);
-    std::memcpy(&value, &number, sizeof number);
-}
+using base::number_of;
+using base::set_number;
 
 inline ib_user_path_rec to_kernel(const ibv_sa_path_rec* path) {
     ib_user_path_rec converted{};

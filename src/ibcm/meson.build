@@ -1,23 +1,23 @@
-# Static first, so that the unit tests can put a scripted device behind it.
-ibcm_objects = static_library(
-  'ibcm-objects',
+# Unit tests build these too, over a scripted device.
+ibcm_sources = files(
   'api_messages.cpp',
   'api_objects.cpp',
   'device.cpp',
   'endpoint.cpp',
   'event.cpp',
   'service_link.cpp',
-  kwargs: internal_library,
 )
 
 libibcm_map = meson.project_source_root() / 'abi' / 'libibcm.map'
 libibcm = shared_library(
   'ibcm',
-  objects: ibcm_objects.extract_all_objects(recursive: false),
+  ibcm_sources,
+  include_directories: internal_includes,
+  implicit_include_directories: false,
+  gnu_symbol_visibility: 'inlineshidden',
   dependencies: kernel_dep,
   link_args: c_library_link_args + ['-Wl,--version-script=' + libibcm_map],
   link_depends: libibcm_map,
-  link_language: 'cpp',
   version: '1.1.0',
   install: true,
 )

@@ -50,7 +50,9 @@ Frame<Command> marshal(const Command& command, void* reply, size_t reply_size) {
 }
 
 base::Status write_frame(int fd, const void* frame, size_t size, CommandName name);
-base::Status write_frames(int fd, std::span<const iovec> frames, CommandName name);
+// `replies` has the place of each frame's reply, whose first 32 bits must never be all ones.
+base::Status write_frames(int fd, std::span<const iovec> frames, std::span<void* const> replies,
+                          CommandName name);
 
 // For replies of varying size, and those with fields that old kernels leave as the caller set them.
 template <class Command>
@@ -80,11 +82,13 @@ base::Result<std::array<typename Command::Reply, Count>> execute_together(
     std::array<typename Command::Reply, Count> replies{};
     std::array<Frame<Command>, Count> frames{};
     std::array<iovec, Count> pieces{};
+    std::array<void*, Count> places{};
     for (size_t index = 0; index < Count; ++index) {
         frames[index] = marshal(commands[index], &replies[index], sizeof replies[index]);
         pieces[index] = {&frames[index], sizeof frames[index]};
+        places[index] = &replies[index];
     }
-    HAWSER_TRY(write_frames(fd, pieces, Command::name));
+    HAWSER_TRY(write_frames(fd, pieces, places, Command::name));
     return replies;
 }
 

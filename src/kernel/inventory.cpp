@@ -1,10 +1,13 @@
 #include "kernel/inventory.hpp"
 
+#include <arpa/inet.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,16 +15,11 @@
 #include <memory>
 #include <string_view>
 
+#include "base/text.hpp"
 #include "kernel/small_file.hpp"
 
 namespace hawser::kernel {
 namespace {
-
-// Empty if it can't be read.
-std::string small_file_text(const std::string& path) {
-    auto text = read_small_file(path);
-    return text ? *std::move(text) : std::string{};
-}
 
 struct FolderCloser {
     void operator()(DIR* folder) const { ::closedir(folder); }
@@ -44,71 +42,84 @@ bool path_exists(const std::string& path) {
     return ::access(path.c_str(), F_OK) == 0;
 }
 
-DeviceFile probe_device_file(const std::string& root, const std::string& name) {
+// `entry` is the device's folder in sysfs.
+DeviceFile probe_device_file(const std::string& root, const std::string& name, const std::string& entry) {
     DeviceFile file{.path = "/dev/infiniband/" + name};
     const std::string path = root + file.path;
+    const std::string number = small_file_text(entry + "/dev");
     struct stat status{};
+    struct statvfs mount{};
     if (::stat(path.c_str(), &status) != 0 ||
         ::faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, AT_EACCESS) != 0) {
         file.error = errno;
     } else if (!S_ISCHR(status.st_mode)) {
         file.error = ENOENT;
+    } else if (::statvfs(path.c_str(), &mount) == 0 && (mount.f_flag & ST_NODEV) != 0) {
+        file.error = EPERM;
+    } else if (!number.empty() &&
+               number != base::format("%u:%u", major(status.st_rdev), minor(status.st_rdev))) {
+        file.error = ESTALE;
     }
     return file;
 }
 
-void add_interface_once(std::vector<std::string>& names, const std::string& name) {
-    if (!name.empty() && std::find(names.begin(), names.end(), name) == names.end()) {
-        names.push_back(name);
-    }
-}
-
-// A GID table has up to a thousand entries, and is filled from the front.
-void add_gid_interfaces(PortRecord& port, const std::string& port_path) {
+void read_gid_table(PortRecord& port, const std::string& path, GidScan scan) {
     constexpr unsigned longest_gap = 8;
-    for (unsigned index = 0, gap = 0; gap < longest_gap; ++index) {
-        const std::string name = small_file_text(port_path + "/gid_attrs/ndevs/" + std::to_string(index));
-        gap = name.empty() ? gap + 1 : 0;
-        add_interface_once(port.interfaces, name);
+    bool has_v1 = false;
+    bool has_v2 = false;
+    for (unsigned index = 0, gap = 0; gap < longest_gap || scan == GidScan::whole_table; ++index) {
+        const std::string number = std::to_string(index);
+        const auto entry_in = [&](const char* folder) {
+            return small_file_text(std::string{path}.append(folder).append(number));
+        };
+        GidEntry entry;
+        if (::inet_pton(AF_INET6, entry_in("/gids/").c_str(), entry.gid.data()) != 1) {
+            break;
+        }
+        gap = entry.gid == Gid{} ? gap + 1 : 0;
+        if (gap == 0) {
+            const std::string type = entry_in("/gid_attrs/types/");
+            has_v1 = has_v1 || type.ends_with("v1");
+            has_v2 = has_v2 || type.ends_with("v2");
+            entry.interface = entry_in("/gid_attrs/ndevs/");
+            port.gids.push_back(std::move(entry));
+        }
     }
+    port.roce_v1 = has_v1 && !has_v2;
 }
 
-// IPoIB interfaces are in no GID table, but hang off the same PCI function.
-void add_sibling_interfaces(PortRecord& port, const std::string& device_path) {
+// The interfaces of a card hang off the same PCI function.
+std::string sibling_interface(const std::string& device_path, unsigned port) {
     const std::string siblings = device_path + "/device/net/";
     for (const std::string& name : folder_entries(siblings)) {
-        if (small_file_text(siblings + name + "/dev_port") == std::to_string(port.number - 1)) {
-            add_interface_once(port.interfaces, name);
+        if (small_file_text(siblings + name + "/dev_port") == std::to_string(port - 1)) {
+            return name;
         }
     }
+    return {};
 }
 
-// Soft iWARP names its interface nowhere in sysfs, but an iWARP port's GID starts with the MAC address.
-void add_interfaces_by_mac(PortRecord& port, const std::string& device_path, const std::string& root) {
-    const auto digits_in = [](const std::string& path) {
-        std::string text = small_file_text(path);
-        std::erase(text, ':');
-        return text;
-    };
-    const std::string gid = digits_in(device_path + "/ports/" + std::to_string(port.number) + "/gids/0");
-    const std::string folder = root + "/sys/class/net/";
-    for (const std::string& name : folder_entries(folder)) {
-        const std::string mac = digits_in(folder + name + "/address");
-        if (mac.find_first_not_of('0') != std::string::npos && gid.starts_with(mac)) {
-            add_interface_once(port.interfaces, name);
-        }
-    }
-}
-
-PortRecord read_port_record(const std::string& device_path, const std::string& number) {
+PortRecord read_port_record(const std::string& root, const DeviceRecord& device, const std::string& number,
+                            GidScan scan) {
+    const std::string device_path = root + "/sys/class/infiniband/" + device.name;
     const std::string path = device_path + "/ports/" + number;
     const std::string state = small_file_text(path + "/state");  // "4: ACTIVE"
     PortRecord port{.number = static_cast<unsigned>(std::strtoul(number.c_str(), nullptr, 10)),
                     .state = state.substr(state.find(' ') + 1),
-                    .link_layer = small_file_text(path + "/link_layer")};
-    add_interface_once(port.interfaces, small_file_text(device_path + "/parent"));
-    add_gid_interfaces(port, path);
-    add_sibling_interfaces(port, device_path);
+                    .link_layer = small_file_text(path + "/link_layer"),
+                    .interface = small_file_text(device_path + "/parent")};
+    read_gid_table(port, path, scan);
+    if (port.interface.empty()) {
+        port.interface = sibling_interface(device_path, port.number);
+    }
+    if (port.interface.empty() && !port.gids.empty()) {
+        port.interface = port.gids[0].interface;
+    }
+    // This file exists only where someone has made its folder, as one must to change the default.
+    const std::string mode =
+        root + "/sys/kernel/config/rdma_cm/" + device.name + "/ports/" + number + "/default_roce_mode";
+    port.roce_v1 = !device.iwarp && port.link_layer == "Ethernet" &&
+                   (port.roce_v1 || small_file_text(mode).ends_with("v1"));
     return port;
 }
 
@@ -121,18 +132,16 @@ std::optional<std::string> class_entry_for(const std::string& folder, const std:
     return std::nullopt;
 }
 
-DeviceRecord read_device_record(const std::string& root, const std::string& name) {
+DeviceRecord read_device_record(const std::string& root, const std::string& name, GidScan scan) {
     const std::string path = root + "/sys/class/infiniband/" + name;
     DeviceRecord device{.name = name, .iwarp = small_file_text(path + "/node_type").ends_with("RNIC")};
     device.soft_roce = !device.iwarp && path_exists(path + "/parent");
     for (const std::string& number : folder_entries(path + "/ports")) {
-        PortRecord& port = device.ports.emplace_back(read_port_record(path, number));
-        if (device.iwarp && port.interfaces.empty()) {
-            add_interfaces_by_mac(port, path, root);
-        }
+        device.ports.push_back(read_port_record(root, device, number, scan));
     }
-    if (const auto file = class_entry_for(root + "/sys/class/infiniband_verbs/", name)) {
-        device.verbs_file = probe_device_file(root, *file);
+    const std::string verbs_class = root + "/sys/class/infiniband_verbs/";
+    if (const auto file = class_entry_for(verbs_class, name)) {
+        device.verbs_file = probe_device_file(root, *file, verbs_class + *file);
     }
     device.has_ucm = class_entry_for(root + "/sys/class/infiniband_cm/", name).has_value();
     return device;
@@ -143,54 +152,45 @@ uint64_t status_field(const std::string& status, std::string_view label, int rad
     return place == std::string::npos ? 0 : std::strtoull(&status[place + label.size()], nullptr, radix);
 }
 
-// The kernel honours CAP_IPC_LOCK only in the first user namespace, which maps every id.
-bool in_first_user_namespace() {
+// The RDMA stack honours a capability only in the first user namespace, which maps every id.
+bool has_capability(const std::string& status, unsigned capability) {
     const std::string map = small_file_text("/proc/self/uid_map");
-    return map.empty() || map.ends_with(" 4294967295");
+    return (status_field(status, "\nCapEff:", 16) & (1U << capability)) != 0 &&
+           (map.empty() || map.ends_with(" 4294967295"));
 }
 
 }  // namespace
 
-Inventory read_inventory(const std::string& root) {
+Inventory read_inventory(GidScan scan, const std::string& root) {
     const std::string classes = root + "/sys/class";
+    const std::unique_ptr<DIR, FolderCloser> folder{::opendir(classes.c_str())};
     Inventory inventory{
+        .readable = folder != nullptr || errno == ENOENT,
         .sysfs_mounted = path_exists(classes),
         .verbs_module = path_exists(classes + "/infiniband_verbs"),
         .cm_module = path_exists(classes + "/misc/rdma_cm") || path_exists(classes + "/infiniband_ucma"),
         .ib_cm_module = path_exists(root + "/sys/module/ib_cm"),
-        .cm_file = probe_device_file(root, "rdma_cm"),
+        .cm_file = probe_device_file(root, "rdma_cm", classes + "/misc/rdma_cm"),
     };
     for (const std::string& name : folder_entries(classes + "/infiniband")) {
-        inventory.devices.push_back(read_device_record(root, name));
+        inventory.devices.push_back(read_device_record(root, name, scan));
     }
     return inventory;
 }
 
-std::vector<std::string> lower_interfaces(const std::string& interface, const std::string& root) {
-    constexpr std::string_view prefix = "lower_";
-    const std::string folder = root + "/sys/class/net/";
-    std::vector<std::string> found{interface};
-    for (size_t next = 0; next < found.size(); ++next) {
-        for (const std::string& entry : folder_entries(folder + found[next])) {
-            if (entry.starts_with(prefix)) {
-                add_interface_once(found, entry.substr(prefix.size()));
-            }
-        }
-    }
-    found.erase(found.begin());
-    return found;
-}
-
 LockedMemory read_locked_memory() {
     const std::string status = small_file_text("/proc/self/status");
-    const bool exempt =
-        (status_field(status, "\nCapEff:", 16) & (1U << CAP_IPC_LOCK)) != 0 && in_first_user_namespace();
+    const bool exempt = has_capability(status, CAP_IPC_LOCK);
     LockedMemory memory{.pinned = status_field(status, "\nVmPin:", 10) * 1024};
     rlimit limit{};
     if (!exempt && ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
         memory.limit = limit.rlim_cur;
     }
     return memory;
+}
+
+bool may_bind_privileged_ports() {
+    return has_capability(small_file_text("/proc/self/status"), CAP_NET_BIND_SERVICE);
 }
 
 }  // namespace hawser::kernel

@@ -1,6 +1,7 @@
 // What sysfs, /dev and /proc say about RDMA on this machine. Reading it loads no module.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,14 +11,24 @@ namespace hawser::kernel {
 
 struct DeviceFile {
     std::string path;
-    int error = 0;  // why this process can't read and write it
+    int error = 0;  // why this process can't read and write it; ESTALE if it has another device's number
+};
+
+using Gid = std::array<unsigned char, 16>;
+
+// RoCE has an entry for each IP address that the port serves. iWARP's one entry starts with the MAC address.
+struct GidEntry {
+    Gid gid{};
+    std::string interface;  // its name in its own network namespace, which may not be this one
 };
 
 struct PortRecord {
     unsigned number = 1;
     std::string state;       // "ACTIVE", "DOWN", "INIT"...
     std::string link_layer;  // "Ethernet" or "InfiniBand"
-    std::vector<std::string> interfaces;
+    std::string interface;   // the port's own, named as in a GidEntry; empty if sysfs doesn't say
+    std::vector<GidEntry> gids;
+    bool roce_v1 = false;  // connections from this port use RoCE v1
 
     [[nodiscard]] bool active() const { return state.starts_with("ACTIVE"); }
 };
@@ -32,6 +43,7 @@ struct DeviceRecord {
 };
 
 struct Inventory {
+    bool readable = false;  // if not, as when out of descriptors, the rest means nothing
     bool sysfs_mounted = false;
     bool verbs_module = false;
     bool cm_module = false;
@@ -40,11 +52,11 @@ struct Inventory {
     std::vector<DeviceRecord> devices;
 };
 
-// `root` goes in front of /sys and /dev.
-Inventory read_inventory(const std::string& root = "");
+// A GID table has up to a thousand entries, each a file, and is filled from the front.
+enum class GidScan { until_a_gap, whole_table };
 
-// The interfaces that a VLAN, bond or bridge stands on, at any depth.
-std::vector<std::string> lower_interfaces(const std::string& interface, const std::string& root = "");
+// `root` goes in front of /sys and /dev.
+Inventory read_inventory(GidScan scan = GidScan::until_a_gap, const std::string& root = "");
 
 struct LockedMemory {
     std::optional<uint64_t> limit;  // in bytes; absent if none applies to this process
@@ -52,5 +64,7 @@ struct LockedMemory {
 };
 
 LockedMemory read_locked_memory();
+
+bool may_bind_privileged_ports();
 
 }  // namespace hawser::kernel

@@ -11,7 +11,7 @@
 
 #include "base/deadline.hpp"
 #include "base/text.hpp"
-#include "kernel/netlink.hpp"
+#include "kernel/chardev.hpp"
 #include "kernel/small_file.hpp"
 
 extern "C" const char* ibv_get_sysfs_path();  // exported by libibverbs, but in no installed header
@@ -36,12 +36,7 @@ std::optional<RdmaCmNode> read_chardev_reply(nlmsghdr* reply) {
 }
 
 std::optional<RdmaCmNode> ask_netlink_for_node() {
-    const NetlinkRequest request{
-        nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV), 0)};
-    if (!request || nla_put_string(request.get(), RDMA_NLDEV_ATTR_CHARDEV_TYPE, "rdma_cm") < 0) {
-        return std::nullopt;
-    }
-    const base::Result<NetlinkReply> reply = ask_netlink(NETLINK_RDMA, request);
+    const base::Result<NetlinkReply> reply = ask_for_chardev("rdma_cm");
     return reply ? read_chardev_reply(reply->get()) : std::nullopt;
 }
 

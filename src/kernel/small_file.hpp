@@ -22,4 +22,10 @@ inline base::Result<std::string> read_small_file(const std::string& path) {
     return text;
 }
 
+// Empty if it can't be read.
+inline std::string small_file_text(const std::string& path) {
+    auto text = read_small_file(path);
+    return text ? *std::move(text) : std::string{};
+}
+
 }  // namespace hawser::kernel

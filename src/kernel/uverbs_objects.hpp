@@ -5,9 +5,9 @@
 
 namespace hawser::kernel {
 
-// Whether any protection domain, XRC domain, completion queue or completion channel is alive on it.
+// How many protection domains, XRC domains, completion queues and completion channels are alive on it.
 // Every other kind of object hangs from one of these. Fails before Linux 5.0, and once the driver
 // has cut the context off.
-base::Result<bool> holds_verbs_objects(int command_fd);
+base::Result<unsigned> count_verbs_objects(int command_fd);
 
 }  // namespace hawser::kernel

@@ -1,4 +1,4 @@
-hawser_needs = [base_dep, diagnose_dep, rdmacm_dep]
+hawser_needs = [base_dep, verbs_dep, diagnose_dep, rdmacm_dep]
 hawser_parts = []
 foreach name, sources : {'cxx': cxx_sources, 'transport': transport_sources, 'mesh': mesh_sources}
   if sources.length() > 0

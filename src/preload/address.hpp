@@ -23,6 +23,10 @@ public:
     [[nodiscard]] const sockaddr* get() const { return &storage_.any; }
     [[nodiscard]] socklen_t length() const;
     [[nodiscard]] int family() const { return storage_.any.sa_family; }
+    [[nodiscard]] const void* host() const {
+        return family() == AF_INET6 ? static_cast<const void*>(&storage_.v6.sin6_addr)
+                                    : &storage_.v4.sin_addr;
+    }
     [[nodiscard]] uint16_t port() const { return ntohs(storage_.v4.sin_port); }
     [[nodiscard]] Address with_port(uint16_t port) const;
     [[nodiscard]] bool is_wildcard() const;

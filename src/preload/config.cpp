@@ -77,6 +77,12 @@ Config Config::parse(std::string_view text) {
     return config;
 }
 
+Config Config::unreadable() {
+    Config config;
+    config.complaints_.push_back({1, "it can't be read"});
+    return config;
+}
+
 void Config::add_line(size_t number, std::string_view line) {
     const std::vector<std::string> words = words_of(line);
     if (words.empty()) {
@@ -107,7 +113,7 @@ bool Config::selects(std::string_view program, int domain, int type, int protoco
         return false;
     }
     if (rules_.empty()) {
-        return stream;
+        return stream && complaints_.empty();
     }
     return std::any_of(rules_.begin(), rules_.end(), [&](const Rule& rule) {
         return program.starts_with(rule.program_prefix) && rule.domain.value_or(domain) == domain &&

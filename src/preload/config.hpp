@@ -24,7 +24,9 @@ public:
         std::string why;
     };
 
+    // A text with no rule selects every stream socket, unless it has lines that can't be understood.
     static Config parse(std::string_view text);
+    static Config unreadable();
 
     // Datagram rsockets can't talk to plain UDP, so they need a rule that says DGRAM or UDP.
     [[nodiscard]] bool selects(std::string_view program, int domain, int type, int protocol) const;

@@ -20,6 +20,7 @@
 
 // clang-format off
 #define HAWSER_LIBC_FUNCTIONS(X)                                                                   \
+    X(sigaction, int(int, const struct sigaction*, struct sigaction*))                             \
     X(socket, int(int, int, int))                                                                  \
     X(bind, int(int, const sockaddr*, socklen_t))                                                  \
     X(listen, int(int, int))                                                                       \
@@ -68,28 +69,19 @@
     X(fclose, int(FILE*))                                                                          \
     X(__vdprintf_chk, int(int, int, const char*, va_list))                                         \
     X(_exit, void(int))                                                                            \
-    X(daemon, int(int, int))                                                                       \
     X(execve, int(const char*, char* const*, char* const*))                                        \
     X(execvpe, int(const char*, char* const*, char* const*))                                       \
-    X(execveat, int(int, const char*, char* const*, char* const*, int))                            \
-    X(fexecve, int(int, char* const*, char* const*))                                               \
-    X(setuid, int(uid_t))                                                                          \
-    X(setgid, int(gid_t))                                                                          \
-    X(seteuid, int(uid_t))                                                                         \
-    X(setegid, int(gid_t))                                                                         \
-    X(setreuid, int(uid_t, uid_t))                                                                 \
-    X(setregid, int(gid_t, gid_t))                                                                 \
-    X(setresuid, int(uid_t, uid_t, uid_t))                                                         \
-    X(setresgid, int(gid_t, gid_t, gid_t))                                                         \
-    X(setgroups, int(size_t, const gid_t*))                                                        \
-    X(initgroups, int(const char*, gid_t))                                                         \
-    X(capset, int(void*, const void*))                                                             \
-    X(prctl, int(int, ...))
+    X(prctl, int(int, ...))                                                                        \
+    X(clone, int(int (*)(void*), void*, int, void*, ...))
 // clang-format on
 
 namespace hawser::preload::libc {
 
 void* find_next(const char* name);
+
+// For a function of liburing's, which may come with a plug-in that RTLD_NEXT does not reach. Null if there is
+// none.
+void* find_in_liburing(const char* name, const void* caller);
 
 // All are looked up at load, since dlsym can't run in a signal handler. Another library's
 // constructor may call us sooner than that.
@@ -122,3 +114,16 @@ HAWSER_LIBC_FUNCTIONS(HAWSER_DECLARE)
 #undef HAWSER_DECLARE
 
 }  // namespace hawser::preload::libc
+
+#define HAWSER_UNWRAP(...) __VA_ARGS__
+
+// An interposer whose own libc function is needed nowhere else. Its body calls that as `next`.
+#define HAWSER_WRAP(Return, name, parameters, ...)                                     \
+    constinit ::hawser::preload::libc::Function<Return parameters> next_##name{#name}; \
+    [[gnu::constructor]] static void find_##name() {                                   \
+        next_##name.address();                                                         \
+    }                                                                                  \
+    HAWSER_INTERPOSE(Return, name, HAWSER_UNWRAP parameters) {                         \
+        auto& next = next_##name;                                                      \
+        __VA_ARGS__                                                                    \
+    }

@@ -7,39 +7,39 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 
 #include "base/fd.hpp"
 #include "base/first_use.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/whole_number.hpp"
-#include "preload/libc.hpp"
 
 namespace hawser::preload {
 namespace {
 
 constexpr const char* usual_config = "/etc/rdma/rsocket/preload_config";
 constexpr size_t largest_config = 1 << 20;
+constexpr size_t most_complaints_about_config = 10;
+
+std::atomic<const Settings*> settings_in_use{nullptr};
 
 const char* variable(const char* name) {
     const char* value = ::secure_getenv(name);
     return value != nullptr && *value != '\0' ? value : nullptr;
 }
 
-int number_setting(const char* name) {
+int number_setting(const char* name, Settings& read) {
     const char* text = variable(name);
-    if (text == nullptr) {
-        return 0;
-    }
-    const int value = base::whole_number<int>(text).value_or(-1);
+    const int value = text != nullptr ? base::whole_number<int>(text).value_or(-1) : 0;
     if (value < 0) {
-        HAWSER_LOG(error, "preload: ignoring %s=%.40s, which is not a whole number from 0 up", name, text);
-        return 0;
+        read.complaints.push_back(
+            base::format("ignoring %s=%.40s, which is not a whole number from 0 up", name, text));
     }
-    return value;
+    return std::max(value, 0);
 }
 
-Policy policy_setting() {
+std::optional<Policy> named_policy() {
     const char* text = variable("HAWSER_PRELOAD");
     if (text == nullptr || ::strcasecmp(text, "prefer") == 0) {
         return Policy::prefer;
@@ -47,20 +47,14 @@ Policy policy_setting() {
     if (::strcasecmp(text, "require") == 0) {
         return Policy::require;
     }
-    if (::strcasecmp(text, "off") == 0) {
-        return Policy::off;
-    }
-    // Always shown: a misspelt "require" would otherwise allow TCP unnoticed.
-    base::log_line(base::LogLevel::error,
-                   "preload: HAWSER_PRELOAD=%.40s is not prefer, require or off; using prefer", text);
-    return Policy::prefer;
+    return ::strcasecmp(text, "off") == 0 ? std::optional{Policy::off} : std::nullopt;
 }
 
 base::Result<std::string> read_config_file(const char* path) {
     const base::Fd file = HAWSER_TRY(base::Fd::adopt(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)));
     std::string text;
     char block[4096];
-    while (const ssize_t got = HAWSER_TRY(base::from_syscall(libc::read(file.get(), +block, sizeof block)))) {
+    while (const ssize_t got = HAWSER_TRY(base::from_syscall(::read(file.get(), block, sizeof block)))) {
         text.append(block, got);
         if (text.size() > largest_config) {
             return base::Errno{EFBIG};
@@ -69,44 +63,61 @@ base::Result<std::string> read_config_file(const char* path) {
     return text;
 }
 
-Config config_setting() {
+Config config_setting(Settings& read) {
     const char* chosen = variable("HAWSER_PRELOAD_CONFIG");
     const char* path = chosen != nullptr ? chosen : usual_config;
     const base::Result<std::string> text = read_config_file(path);
-    if (!text) {
-        if (chosen != nullptr || text.error() != ENOENT) {
-            HAWSER_LOG(error, "preload: ignoring %s: %s", path, base::errno_text(text.error()).c_str());
-        }
+    if (!text && chosen == nullptr && (text.error() == ENOENT || text.error() == ENOTDIR)) {
         return {};
     }
+    if (!text) {
+        read.complaints.push_back(base::format("%s can't be read, so it selects no program: %s", path,
+                                               base::errno_text(text.error()).c_str()));
+        return Config::unreadable();
+    }
     Config config = Config::parse(*text);
-    for (const Config::Complaint& complaint : config.complaints()) {
-        HAWSER_LOG(error, "preload: ignoring %s line %zu: %s", path, complaint.line, complaint.why.c_str());
+    for (const Config::Complaint& complaint : std::span{config.complaints()}.first(
+             std::min(config.complaints().size(), most_complaints_about_config))) {
+        read.complaints.push_back(
+            base::format("ignoring %s line %zu: %s", path, complaint.line, complaint.why.c_str()));
+    }
+    if (config.rules().empty() && !config.complaints().empty()) {
+        read.complaints.push_back(base::format("%s has no valid line, so it selects no program", path));
     }
     return config;
 }
 
+}  // namespace
+
 Settings read_settings() {
-    base::log_enabled(base::LogLevel::info);  // reads HAWSER_LOG before a server clears its environment
     Settings read;
-    const char* log = variable("HAWSER_LOG");
-    read.silent = log != nullptr && ::strcasecmp(log, "off") == 0;
-    read.policy = policy_setting();
-    read.fork_mode = number_setting("RDMAV_FORK_SAFE") != 0;
-    if (const int patience = number_setting("HAWSER_PRELOAD_TIMEOUT"); patience != 0) {
-        read.patience = std::chrono::milliseconds{patience};
+    read.policy = named_policy().value_or(Policy::prefer);
+    if (!named_policy()) {
+        read.complaints.push_back(base::format(
+            "HAWSER_PRELOAD=%.40s is not prefer, require or off; using prefer", variable("HAWSER_PRELOAD")));
     }
-    read.send_queue = number_setting("RS_SQ_SIZE");
-    read.receive_queue = number_setting("RS_RQ_SIZE");
-    read.inline_size = number_setting("RS_INLINE");
-    read.config = config_setting();
+    read.config = config_setting(read);
+    read.fork_mode = number_setting("RDMAV_FORK_SAFE", read) != 0;
+    read.send_queue = number_setting("RS_SQ_SIZE", read);
+    read.receive_queue = number_setting("RS_RQ_SIZE", read);
+    read.inline_size = number_setting("RS_INLINE", read);
     return read;
 }
 
-}  // namespace
-
 const Settings& settings() {
-    return base::at_first_use([] { return new Settings{read_settings()}; });
+    return base::at_first_use([] {
+        base::log_enabled(base::LogLevel::info);  // reads HAWSER_LOG before a server clears its environment
+        const auto* read = new Settings{read_settings()};
+        for (const std::string& complaint : read->complaints) {
+            HAWSER_LOG(error, "preload: %s", complaint.c_str());
+        }
+        return settings_in_use = read;
+    });
+}
+
+Policy expected_policy() {
+    const Settings* in_use = settings_in_use;
+    return in_use != nullptr ? in_use->policy : named_policy().value_or(Policy::prefer);
 }
 
 bool host_has_rdma_cm() {

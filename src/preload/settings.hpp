@@ -1,30 +1,38 @@
 // What the environment and the configuration file ask for, read at the first network socket.
 #pragma once
 
-#include <chrono>
-
 #include "preload/config.hpp"
 
 namespace hawser::preload {
 
-enum class Policy { off, prefer, require };
+enum class Policy {
+    off,
+    prefer,   // the TCP-first way
+    require,  // the rsocket way
+};
 
 struct Settings {
     Policy policy = Policy::prefer;
+    Config config;
+
+    // The rest is for the rsocket way.
     bool fork_mode = false;
-    bool silent = false;                      // HAWSER_LOG=off, which is stronger than leaving it unset
-    std::chrono::milliseconds patience{900};  // for an answer over RDMA, when TCP could serve instead
-    int send_queue = 0;                       // these three: 0 leaves the library's default
+    int send_queue = 0;  // these three: 0 leaves the library's default
     int receive_queue = 0;
     int inline_size = 0;
-    Config config;
+
+    // What was wrong with them, in whole sentences.
+    std::vector<std::string> complaints;
 };
 
+// Reads them afresh, and logs nothing.
+Settings read_settings();
+
+// The first call reads them, and logs the complaints.
 const Settings& settings();
 
-inline bool rdma_is_mandatory() {
-    return settings().policy == Policy::require;
-}
+// The policy, without reading the settings. Safe in a signal handler.
+Policy expected_policy();
 
 // Whether the kernel offered rdma_cm when first asked. Safe in a signal handler, and keeps errno.
 bool host_has_rdma_cm();

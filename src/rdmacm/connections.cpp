@@ -17,7 +17,7 @@ HAWSER_EXPORT int rdma_listen(rdma_cm_id* id, int backlog) {
 }
 
 HAWSER_EXPORT int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
-    return enter_id({__func__, Step::accept, listen},
+    return enter_id({.name = __func__, .step = Step::accept, .id = listen, .polls = true},
                     [&](cm::Id& self) { return produce(id, [&] { return self.next_request(); }); });
 }
 
@@ -47,7 +47,9 @@ HAWSER_EXPORT int rdma_establish(rdma_cm_id* id) {
 }
 
 HAWSER_EXPORT int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
-    return enter_id({__func__, Step::other, id}, [&](cm::Id& self) { return self.notify(event); });
+    return enter_id({__func__, Step::other, id}, [&](cm::Id& self) -> base::Status {
+        return self.notify(HAWSER_TRY(checked_enum<IBV_EVENT_WQ_FATAL>(event)));
+    });
 }
 
 HAWSER_EXPORT int rdma_disconnect(rdma_cm_id* id) {

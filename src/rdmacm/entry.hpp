@@ -2,11 +2,13 @@
 #pragma once
 
 #include "base/c_edge.hpp"
+#include "base/c_enum.hpp"
 #include "cm/id.hpp"
 #include "rdmacm/report.hpp"
 
 namespace hawser::rdmacm {
 
+using base::checked_enum;
 using diagnose::Step;
 
 template <class Body>

@@ -20,7 +20,7 @@ HAWSER_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) {
 }
 
 HAWSER_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
-    return enter({__func__}, [&]() -> base::Status {
+    return enter({.name = __func__, .polls = true}, [&]() -> base::Status {
         if (channel == nullptr) {
             return base::Errno{EINVAL};
         }
@@ -31,15 +31,20 @@ HAWSER_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event**
 }
 
 HAWSER_EXPORT int rdma_ack_cm_event(rdma_cm_event* event) {
+    if (event == nullptr) {
+        report_failure({__func__}, EINVAL);
+        return base::to_c(base::Errno{EINVAL});
+    }
     delete static_cast<cm::Event*>(event);
-    return base::to_c(base::Errno{event != nullptr ? 0 : EINVAL});
+    return 0;
 }
 
 HAWSER_EXPORT int rdma_write_cm_event(rdma_cm_id* id, rdma_cm_event_type event, int status, uint64_t arg) {
-    return enter_id({__func__, Step::other, id},
-                    [&](cm::Id& self) { return self.write_event(event, status, arg); });
+    return enter_id({__func__, Step::other, id}, [&](cm::Id& self) -> base::Status {
+        return self.write_event(HAWSER_TRY(checked_enum<RDMA_CM_EVENT_INTERNAL>(event)), status, arg);
+    });
 }
 
 HAWSER_EXPORT const char* rdma_event_str(rdma_cm_event_type event) {
-    return cm::Event::name_of(event);
+    return cm::Event::name_of(base::number_of(event));
 }

@@ -6,8 +6,9 @@ using namespace hawser::rdmacm;
 
 HAWSER_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
                                  rdma_port_space ps) {
-    return enter({__func__, Step::open}, [&] {
-        return produce(id, [&] { return cm::Id::create(channel_from(channel), context, ps); });
+    return enter({__func__, Step::open}, [&]() -> base::Status {
+        const rdma_port_space space = HAWSER_TRY(checked_enum<RDMA_PS_IB>(ps));
+        return produce(id, [&] { return cm::Id::create(channel_from(channel), context, space); });
     });
 }
 

@@ -12,6 +12,7 @@ using hawser::base::Deadline;
 using hawser::base::Errno;
 using hawser::base::Result;
 using hawser::rdmacm::enter_rsocket;
+using hawser::rdmacm::leave_rsocket;
 using hawser::rsocket::at_once;
 using hawser::rsocket::EpollSet;
 
@@ -38,24 +39,24 @@ Result<Deadline> deadline_of(const timespec* timeout) {
     return timeout == nullptr ? Deadline::never() : deadline_of(timeout->tv_sec, timeout->tv_nsec);
 }
 
-int poll_any(pollfd* fds, nfds_t count, Result<Deadline> deadline, const sigset_t* mask) {
+int poll_any(pollfd* fds, nfds_t count, Result<Deadline> deadline, const sigset_t* mask,
+             const char* name = __builtin_FUNCTION()) {
     if (!deadline || count > INT_MAX || (fds == nullptr && count > 0)) {
-        errno = deadline && count <= INT_MAX ? EFAULT : EINVAL;
-        return -1;
+        return leave_rsocket<int>(Errno{deadline && count <= INT_MAX ? EFAULT : EINVAL}, name);
     }
     if (!hawser::rsocket::has_rsocket({fds, count})) {
-        return hawser::base::to_c(hawser::rsocket::sleep_in_poll({fds, count}, *deadline, mask));
+        return leave_rsocket(hawser::rsocket::sleep_in_poll({fds, count}, *deadline, mask), name);
     }
-    return enter_rsocket([&] { return hawser::rsocket::poll_mixed({fds, count}, *deadline, mask); });
+    return enter_rsocket([&] { return hawser::rsocket::poll_mixed({fds, count}, *deadline, mask); }, name);
 }
 
-int wait_on_set(int epfd, epoll_event* events, int capacity, Result<Deadline> deadline,
-                const sigset_t* mask) {
+int wait_on_set(int epfd, epoll_event* events, int capacity, Result<Deadline> deadline, const sigset_t* mask,
+                const char* name = __builtin_FUNCTION()) {
     const int saved = errno;
     const Result<int> ready =
         deadline ? EpollSet::wait(epfd, events, capacity, *deadline, mask) : Errno{EINVAL};
     errno = saved;
-    return hawser::base::to_c(ready);
+    return leave_rsocket(ready, name);
 }
 
 }  // namespace

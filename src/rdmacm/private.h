@@ -71,6 +71,15 @@ void hawser_rsocket_flush(void);
  * is still open, or while the kernel holds an iWARP request that was given up. */
 int hawser_rsocket_release(void);
 
+/* Closes the devices on which the process has no id and no object left. */
+void hawser_close_idle_devices(void);
+
+/* HAWSER_LOG gets no line for the error events that the calling thread reads from now on. */
+void hawser_expect_error_events(void);
+
+/* From now on the child of a fork closes its parent's devices. Makes no system call. */
+int hawser_prepare_for_fork(void);
+
 enum { HAWSER_OVER_IB = 1 /* or RoCE */, HAWSER_OVER_IWARP = 2 };
 
 /* The kinds of device that have this local address, as a mask; 0 if none has. For a wildcard or

@@ -7,15 +7,19 @@ using namespace hawser;
 using namespace hawser::rdmacm;
 
 HAWSER_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-    return enter_id(
-        {__func__, Step::create_qp, id}, [&](cm::Id& self) { return self.create_qp(pd, *qp_init_attr); },
-        qp_init_attr);
+    const auto body = [&](cm::Id& self) -> base::Status {
+        HAWSER_TRY(checked_enum<IBV_QPT_DRIVER>(qp_init_attr->qp_type));
+        return self.create_qp(pd, *qp_init_attr);
+    };
+    return enter_id({__func__, Step::create_qp, id}, body, qp_init_attr);
 }
 
 HAWSER_EXPORT int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
-    return enter_id(
-        {__func__, Step::create_qp, id}, [&](cm::Id& self) { return self.create_qp(*qp_init_attr); },
-        qp_init_attr);
+    const auto body = [&](cm::Id& self) -> base::Status {
+        HAWSER_TRY(checked_enum<IBV_QPT_DRIVER>(qp_init_attr->qp_type));
+        return self.create_qp(*qp_init_attr);
+    };
+    return enter_id({__func__, Step::create_qp, id}, body, qp_init_attr);
 }
 
 HAWSER_EXPORT void rdma_destroy_qp(rdma_cm_id* id) {
@@ -24,7 +28,8 @@ HAWSER_EXPORT void rdma_destroy_qp(rdma_cm_id* id) {
 
 HAWSER_EXPORT int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* qp_attr_mask) {
     const auto body = [&](cm::Id& self) -> base::Status {
-        const verbs::Transition transition = HAWSER_TRY(self.transition_to(qp_attr->qp_state));
+        const ibv_qp_state state = HAWSER_TRY(checked_enum<IBV_QPS_UNKNOWN>(qp_attr->qp_state));
+        const verbs::Transition transition = HAWSER_TRY(self.transition_to(state));
         *qp_attr = transition.attributes;
         *qp_attr_mask = transition.mask;
         return {};
@@ -38,8 +43,11 @@ HAWSER_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr*
 }
 
 HAWSER_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
-    return enter_id(
-        {__func__, Step::create_qp, id}, [&](cm::Id& self) { return self.create_srq(*attr); }, attr);
+    const auto body = [&](cm::Id& self) -> base::Status {
+        HAWSER_TRY(checked_enum<IBV_SRQT_TM>(attr->srq_type));
+        return self.create_srq(*attr);
+    };
+    return enter_id({__func__, Step::create_qp, id}, body, attr);
 }
 
 HAWSER_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {

@@ -1,5 +1,10 @@
 #include "rdmacm/report.hpp"
 
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstring>
+
 #include "base/c_edge.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -50,6 +55,20 @@ std::optional<Step> step_that_failed(const rdma_cm_event& event) {
     }
 }
 
+// InfiniBand pads private data with zeros.
+bool carries_data(const rdma_cm_event& event) {
+    const auto* data = event.event == RDMA_CM_EVENT_REJECTED
+                           ? static_cast<const uint8_t*>(event.param.conn.private_data)
+                           : nullptr;
+    return data != nullptr && std::any_of(data, data + event.param.conn.private_data_len,
+                                          [](uint8_t byte) { return byte != 0; });
+}
+
+// Elsewhere EAGAIN is how an rdma cgroup refuses.
+bool has_only_polled(const Call& call) {
+    return call.polls && (call.id == nullptr || (::fcntl(call.id->channel->fd, F_GETFL) & O_NONBLOCK) != 0);
+}
+
 // What the program itself saw, so that a search for it finds the line.
 std::string symptom_text(const diagnose::Failure& failure) {
     return failure.error != 0 ? base::errno_text(failure.error) : base::format("status %d", failure.status);
@@ -57,7 +76,7 @@ std::string symptom_text(const diagnose::Failure& failure) {
 
 void report(const char* subject, diagnose::Failure failure, rdma_cm_id* id) {
     if (id != nullptr) {
-        failure.local = failure.local != nullptr ? failure.local : rdma_get_local_addr(id);
+        failure.local = failure.local != nullptr ? failure.local : cm::Id::from(*id).source();
         failure.peer = failure.peer != nullptr ? failure.peer : rdma_get_peer_addr(id);
         failure.private_data_limit = private_data_limit(failure.step, cm::Id::from(*id));
     }
@@ -74,7 +93,7 @@ void report(const char* subject, diagnose::Failure failure, rdma_cm_id* id) {
 }  // namespace
 
 void report_failure(const Call& call, int error) {
-    if (!base::log_enabled(base::LogLevel::error) || error == EAGAIN || error == EINTR) {
+    if (!base::log_enabled(base::LogLevel::error) || (error == EAGAIN && has_only_polled(call))) {
         return;
     }
     diagnose::Failure failure{.step = call.step,
@@ -87,14 +106,30 @@ void report_failure(const Call& call, int error) {
     if (awaited != nullptr && awaited->outcome().error() == error) {
         failure.event = awaited->event;
         failure.status = awaited->status;
+        failure.peer_sent_data = carries_data(*awaited);
     }
     report(call.name, failure, call.id);
 }
 
 void report_event(const rdma_cm_event& event) {
+    if (expects_error_events) {
+        return;
+    }
     if (const auto step = base::log_enabled(base::LogLevel::error) ? step_that_failed(event) : std::nullopt) {
-        report(cm::Event::name_of(event.event), {.step = *step, .event = event.event, .status = event.status},
+        report(cm::Event::name_of(event.event),
+               {.step = *step,
+                .event = event.event,
+                .status = event.status,
+                .peer_sent_data = carries_data(event)},
                event.id);
+    }
+}
+
+void report_socket_failure(const char* name, int error) {
+    // With these a socket call says "not yet".
+    if (error != EAGAIN && error != EINPROGRESS && error != EALREADY && error != EINTR) {
+        char text[128];
+        HAWSER_LOG(error, "%s (%s)", name, ::strerror_r(error, text, sizeof text));
     }
 }
 

@@ -15,10 +15,18 @@ struct Call {
     const sockaddr* local = nullptr;
     const sockaddr* peer = nullptr;
     size_t private_data_length = 0;
+    bool polls = false;  // on a non-blocking channel, its EAGAIN means that nothing has come yet
 };
 
 // Neither throws nor acts on cancellation. A negative error is an EAI_* code.
 void report_failure(const Call& call, int error);
 void report_event(const rdma_cm_event& event);
+
+// For a thread to which a refusal or a silent peer is no failure.
+inline thread_local bool expects_error_events = false;
+
+// For rsocket calls. It gives only the errno, since the rsocket code logs the cause where it knows one.
+// It never allocates.
+void report_socket_failure(const char* name, int error);
 
 }  // namespace hawser::rdmacm

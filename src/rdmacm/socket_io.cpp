@@ -64,6 +64,24 @@ iovec one_piece(const void* buffer, size_t length) {
     return {const_cast<void*>(buffer), std::min<size_t>(length, SSIZE_MAX)};
 }
 
+Result<ssize_t> send_bytes(int socket, const void* buffer, size_t length, int flags,
+                           const sockaddr* to = nullptr, socklen_t to_length = 0) {
+    iovec piece = one_piece(buffer, length);
+    return send_message(socket, {const_cast<sockaddr*>(to), to_length, &piece, 1}, flags);
+}
+
+Result<ssize_t> receive_bytes(int socket, void* buffer, size_t length, int flags, sockaddr* from = nullptr,
+                              socklen_t* from_length = nullptr) {
+    const bool wants_address = from != nullptr && from_length != nullptr;
+    iovec piece = one_piece(buffer, length);
+    msghdr message{wants_address ? from : nullptr, wants_address ? *from_length : 0, &piece, 1};
+    const ssize_t received = HAWSER_TRY(receive_message(socket, message, flags));
+    if (wants_address) {
+        *from_length = message.msg_namelen;
+    }
+    return received;
+}
+
 }  // namespace
 
 HAWSER_EXPORT ssize_t rsendmsg(int socket, const msghdr* msg, int flags) {
@@ -72,17 +90,15 @@ HAWSER_EXPORT ssize_t rsendmsg(int socket, const msghdr* msg, int flags) {
 
 HAWSER_EXPORT ssize_t rsendto(int socket, const void* buf, size_t len, int flags, const sockaddr* dest_addr,
                               socklen_t addrlen) {
-    iovec piece = one_piece(buf, len);
-    const msghdr message{const_cast<sockaddr*>(dest_addr), addrlen, &piece, 1};
-    return rsendmsg(socket, &message, flags);
+    return enter_rsocket([&] { return send_bytes(socket, buf, len, flags, dest_addr, addrlen); });
 }
 
 HAWSER_EXPORT ssize_t rsend(int socket, const void* buf, size_t len, int flags) {
-    return rsendto(socket, buf, len, flags, nullptr, 0);
+    return enter_rsocket([&] { return send_bytes(socket, buf, len, flags); });
 }
 
 HAWSER_EXPORT ssize_t rwrite(int socket, const void* buf, size_t count) {
-    return rsendto(socket, buf, count, 0, nullptr, 0);
+    return enter_rsocket([&] { return send_bytes(socket, buf, count, 0); });
 }
 
 HAWSER_EXPORT ssize_t rwritev(int socket, const iovec* iov, int iovcnt) {
@@ -98,22 +114,15 @@ HAWSER_EXPORT ssize_t rrecvmsg(int socket, msghdr* msg, int flags) {
 
 HAWSER_EXPORT ssize_t rrecvfrom(int socket, void* buf, size_t len, int flags, sockaddr* src_addr,
                                 socklen_t* addrlen) {
-    const bool wants_address = src_addr != nullptr && addrlen != nullptr;
-    iovec piece = one_piece(buf, len);
-    msghdr message{wants_address ? src_addr : nullptr, wants_address ? *addrlen : 0, &piece, 1};
-    const ssize_t received = rrecvmsg(socket, &message, flags);
-    if (received >= 0 && wants_address) {
-        *addrlen = message.msg_namelen;
-    }
-    return received;
+    return enter_rsocket([&] { return receive_bytes(socket, buf, len, flags, src_addr, addrlen); });
 }
 
 HAWSER_EXPORT ssize_t rrecv(int socket, void* buf, size_t len, int flags) {
-    return rrecvfrom(socket, buf, len, flags, nullptr, nullptr);
+    return enter_rsocket([&] { return receive_bytes(socket, buf, len, flags); });
 }
 
 HAWSER_EXPORT ssize_t rread(int socket, void* buf, size_t count) {
-    return rrecvfrom(socket, buf, count, 0, nullptr, nullptr);
+    return enter_rsocket([&] { return receive_bytes(socket, buf, count, 0); });
 }
 
 HAWSER_EXPORT ssize_t rreadv(int socket, const iovec* iov, int iovcnt) {

@@ -4,6 +4,7 @@
 
 #include <cstdarg>
 
+#include "cm/process.hpp"
 #include "rdmacm/private.h"
 #include "rdmacm/socket_entry.hpp"
 #include "rsocket/process.hpp"
@@ -43,6 +44,22 @@ void flush_unless_inside(void (*flush)()) {
     flush_unless_inside(sockets::process::flush_for_exit);
 }
 
+Result<int> accept_one(int socket, sockaddr* addr, socklen_t* addrlen, int flags) {
+    const auto listener = HAWSER_TRY(Stream::find(socket));
+    if ((flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != 0) {
+        return Errno{EINVAL};
+    }
+    if (addr != nullptr && (addrlen == nullptr || static_cast<int>(*addrlen) < 0)) {
+        return Errno{addrlen == nullptr ? EFAULT : EINVAL};
+    }
+    sockets::Address peer;
+    const int accepted = HAWSER_TRY(listener->accept(flags, peer));
+    if (addr != nullptr) {
+        static_cast<void>(peer.to_caller(addr, addrlen));
+    }
+    return accepted;
+}
+
 }  // namespace
 
 HAWSER_EXPORT int rsocket(int domain, int type, int protocol) {
@@ -71,25 +88,11 @@ HAWSER_EXPORT int rlisten(int socket, int backlog) {
 }
 
 HAWSER_EXPORT int hawser_raccept4(int socket, sockaddr* addr, socklen_t* addrlen, int flags) {
-    return enter_rsocket([&]() -> Result<int> {
-        const auto listener = HAWSER_TRY(Stream::find(socket));
-        if ((flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != 0) {
-            return Errno{EINVAL};
-        }
-        if (addr != nullptr && (addrlen == nullptr || static_cast<int>(*addrlen) < 0)) {
-            return Errno{addrlen == nullptr ? EFAULT : EINVAL};
-        }
-        sockets::Address peer;
-        const int accepted = HAWSER_TRY(listener->accept(flags, peer));
-        if (addr != nullptr) {
-            static_cast<void>(peer.to_caller(addr, addrlen));
-        }
-        return accepted;
-    });
+    return enter_rsocket([&] { return accept_one(socket, addr, addrlen, flags); });
 }
 
 HAWSER_EXPORT int raccept(int socket, sockaddr* addr, socklen_t* addrlen) {
-    return hawser_raccept4(socket, addr, addrlen, 0);
+    return enter_rsocket([&] { return accept_one(socket, addr, addrlen, 0); });
 }
 
 HAWSER_EXPORT int rgetsockname(int socket, sockaddr* addr, socklen_t* addrlen) {
@@ -151,12 +154,32 @@ HAWSER_EXPORT void hawser_rsocket_flush() {
 }
 
 HAWSER_EXPORT int hawser_rsocket_release() {
-    return enter_rsocket(sockets::process::release);
+    return enter_rsocket(sockets::process::release, nullptr);
+}
+
+HAWSER_EXPORT void hawser_close_idle_devices() {
+    enter_rsocket([] {
+        hawser::cm::Process::get().close_idle_devices();
+        return Status{};
+    });
+}
+
+HAWSER_EXPORT void hawser_expect_error_events() {
+    hawser::rdmacm::expects_error_events = true;
+}
+
+HAWSER_EXPORT int hawser_prepare_for_fork() {
+    return enter_rsocket([] {
+        sockets::process::prepare();
+        return Status{};
+    });
 }
 
 HAWSER_EXPORT int hawser_rsocket_transports(const sockaddr* local) {
-    return enter_rsocket([&]() -> Result<int> {
-        const auto found = HAWSER_TRY(sockets::process::transports_of(local));
-        return (found.infiniband ? HAWSER_OVER_IB : 0) | (found.iwarp ? HAWSER_OVER_IWARP : 0);
-    });
+    return enter_rsocket(
+        [&]() -> Result<int> {
+            const auto found = HAWSER_TRY(sockets::process::transports_of(local));
+            return (found.infiniband ? HAWSER_OVER_IB : 0) | (found.iwarp ? HAWSER_OVER_IWARP : 0);
+        },
+        nullptr);
 }

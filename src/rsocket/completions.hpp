@@ -1,35 +1,21 @@
-// A completion queue with a descriptor to sleep on.
+// A completion queue whose descriptor the child of a fork closes.
 #pragma once
 
-#include <span>
-
 #include "rsocket/private_fd.hpp"
-#include "verbs/objects.hpp"
+#include "verbs/completions.hpp"
 
 namespace hawser::rsocket {
 
-class Completions {
+class Completions : public verbs::Completions {
 public:
-    static base::Result<Completions> create(ibv_context* device, uint32_t entries);
-
-    [[nodiscard]] ibv_cq* queue() const { return queue_.get(); }
-    [[nodiscard]] int fd() const { return channel_->fd; }
-
-    // After arm(), the next completion makes fd() readable; take_wake_up() undoes both.
-    void arm();
-    void take_wake_up();
-
-    // After a failed arm() this fails once the queue is empty, so that nobody sleeps on it.
-    base::Result<std::span<ibv_wc>> poll(std::span<ibv_wc> space);
+    static base::Result<Completions> create(ibv_context* device, uint32_t entries) {
+        return Completions{HAWSER_TRY(verbs::Completions::create(device, entries))};
+    }
 
 private:
-    Completions() = default;
+    explicit Completions(verbs::Completions plain) : verbs::Completions(std::move(plain)), mark_(fd()) {}
 
-    verbs::Owned<ibv_comp_channel> channel_;
-    CloseOnFork channel_mark_;
-    verbs::Owned<ibv_cq> queue_;
-    bool armed_ = false;  // or its wake-up is waiting to be taken
-    bool cannot_wake_ = false;
+    CloseOnFork mark_;
 };
 
 }  // namespace hawser::rsocket

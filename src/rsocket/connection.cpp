@@ -19,10 +19,6 @@ constexpr size_t round_up(size_t size, size_t step) {
     return (size + step - 1) / step * step;
 }
 
-uint64_t address_of(const void* pointer) {
-    return reinterpret_cast<uintptr_t>(pointer);
-}
-
 }  // namespace
 
 // The kernel stops giving a QP's attributes at once; the event comes later.
@@ -32,7 +28,7 @@ bool Connection::peer_gave_up(cm::Id& id) {
 
 base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& sizes) {
     HAWSER_TRY(Link::fit_queues(id, sizes));
-    std::unique_ptr<Connection> connection{new Connection};
+    std::unique_ptr<Connection> connection{new Connection{verbs::TransportTraits::of(id.verbs)}};
     base::Status allocated = connection->allocate(id, sizes);
 
     // Programs ask TCP for huge buffers and expect to be given less, not to be refused. A card locks
@@ -61,7 +57,7 @@ base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
     const size_t slots_at = 2 * sizeof(Region);
     const size_t iomap_at = slots_at + SendWindow::slot_count * sizeof(Region);
     const size_t words_at = iomap_at + sizes.iomap_entries * sizeof(IomapEntry);
-    const size_t words = sizes.receive_queue + Link::spare_entries;
+    const size_t words = sizes.receive_queue + Link::spare_entries + 1;
     const size_t send_at = round_up(words_at + words * sizeof(uint32_t), 4096);
     const size_t receive_at = round_up(send_at + sizes.send_buffer, 64);
 
@@ -70,33 +66,38 @@ base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
     link_ =
         HAWSER_TRY(Link::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
     sizes_ = sizes;
-    iwarp_ = id.fabric() == cm::Fabric::iwarp;
     offers_ = reinterpret_cast<Region*>(start);
     tables_ = {reinterpret_cast<Region*>(start + slots_at), reinterpret_cast<IomapEntry*>(start + iomap_at)};
     send_ring_ = start + send_at;
     receive_ring_ = start + receive_at;
+    const Region table = link_->remote(tables_.slots, 0);
     greeting_ = {.big_endian = std::endian::native == std::endian::big,
                  .says_goodbye = true,
+                 .table_is_readable = link_->is_readable(),
                  .credits = static_cast<uint16_t>(sizes.receive_queue),
                  .iomap_entries = sizes.iomap_entries,
-                 .table_address = address_of(tables_.slots),
-                 .table_key = link_->remote_key(),
+                 .table_address = table.address,
+                 .table_key = table.key,
                  .table_slots = SendWindow::slot_count,
-                 .first_buffer = {address_of(receive_ring_), link_->remote_key(), sizes.receive_buffer / 2}};
+                 .first_buffer = link_->remote(receive_ring_, sizes.receive_buffer / 2)};
     return {};
 }
 
 void Connection::meet(const Greeting& theirs) {
-    protocol_ = Protocol{greeting_, theirs, tables_, iwarp_};
+    // rdma-core has nothing to read, or no room for a read.
+    can_ping_ = !traits_.completion_means_delivery && theirs.table_is_readable;
+    protocol_ = Protocol{greeting_, theirs, tables_, traits_.has_rnr_retry};
     link_->swap_iwarp_messages(protocol_.swaps_iwarp_messages());
+    if (can_ping_) {
+        link_->aim_pings({theirs.table_address, theirs.table_key, 1});
+    }
 }
 
 void Connection::drop_link() {
     for (Mapping& mapping : mappings_) {
-        mapping.registration.reset();
+        mapping.registration = {};
     }
     link_.reset();
-    leader_.reset();
     held_ = 0;
 }
 
@@ -123,20 +124,18 @@ uint32_t Connection::progress() {
     uint32_t edges = receive_messages();
     if (link_->room() != room_before) {
         edges |= made_progress;
-        if (leader_) {
-            burst_.excuse_one_gap();
-        }
-        for (std::optional<uint32_t>* transfer : {&leader_, &last_data_, &probe_}) {
+        for (std::optional<uint32_t>* transfer : {&last_data_, &probe_}) {
             if (*transfer && link_->has_completed(**transfer)) {
                 transfer->reset();
             }
         }
     }
-    if (held_ > 0 && !leader_) {
-        post_held(true);
+    if (receipt_ == Receipt::awaited && link_->ping_answered()) {
+        receipt_ = Receipt::had;
+        edges |= made_progress;
     }
     post_what_is_due();
-    return edges;
+    return edges != 0 && writable() ? edges | gained_room : edges;
 }
 
 uint32_t Connection::receive_messages() {
@@ -169,6 +168,10 @@ void Connection::post_what_is_due() {
         post({.signalled = true});
         probe_ = link_->posted();
     }
+    if (receipt_ == Receipt::wanted && leave_ != Leave::due && !muted() && link_->ping_answered()) {
+        receipt_ = Receipt::awaited;
+        link_->ping();
+    }
 }
 
 void Connection::post_grant() {
@@ -180,8 +183,8 @@ void Connection::post_grant() {
     Link::Transfer transfer{.message = Message{Opcode::grant, grant.limit}};
     if (grant.with_buffer) {
         Region& offer = offers_[grant.offset == 0 ? 0 : 1];
-        offer = protocol_.in_peer_order(Region{address_of(receive_ring_ + grant.offset), link_->remote_key(),
-                                               protocol_.receiving.half()});
+        offer =
+            protocol_.in_peer_order(link_->remote(receive_ring_ + grant.offset, protocol_.receiving.half()));
         transfer.from = &offer;
         transfer.to = protocol_.peer_slot(grant.slot);
     }
@@ -193,9 +196,9 @@ bool Connection::has_control_room() const {
     return link_->room() > closing_entries;
 }
 
-// What more can be staged in one piece.
+// What more can be staged in one piece. A muted link would keep it from the device.
 uint32_t Connection::ring_room() const {
-    if (held_ == 0 && link_->room() <= Link::spare_entries) {
+    if (link_->muted() || (held_ == 0 && link_->room() <= Link::spare_entries)) {
         return 0;
     }
     const uint32_t in_flight = send_mark_ - link_->completed_mark();
@@ -212,48 +215,36 @@ void Connection::stage(Pieces& data, size_t bytes) {
     leave_ = Leave::not_taken;
 }
 
-void Connection::write(Pieces& data, bool no_delay) {
-    const bool small = data.done() + data.left() <= Burst::small_send;
+void Connection::write(Pieces& data, bool hold) {
     const size_t room = write_room();
     const size_t bytes = std::min({data.left(), room, std::clamp(data.done(), first_piece, largest_piece)});
     stage(data, bytes);
-    if (!small) {
-        burst_.end();
-        post_held(false);
-    } else if (!leader_) {
-        post_held(burst_.leads(no_delay, base::Clock::now));
-        burst_.posted(base::Clock::now);
-    } else if (!burst_.goes_on(no_delay, base::Clock::now) || bytes == room || held_ >= Burst::merged_send) {
-        post_held(false);
-        burst_.resumed(base::Clock::now);
+    if (!hold || bytes == room || held_ >= most_held) {
+        push();
     }
 }
 
-void Connection::stop_merging() {
-    burst_.end();
+void Connection::push() {
     if (held_ > 0) {
-        post_held(false);
-    }
-    leader_.reset();
-}
-
-void Connection::post_held(bool as_leader) {
-    if (as_leader) {
-        completions().arm();  // first, so that the service thread can't miss the completion
-    }
-    post_staged(protocol_.sending.take(held_), Message{Opcode::data, held_}, as_leader);
-    if (as_leader) {
-        leader_ = link_->posted();
+        post_staged(protocol_.sending.take(held_), Message{Opcode::data, held_});
     }
 }
 
-void Connection::post_staged(Region to, std::optional<Message> message, bool signalled) {
+void Connection::post_staged(Region to, std::optional<Message> message) {
     const uint8_t* from = send_ring_ + send_offset_;
     send_offset_ = (send_offset_ + held_) % sizes_.send_buffer;
     send_mark_ += held_;
     unsignalled_bytes_ += std::exchange(held_, 0);
-    post({.from = from, .to = to, .message = message, .signalled = signalled});
+    post({.from = from, .to = to, .message = message});
+    note_data();
+}
+
+// The peer must get the transfer that was just posted.
+void Connection::note_data() {
     last_data_ = link_->posted();
+    if (!traits_.completion_means_delivery && receipt_ != Receipt::wanted) {
+        receipt_ = Receipt::lacking;
+    }
 }
 
 // A completion is asked for only often enough that neither the queue nor the ring can fill up
@@ -269,7 +260,7 @@ void Connection::post(Link::Transfer transfer) {
 }
 
 void Connection::send_control(Control control) {
-    stop_merging();
+    push();
     ended_ = ended_ || control == Control::disconnect;
     post_control(control);
 }
@@ -278,31 +269,45 @@ void Connection::post_control(Control control) {
     post({.message = Message::of(control), .signalled = true});
     leave_ = Leave::taken;
     if (protocol_.peer_says_goodbye()) {
-        last_data_ = link_->posted();
+        note_data();
     }
 }
 
 void Connection::take_leave() {
-    stop_merging();
+    push();
     if (leave_ == Leave::not_taken && protocol_.peer_says_goodbye()) {
         leave_ = Leave::due;
         post_what_is_due();
     }
-    request_completion();
+    request_receipt();
 }
 
 void Connection::request_completion() {
-    stop_merging();
+    push();
     if (last_data_ && unsignalled_transfers_ > 0) {
         post_empty_write();
     }
 }
 
+void Connection::request_receipt() {
+    request_completion();
+    if (receipt_ == Receipt::lacking && can_ping_) {
+        receipt_ = Receipt::wanted;
+        post_what_is_due();
+    }
+}
+
 void Connection::probe() {
-    if (peer_says_goodbye()) {  // rdma-core may have no room for a read
-        link_->ping();
+    if (can_ping_) {
+        receipt_ = Receipt::wanted;
     }
     post_empty_write();
+}
+
+void Connection::repeat_probe() {
+    if (has_control_room()) {
+        post({.signalled = true});
+    }
 }
 
 void Connection::post_empty_write() {

@@ -8,7 +8,6 @@
 #include <memory>
 #include <vector>
 
-#include "rsocket/burst.hpp"
 #include "rsocket/link.hpp"
 #include "rsocket/pages.hpp"
 #include "rsocket/pieces.hpp"
@@ -38,7 +37,6 @@ public:
     void read(Pieces& space, int flags);
 
     [[nodiscard]] Completions& completions() const { return link_->completions(); }
-    [[nodiscard]] base::Clock::duration posting_time() const { return link_->posting_time(); }
     void mute() { link_->mute(); }
     void unmute() { link_->unmute(); }
     [[nodiscard]] bool muted() const { return link_->muted(); }
@@ -50,11 +48,10 @@ public:
     [[nodiscard]] bool writable() const { return write_room() > 0; }
     // What polls report. A blocking send of modest size that follows won't wait for the peer to read.
     [[nodiscard]] bool amply_writable() const { return writable() && protocol_.sending.is_ample(held_); }
-    // Takes some of the data, if writable(). Small sends may be held while merging().
-    void write(Pieces& data, bool no_delay);
-    [[nodiscard]] bool merging() const { return leader_.has_value(); }
-    [[nodiscard]] bool holds_bytes() const { return held_ > 0; }
-    void stop_merging();
+    // Takes some of the data, if writable(), and posts it. With `hold` it may keep a little back, until
+    // the next write() or push().
+    void write(Pieces& data, bool hold);
+    void push();
 
     // There is always room for the three that end a stream.
     void send_control(Control control);
@@ -62,11 +59,19 @@ public:
     void take_leave();
     // Makes sure that a completion follows all that was posted. The peer's program sees nothing.
     void request_completion();
+    // Makes sure that data_delivered() will come true for all that was taken.
+    void request_receipt();
     void probe();
+    // If the probe or its answer was lost, a packet behind it has the device recover before its own time-out.
+    void repeat_probe();
     [[nodiscard]] bool probe_completed() const {
-        return !probe_ && !completion_wanted_ && link_->ping_answered();
+        return !probe_ && !completion_wanted_ && receipt_ != Receipt::wanted && link_->ping_answered();
     }
-    [[nodiscard]] bool data_completed() const { return !last_data_ && held_ == 0 && leave_ != Leave::due; }
+    [[nodiscard]] bool data_delivered() const {
+        return !last_data_ && held_ == 0 && leave_ != Leave::due && (receipt_ == Receipt::had || !can_ping_);
+    }
+    // Then data_delivered() means only that our own TCP has the bytes.
+    [[nodiscard]] bool receipt_is_unobtainable() const { return receipt_ != Receipt::had && !can_ping_; }
     [[nodiscard]] bool all_completed() const { return link_->has_completed(link_->posted()); }
 
     // connection_iomap.cpp
@@ -82,19 +87,23 @@ private:
     // A long send is cut up so that copying overlaps with sending, and starts small to start soon.
     static constexpr size_t first_piece = 16384;
     static constexpr size_t largest_piece = 65536;
+    static constexpr size_t most_held = first_piece;
 
     enum class Leave { not_taken, due, taken };
+    // On iWARP a completion only means that TCP has the bytes, and TCP drops them if the peer sends anything
+    // after we have hung up. The answer to a ping shows that all before it has arrived.
+    enum class Receipt { had, lacking, wanted, awaited };
 
     struct Mapping {
         const void* buffer;
         size_t length;
         uint64_t offset;
         std::optional<uint32_t> index;  // in the peer's table
-        verbs::Owned<ibv_mr> registration;
+        verbs::MemoryRegion registration;
         bool announced;
     };
 
-    Connection() = default;
+    explicit Connection(const verbs::TransportTraits& traits) : traits_(traits) {}
     base::Status allocate(cm::Id& id, Sizes& sizes);
 
     [[nodiscard]] uint32_t ring_room() const;
@@ -102,8 +111,8 @@ private:
     [[nodiscard]] bool has_control_room() const;
     void stage(Pieces& data, size_t bytes);
     void post(Link::Transfer transfer);
-    void post_staged(Region to, std::optional<Message> message, bool signalled);
-    void post_held(bool as_leader);
+    void post_staged(Region to, std::optional<Message> message);
+    void note_data();
     void post_what_is_due();
     void post_empty_write();
     void post_grant();
@@ -111,8 +120,8 @@ private:
     void announce_mappings();
     uint32_t receive_messages();
 
+    const verbs::TransportTraits& traits_;  // static, so it outlives the device
     Sizes sizes_;
-    bool iwarp_ = false;
     Pages pages_;
     std::unique_ptr<Link> link_;
     std::vector<Mapping> mappings_;
@@ -123,6 +132,8 @@ private:
     const char* violation_ = nullptr;
     bool ended_ = false;  // we have sent `disconnect`
     Leave leave_ = Leave::not_taken;
+    Receipt receipt_ = Receipt::had;
+    bool can_ping_ = false;
 
     // In pages_.
     Protocol::Tables tables_;
@@ -136,10 +147,8 @@ private:
     uint32_t unsignalled_transfers_ = 0;
     uint32_t unsignalled_bytes_ = 0;
     bool completion_wanted_ = false;
-    Burst burst_;
 
     // Transfers that have not yet completed.
-    std::optional<uint32_t> leader_;     // small sends wait for it
     std::optional<uint32_t> last_data_;  // or a goodbye that the peer needs
     std::optional<uint32_t> probe_;
 };

@@ -7,7 +7,7 @@ namespace hawser::rsocket {
 
 base::Result<uint64_t> Connection::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
     // Writes are copied to the send ring, so a buffer that is only their source needs no key.
-    Mapping mapping{buffer, length, offset, std::nullopt, nullptr, !for_peer};
+    Mapping mapping{buffer, length, offset, std::nullopt, {}, !for_peer};
     if (for_peer) {
         std::vector<bool> taken(protocol_.peer_iomap_entries());
         for (const Mapping& other : mappings_) {
@@ -20,12 +20,11 @@ base::Result<uint64_t> Connection::map(void* buffer, size_t length, bool for_pee
             return base::Errno{ENOMEM};
         }
         mapping.index = static_cast<uint32_t>(free - taken.begin());
-        mapping.registration = HAWSER_TRY(verbs::own(
-            ibv_reg_mr(link_->domain(), buffer, length, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
+        mapping.registration = HAWSER_TRY(link_->expose(buffer, length));
     }
     mappings_.push_back(std::move(mapping));
     if (for_peer) {
-        stop_merging();
+        push();
         ++unannounced_;
         announce_mappings();
     }
@@ -60,13 +59,12 @@ void Connection::announce_mappings() {
         }
         const IomapEntry entry = protocol_.in_peer_order(
             IomapEntry{mapping.offset,
-                       {reinterpret_cast<uintptr_t>(mapping.buffer), mapping.registration->rkey,
+                       {mapping.registration.address_of(mapping.buffer), mapping.registration.mr->rkey,
                         static_cast<uint32_t>(mapping.length)}});
         std::memcpy(send_ring_ + send_offset_, &entry, sizeof entry);
         held_ = sizeof entry;
         protocol_.sending.use_credit();
-        post_staged(protocol_.peer_iomap_entry(*mapping.index), Message{Opcode::iomap, *mapping.index},
-                    false);
+        post_staged(protocol_.peer_iomap_entry(*mapping.index), Message{Opcode::iomap, *mapping.index});
         mapping.announced = true;
         --unannounced_;
     }
@@ -76,7 +74,7 @@ void Connection::write_mapped(Pieces& data, Region target) {
     target.length =
         static_cast<uint32_t>(std::min<size_t>({data.left(), target.length, ring_room(), largest_piece}));
     stage(data, target.length);
-    post_staged(target, std::nullopt, false);
+    post_staged(target, std::nullopt);
 }
 
 }  // namespace hawser::rsocket

@@ -163,6 +163,7 @@ void Datagram::finish_sends(base::Deadline deadline) {
 }
 
 base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to, socklen_t length) {
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (to == nullptr && !connected_) {
         return base::Errno{EDESTADDRREQ};
@@ -180,7 +181,7 @@ base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to,
         return error_ != 0 ? take_error() : base::Errno{EPIPE};
     }
     HAWSER_TRY(start());
-    for (Patience patience = patience_for(flags, options_.send_timeout);;) {
+    for (Patience patience = patience_for(flags, options_.send_timeout, signals);;) {
         const Peer& peer = *HAWSER_TRY(peer_at(destination));
         if (!peer.destination.handle || packet_size > peer.largest_packet ||
             peer.last_used - peer.last_heard > trusted_silence) {
@@ -214,11 +215,12 @@ base::Status Datagram::send_over_udp(const Address& to, const Peer& peer, Pieces
 }
 
 base::Result<Received> Datagram::receive(Pieces& space, int flags, Address* from) {
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (!wake_) {
         return base::Errno{EINVAL};
     }
-    Patience patience = patience_for(flags, options_.receive_timeout);
+    Patience patience = patience_for(flags, options_.receive_timeout, signals);
     while (inbox_.empty() || error_ != 0) {
         HAWSER_TRY(error_ != 0 ? take_error() : base::Status{});
         if (shut_read_ && patience.blocking) {

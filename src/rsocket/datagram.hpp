@@ -15,7 +15,8 @@ namespace hawser::rsocket {
 class Datagram final : public Socket {
 public:
     // `udp` is the program's descriptor, and stays open until after close().
-    Datagram(int family, int udp) : Socket(family), udp_(udp), udp_mark_(udp, CloseOnFork::Keep::number) {}
+    Datagram(int family, Network network, int udp)
+        : Socket(family, std::move(network)), udp_(udp), udp_mark_(udp, CloseOnFork::Keep::number) {}
 
     // datagram.cpp
     base::Status set_option(OptionName option, OptionValue value) override;
@@ -74,6 +75,8 @@ private:
     base::Result<Peer*> peer_at(const Address& address);
     [[nodiscard]] base::Result<Address> source_for(const Address& peer) const;
     UdPort* port_at(const Address& local);
+    base::Status open_port(const Address& local, std::unique_ptr<UdPort>& place);
+    bool follow_addresses() override;
     void drop_port(const UdPort* port);
     void on_introduction(const Address& from, const UdpHeader& header);
     base::Status start_resolution(const Address& address, const Peer& peer);

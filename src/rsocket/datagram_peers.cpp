@@ -58,7 +58,8 @@ base::Result<Address> Datagram::source_for(const Address& peer) const {
     if (!bound.is_wildcard() && bound.family() == peer.family()) {
         return bound;
     }
-    const base::Fd scout = HAWSER_TRY(base::Fd::adopt(::socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+    const base::Fd scout = HAWSER_TRY(
+        network_.run([&] { return base::Fd::adopt(::socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0)); }));
     sockaddr_storage source{};
     socklen_t size = sizeof source;
     if (::connect(scout.get(), peer.get(), peer.size()) != 0 ||
@@ -71,19 +72,43 @@ base::Result<Address> Datagram::source_for(const Address& peer) const {
 UdPort* Datagram::port_at(const Address& local) {
     const auto [entry, is_new] = ports_.try_emplace(local);
     const base::Clock::time_point now = base::Clock::now();
-    if (!entry->second && (is_new || now > next_port_retry_) && !local.is_wildcard() &&
-        !local.is_loopback()) {
+    std::unique_ptr<UdPort>& port = entry->second;
+    if (!port && (is_new || now > next_port_retry_) && !local.is_wildcard() && !local.is_loopback()) {
         next_port_retry_ = now + port_retry_pause;
-        auto port = UdPort::open(weak_from_this(), local, options_.sizes);
-        epoll_event readable{.events = EPOLLIN};
-        if (port && ::epoll_ctl(wake_fd(), EPOLL_CTL_ADD, (*port)->completions().fd(), &readable) == 0) {
-            entry->second = *std::move(port);
-        } else if (is_new) {
+        const base::Status opened = network_.run([&] { return open_port(local, port); });
+        if (!opened && is_new) {
             HAWSER_LOG(info, "datagrams from %s go over UDP: %s", local.text().c_str(),
-                       base::errno_text(port ? errno : port.error()).c_str());
+                       base::errno_text(opened.error()).c_str());
         }
     }
-    return entry->second.get();
+    return port.get();
+}
+
+base::Status Datagram::open_port(const Address& local, std::unique_ptr<UdPort>& place) {
+    auto port = HAWSER_TRY(UdPort::open(weak_from_this(), local, options_.sizes));
+    epoll_event readable{.events = EPOLLIN};
+    HAWSER_TRY(
+        base::from_syscall(::epoll_ctl(wake_fd(), EPOLL_CTL_ADD, port->completions().fd(), &readable)));
+    place = std::move(port);
+    failover_.open(weak_from_this());
+    return {};
+}
+
+// Peers would go on sending to a queue pair that their packets no longer reach.
+bool Datagram::follow_addresses() {
+    for (auto next = ports_.begin(); next != ports_.end();) {
+        const UdPort* const port = (next++)->second.get();
+        if (port == nullptr) {
+            continue;
+        }
+        const base::Result<bool> moved =
+            base::guarded([&] { return network_.run([&] { return address_has_moved(port->id()); }); });
+        if (!moved || *moved) {
+            drop_port(port);
+            publish(made_progress);
+        }
+    }
+    return true;
 }
 
 // Its peers are met anew, over UDP.
@@ -121,7 +146,7 @@ void Datagram::on_introduction(const Address& from, const UdpHeader& header) {
 
 base::Status Datagram::start_resolution(const Address& address, const Peer& peer) {
     Resolution resolution{address, HAWSER_TRY(Ticket::issue(weak_from_this()))};
-    resolution.id = HAWSER_TRY(resolution.ticket.create_id(RDMA_PS_UDP));
+    resolution.id = HAWSER_TRY(network_.run([&] { return resolution.ticket.create_id(RDMA_PS_UDP); }));
     HAWSER_TRY(
         resolution.id->resolve_address(peer.local.with_port(0).get(), address.get(), resolution_timeout_ms));
     resolutions_.push_back(std::move(resolution));
@@ -133,6 +158,9 @@ base::Result<bool> Datagram::advance(Resolution& resolution, const CmEvent& even
     if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
         HAWSER_TRY(resolution.id->resolve_route(resolution_timeout_ms));
         return false;
+    }
+    if (event.advisory) {
+        return false;  // the answer is still to come
     }
     const auto found = peers_.find(resolution.peer);
     if (event.type != RDMA_CM_EVENT_ROUTE_RESOLVED || found == peers_.end() ||
@@ -172,6 +200,8 @@ void Datagram::on_cm_event(CmEvent& event) {
     if (port != ports_.end() && event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         drop_port(port->second.get());
         publish(made_progress);
+    } else if (port != ports_.end() && event.advisory) {
+        failover_.start_checks(weak_from_this());
     }
 }
 

@@ -238,18 +238,22 @@ base::Result<size_t> EpollSet::translate(int epfd, std::span<epoll_event> space,
 
 base::Result<int> EpollSet::wait(int epfd, epoll_event* events, int capacity, base::Deadline deadline,
                                  const sigset_t* mask) {
+    CallSignals signals{mask};
     // Through a duplicate of the set's descriptor, news shows only at the next look.
     for (int last_looks = 2; last_looks > 0; last_looks -= deadline.expired() ? 1 : 0) {
-        const int count = HAWSER_TRY(sleep_in_epoll(epfd, events, capacity, deadline, mask));
+        const int count = HAWSER_TRY(sleep_in_epoll(epfd, events, capacity, deadline, signals.sleep_mask()));
         if (std::none_of(events, events + count, is_cookie)) {
             return count;
         }
-        const Inside inside;
         const size_t ready = HAWSER_TRY(base::guarded([&] {
+            const Inside inside;
             return translate(epfd, {events, static_cast<size_t>(capacity)}, static_cast<size_t>(count));
         }));
         if (ready > 0) {
             return static_cast<int>(ready);
+        }
+        if (deadline.when() != at_once.when()) {
+            HAWSER_TRY(signals.check());
         }
     }
     return 0;

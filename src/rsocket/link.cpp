@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/byte_order.hpp"
-#include "verbs/iwarp.hpp"
 
 namespace hawser::rsocket {
 namespace {
@@ -16,18 +15,15 @@ constexpr uint32_t number_mask = receive_bit - 1;
 constexpr uint64_t ping_id = receive_bit | number_mask;  // no transfer, since it may complete out of turn
 constexpr uint64_t payload_id = ping_id - 1;             // a write whose message completes the transfer
 
-constexpr uint32_t posts_for_each_timing = 64;
-constexpr uint32_t first_timed_posts = 4;
-
 // Every device allows queues of this size, so nobody need ask.
 constexpr uint32_t modest_queue = 512;
 
 uint32_t requests_per_transfer(const cm::Id& id) {
-    return id.fabric() == cm::Fabric::iwarp ? 2 : 1;
+    return id.traits().has_immediate_data ? 1 : 2;
 }
 
 uint32_t send_requests(const cm::Id& id, uint32_t transfers) {
-    const uint32_t pings = id.fabric() == cm::Fabric::iwarp ? 1 : 0;
+    const uint32_t pings = id.traits().completion_means_delivery ? 0 : 1;
     return transfers * requests_per_transfer(id) + pings;
 }
 
@@ -46,12 +42,8 @@ base::Status Link::fit_queues(const cm::Id& id, Sizes& sizes) {
     return {};
 }
 
-Link::Link(cm::Id& id, verbs::Owned<ibv_pd> domain, verbs::Owned<ibv_mr> memory, Completions completions)
-    : id_(id),
-      iwarp_(id.fabric() == cm::Fabric::iwarp),
-      domain_(std::move(domain)),
-      memory_(std::move(memory)),
-      completions_(std::move(completions)) {}
+Link::Link(cm::Id& id, std::shared_ptr<ibv_pd> domain, Completions completions)
+    : id_(id), traits_(id.traits()), domain_(std::move(domain)), completions_(std::move(completions)) {}
 
 Link::~Link() {
     id_.destroy_qp();
@@ -61,13 +53,13 @@ base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::
                                                  uint32_t* words) {
     const uint32_t transfers = sizes.send_queue + spare_entries;
     const uint32_t receives = sizes.receive_queue + spare_entries;
-    auto domain = HAWSER_TRY(verbs::own(ibv_alloc_pd(id.verbs)));
-    auto registered = HAWSER_TRY(verbs::own(ibv_reg_mr(domain.get(), memory.data(), memory.size(),
-                                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
+    auto domain = HAWSER_TRY(id.device()->pooled_domain());
     auto completions = HAWSER_TRY(Completions::create(id.verbs, send_requests(id, transfers) + receives));
-    std::unique_ptr<Link> link{
-        new Link{id, std::move(domain), std::move(registered), std::move(completions)}};
+    std::unique_ptr<Link> link{new Link{id, std::move(domain), std::move(completions)}};
+    link->memory_ = HAWSER_TRY(
+        link->expose(memory.data(), memory.size(), link->is_readable() ? IBV_ACCESS_REMOTE_READ : 0));
     link->words_ = words;
+    link->ping_sink_ = words + receives;
     HAWSER_TRY(link->create_qp(sizes));
 
     std::array<uint32_t, batch> indexes{};
@@ -78,10 +70,21 @@ base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::
     return link;
 }
 
+base::Result<verbs::MemoryRegion> Link::expose(void* start, size_t length, int more_access) const {
+    return verbs::MemoryRegion::create(domain_.get(), start, length,
+                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | more_access,
+                                       traits_.pooled_addressing());
+}
+
+ibv_sge Link::entry_for(const void* start, uint32_t length) const {
+    return {memory_.address_of(start), length, memory_.mr->lkey};
+}
+
 // A device tells neither how much it can send inline nor how many requests of that size a queue holds.
-// So ask for less until it agrees.
+// So ask for less until it agrees. Some agree at once, and grant less.
 base::Status Link::create_qp(Sizes& sizes) {
-    const uint32_t least_inline = iwarp_ ? sizeof(uint32_t) : 0;
+    const uint32_t least_inline = traits_.has_immediate_data ? 0 : sizeof(uint32_t);
+    const uint32_t wished_queue = sizes.send_queue;
     for (uint32_t wanted = std::max(sizes.inline_bytes, least_inline);;) {
         capacity_ = sizes.send_queue + spare_entries;
         ibv_qp_init_attr attributes{.send_cq = completions_.queue(),
@@ -92,9 +95,9 @@ base::Status Link::create_qp(Sizes& sizes) {
                                             .max_recv_sge = 1,
                                             .max_inline_data = wanted},
                                     .qp_type = IBV_QPT_RC};
-        const base::Status created = id_.create_qp(domain(), attributes);
+        const base::Status created = id_.create_qp(domain_.get(), attributes);
         if (created) {
-            sizes.inline_bytes = inline_bytes_ = std::max(attributes.cap.max_inline_data, wanted);
+            sizes.inline_bytes = inline_bytes_ = attributes.cap.max_inline_data;
         }
         if (created.error() != EINVAL) {
             return created;
@@ -103,6 +106,7 @@ base::Status Link::create_qp(Sizes& sizes) {
             sizes.send_queue = std::max(sizes.send_queue / 2, modest_queue);
         } else if (wanted > least_inline) {
             wanted = std::max(wanted / 2, least_inline);
+            sizes.send_queue = wished_queue;  // its size was not the reason
         } else {
             return created;
         }
@@ -113,11 +117,11 @@ base::Status Link::post_receives(std::span<const uint32_t> indexes) {
     std::array<ibv_sge, batch> spaces;
     std::array<ibv_recv_wr, batch> requests;
     for (size_t i = 0; i < indexes.size(); ++i) {
-        spaces[i] = {reinterpret_cast<uintptr_t>(&words_[indexes[i]]), sizeof(uint32_t), memory_->lkey};
+        spaces[i] = entry_for(&words_[indexes[i]], sizeof(uint32_t));
         requests[i] = {.wr_id = receive_bit | indexes[i],
                        .next = i + 1 < indexes.size() ? &requests[i + 1] : nullptr,
                        .sg_list = &spaces[i],
-                       .num_sge = iwarp_ ? 1 : 0};
+                       .num_sge = traits_.has_immediate_data ? 0 : 1};
     }
     ibv_recv_wr* refused = nullptr;
     return indexes.empty() ? base::Status{} : verbs::check(ibv_post_recv(id_.qp, requests.data(), &refused));
@@ -146,7 +150,7 @@ void Link::post(const Transfer& transfer) {
 }
 
 uint32_t Link::reorder(uint32_t word) const {
-    if (!iwarp_) {
+    if (traits_.has_immediate_data) {
         return base::big_endian(word);
     }
     return swaps_ ? base::swap_bytes(word) : word;
@@ -155,19 +159,21 @@ uint32_t Link::reorder(uint32_t word) const {
 void Link::transmit(const Transfer& transfer, uint32_t number) {
     const bool has_payload = transfer.to.length > 0;
     const uint32_t word = transfer.message ? reorder(transfer.message->encode()) : 0;
-    ibv_sge payload{reinterpret_cast<uintptr_t>(transfer.from), transfer.to.length, memory_->lkey};
+    const bool inlined = has_payload && transfer.to.length <= inline_bytes_;
+    ibv_sge payload = entry_for(transfer.from, transfer.to.length);
+    payload.addr = inlined ? reinterpret_cast<uintptr_t>(transfer.from) : payload.addr;
     ibv_send_wr write{
         .wr_id = uint64_t{transfer.mark} << 32 | (number & number_mask),
         .sg_list = &payload,
         .num_sge = has_payload ? 1 : 0,
         .opcode = IBV_WR_RDMA_WRITE,
-        .send_flags = has_payload && payload.length <= inline_bytes_ ? unsigned{IBV_SEND_INLINE} : 0U,
-        .wr = {.rdma = {transfer.to.address, transfer.to.key}}};
+        .send_flags = inlined ? unsigned{IBV_SEND_INLINE} : 0U,
+        .wr = {.rdma = {transfer.to.address, has_payload ? transfer.to.key : verbs::key_for_empty_transfer}}};
     ibv_sge message{reinterpret_cast<uintptr_t>(&word), sizeof word, 0};
     ibv_send_wr send;
     ibv_send_wr* first = &write;
     ibv_send_wr* last = &write;
-    if (transfer.message && iwarp_) {
+    if (transfer.message && !traits_.has_immediate_data) {
         send = {.wr_id = write.wr_id,
                 .sg_list = &message,
                 .num_sge = 1,
@@ -180,31 +186,22 @@ void Link::transmit(const Transfer& transfer, uint32_t number) {
         write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
         write.imm_data = word;
     }
-    write.send_flags |=
-        iwarp_ && verbs::must_signal_on_iwarp(payload.length) ? unsigned{IBV_SEND_SIGNALED} : 0U;
+    write.send_flags |= payload.length >= traits_.signal_from ? unsigned{IBV_SEND_SIGNALED} : 0U;
     last->send_flags |= transfer.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U;
-    const bool timed = number <= first_timed_posts || number % posts_for_each_timing == 1;
-    if (!timed || transfer.to.length > inline_bytes_) {
-        submit(*first);
-        return;
-    }
-    const base::Clock::time_point start = base::Clock::now();
     submit(*first);
-    // The lesser of two, so that one interrupt doesn't make a card look slow.
-    const base::Clock::duration taken = base::Clock::now() - start;
-    posting_time_ = std::min(taken, std::exchange(last_timing_, taken));
 }
 
 void Link::ping() {
-    if (!iwarp_ || pinging_ || muted_) {
+    if (traits_.completion_means_delivery || pinging_ || muted_) {
         return;
     }
-    ibv_sge nothing{reinterpret_cast<uintptr_t>(words_), 0, memory_->lkey};
+    ibv_sge sink = entry_for(ping_sink_, ping_target_.length);
     ibv_send_wr read{.wr_id = ping_id,
-                     .sg_list = &nothing,
+                     .sg_list = &sink,
                      .num_sge = 1,
                      .opcode = IBV_WR_RDMA_READ,
-                     .send_flags = IBV_SEND_SIGNALED};
+                     .send_flags = IBV_SEND_SIGNALED,
+                     .wr = {.rdma = {ping_target_.address, ping_target_.key}}};
     pinging_ = true;
     submit(read);
 }
@@ -255,10 +252,10 @@ void Link::poll(News& news) {
 }
 
 std::optional<Link::Arrival> Link::arrival_of(const ibv_wc& completion) const {
-    if (iwarp_ && completion.byte_len == sizeof(uint32_t)) {
+    if (!traits_.has_immediate_data && completion.byte_len == sizeof(uint32_t)) {
         return Arrival{Message::decode(reorder(words_[completion.wr_id & number_mask])), true};
     }
-    if (!iwarp_ && (completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    if (traits_.has_immediate_data && (completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
         return Arrival{Message::decode(reorder(completion.imm_data)), completion.byte_len > 0};
     }
     return std::nullopt;
@@ -267,7 +264,7 @@ std::optional<Link::Arrival> Link::arrival_of(const ibv_wc& completion) const {
 // A flush is only the echo of some other failure.
 void Link::note_failure(ibv_wc_status status) {
     if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
-        failure_ = iwarp_ && verbs::broke_while_sending_on_iwarp(status) ? IBV_WC_WR_FLUSH_ERR : status;
+        failure_ = traits_.is_flush(status) ? IBV_WC_WR_FLUSH_ERR : status;
     }
 }
 

@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-#include "base/deadline.hpp"
 #include "cm/id.hpp"
 #include "rsocket/completions.hpp"
 #include "rsocket/config.hpp"
@@ -45,13 +44,17 @@ public:
     static base::Status fit_queues(const cm::Id& id, Sizes& sizes);
 
     // Creates the id's QP, with every receive posted. `words` lies in `memory`, and has an element
-    // for each receive. Stores the send queue and inline size that it got.
+    // for each receive and one for pings. Stores the send queue and inline size that it got.
     static base::Result<std::unique_ptr<Link>> create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
                                                       uint32_t* words);
     ~Link();
 
-    [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
-    [[nodiscard]] uint32_t remote_key() const { return memory_->rkey; }
+    // Lets the peer write there.
+    base::Result<verbs::MemoryRegion> expose(void* start, size_t length, int more_access = 0) const;
+    // How the peer names a part of the link's own memory.
+    [[nodiscard]] Region remote(const void* start, uint32_t length) const {
+        return {memory_.address_of(start), memory_.mr->rkey, length};
+    }
     [[nodiscard]] Completions& completions() { return completions_; }
 
     void swap_iwarp_messages(bool swap) { swaps_ = swap; }
@@ -68,6 +71,10 @@ public:
 
     // On iWARP a write may complete without the peer, but a read can't. Does nothing on other fabrics.
     void ping();
+    // Before the first ping. Soft iWARP ends a connection if an empty read arrives while it is sending,
+    // so a ping reads a byte, and the link's memory is readable wherever there are pings.
+    void aim_pings(Region byte) { ping_target_ = byte; }
+    [[nodiscard]] bool is_readable() const { return !traits_.completion_means_delivery; }
     [[nodiscard]] bool ping_answered() const { return !pinging_; }
 
     // Transfers are numbered from 1, and the numbers wrap. Only signalled ones are seen to complete, and with
@@ -78,38 +85,36 @@ public:
     }
     [[nodiscard]] uint32_t completed_mark() const { return completed_mark_; }
 
-    // What posting a small transfer has lately taken.
-    [[nodiscard]] base::Clock::duration posting_time() const { return posting_time_; }
-
     // IBV_WC_SUCCESS until the link breaks.
     [[nodiscard]] ibv_wc_status failure() const { return failure_; }
 
 private:
-    Link(cm::Id& id, verbs::Owned<ibv_pd> domain, verbs::Owned<ibv_mr> memory, Completions completions);
+    Link(cm::Id& id, std::shared_ptr<ibv_pd> domain, Completions completions);
 
     base::Status create_qp(Sizes& sizes);
     base::Status post_receives(std::span<const uint32_t> indexes);
     std::optional<Arrival> arrival_of(const ibv_wc& completion) const;
     // To or from the byte order that a message has on the wire.
     [[nodiscard]] uint32_t reorder(uint32_t word) const;
+    [[nodiscard]] ibv_sge entry_for(const void* start, uint32_t length) const;
     void transmit(const Transfer& transfer, uint32_t number);
     void submit(ibv_send_wr& first);
     void note_failure(ibv_wc_status status);
 
     cm::Id& id_;
-    const bool iwarp_;
-    verbs::Owned<ibv_pd> domain_;  // its own, so that a peer's keys reach no other connection
-    verbs::Owned<ibv_mr> memory_;
+    const verbs::Traits& traits_;
+    std::shared_ptr<ibv_pd> domain_;
+    verbs::MemoryRegion memory_;
     Completions completions_;
     uint32_t* words_ = nullptr;
+    uint32_t* ping_sink_ = nullptr;
+    Region ping_target_;
     uint32_t inline_bytes_ = 0;
     uint32_t capacity_ = 0;
     uint32_t posted_ = 0;
     uint32_t completed_ = 0;
     uint32_t completed_mark_ = 0;
     std::vector<Transfer> kept_back_;
-    base::Clock::duration posting_time_{};
-    base::Clock::duration last_timing_{};
     bool swaps_ = false;
     bool muted_ = false;
     bool pinging_ = false;

@@ -123,11 +123,12 @@ base::Result<int> MixedPoll::run(base::Deadline deadline, const sigset_t* mask) 
     if (!may_wait) {
         return ordinary_.empty() && mask == nullptr ? 0 : ask_kernel(at_once, mask);
     }
-    for (;;) {
-        const int others = HAWSER_TRY(sleep(deadline, mask));
+    for (CallSignals signals{mask};;) {
+        const int others = HAWSER_TRY(sleep(deadline, signals.sleep_mask()));
         if (const int ready = others + look_at_sockets(); ready > 0 || deadline.expired()) {
             return ready;
         }
+        HAWSER_TRY(signals.check());
     }
 }
 

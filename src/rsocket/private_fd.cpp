@@ -52,12 +52,16 @@ void CloseOnFork::after_fork(bool in_child) {
     marks_mutex.unlock();
 }
 
+base::Result<PrivateFd> PrivateFd::adopt(int returned) {
+    return PrivateFd{HAWSER_TRY(base::Fd::adopt(returned))};
+}
+
 base::Result<PrivateFd> PrivateFd::epoll() {
-    return PrivateFd{HAWSER_TRY(base::Fd::adopt(::epoll_create1(EPOLL_CLOEXEC)))};
+    return adopt(::epoll_create1(EPOLL_CLOEXEC));
 }
 
 base::Result<PrivateFd> PrivateFd::eventfd(int flags) {
-    return PrivateFd{HAWSER_TRY(base::Fd::adopt(::eventfd(0, EFD_CLOEXEC | flags)))};
+    return adopt(::eventfd(0, EFD_CLOEXEC | flags));
 }
 
 void PrivateFd::ring() const {

@@ -30,6 +30,7 @@ private:
 
 class PrivateFd {
 public:
+    static base::Result<PrivateFd> adopt(int returned);  // by open(), socket() and the like
     static base::Result<PrivateFd> epoll();
     static base::Result<PrivateFd> eventfd(int flags);
 

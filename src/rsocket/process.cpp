@@ -44,6 +44,7 @@ void after_fork_in_child() {
     service::after_fork(true);
     table::disown_after_fork();
     Waker::forget_pool_after_fork();
+    Network::forget_all_after_fork();
     EpollSet::forget_lock_after_fork();
     cm::Process::get().close_inherited_descriptors();
     errno = saved;
@@ -97,11 +98,12 @@ base::Result<int> open_socket(int domain, int type, int protocol) {
         report("rsocket", {.step = diagnose::Step::open, .error = opened.error()});
         return base::Errno{opened.error()};
     }
+    Network network = HAWSER_TRY(Network::of_this_thread());
     std::shared_ptr<Socket> socket;
     if (is_stream) {
-        socket = std::make_shared<Stream>(domain);
+        socket = std::make_shared<Stream>(domain, std::move(network));
     } else {
-        socket = std::make_shared<Datagram>(domain, fd.get());
+        socket = std::make_shared<Datagram>(domain, std::move(network), fd.get());
     }
     socket->set_flags(flags);
     table::insert(fd.get(), Kind::socket, socket);

@@ -8,14 +8,14 @@ namespace {
 
 // Grants and control messages need a receive at the peer but no credit. iWARP has no retry for a
 // missing receive, and rdma-core posts none to spare, so there we leave some credits unused.
-uint16_t spare_credits(uint16_t credits, bool iwarp) {
-    return iwarp ? static_cast<uint16_t>(std::min(6, credits / 4)) : 0;
+uint16_t spare_credits(uint16_t credits, bool has_rnr_retry) {
+    return has_rnr_retry ? 0 : static_cast<uint16_t>(std::min(6, credits / 4));
 }
 
 }  // namespace
 
-Protocol::Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, bool iwarp)
-    : sending(theirs.credits, spare_credits(theirs.credits, iwarp), theirs.first_buffer),
+Protocol::Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, bool has_rnr_retry)
+    : sending(theirs.credits, spare_credits(theirs.credits, has_rnr_retry), theirs.first_buffer),
       receiving(ours.first_buffer.length, ours.credits, theirs.table_slots),
       theirs_(theirs),
       tables_(tables),

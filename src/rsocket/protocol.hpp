@@ -24,7 +24,7 @@ public:
     };
 
     Protocol() = default;
-    Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, bool iwarp);
+    Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, bool has_rnr_retry);
 
     // Null, or the rule that the peer broke. `had_payload` is false if nothing was written with the
     // message; on iWARP nobody can tell.

@@ -67,7 +67,7 @@ struct Service {
 
     void run();
     std::optional<base::Deadline> plan_sleep();
-    void dispatch(uintptr_t key, bool first);
+    void dispatch(uintptr_t key);
     void read_cm_events();
     void give_up_channel(int error);
     void fire_timers();
@@ -127,7 +127,7 @@ void Service::run() {
         asleep_until = at_once;
         lock.unlock();
         for (int i = 0; i < count; ++i) {
-            dispatch(static_cast<uintptr_t>(events[i].data.u64), i == 0);
+            dispatch(static_cast<uintptr_t>(events[i].data.u64));
         }
         fire_timers();
     }
@@ -160,11 +160,11 @@ void survive(Step&& step) {
     }
 }
 
-void Service::dispatch(uintptr_t key, bool first) {
+void Service::dispatch(uintptr_t key) {
     if (key == channel_key) {
         survive([&] { read_cm_events(); });
     } else if (const std::shared_ptr<ServiceClient> client = client_of(key)) {
-        survive([&] { client->on_wake(first); });
+        survive([&] { client->on_wake(); });
     }
 }
 
@@ -174,6 +174,7 @@ CmEvent copy_of(cm::EventPtr event) {
     CmEvent copy{.ticket = reinterpret_cast<uintptr_t>(event->id->context),
                  .type = event->event,
                  .status = event->status,
+                 .advisory = event->is_advisory(),
                  .responder_resources = given.responder_resources,
                  .initiator_depth = given.initiator_depth,
                  .request = cm::IdPtr{is_request ? &cm::Id::from(*event->id) : nullptr}};

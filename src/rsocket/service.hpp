@@ -19,6 +19,7 @@ struct CmEvent {
     uintptr_t ticket = 0;
     rdma_cm_event_type type{};
     int status = 0;
+    bool advisory = false;  // a neighbour entry or a bond has changed, and the id goes on as before
     uint8_t responder_resources = 0;
     uint8_t initiator_depth = 0;
     std::array<uint8_t, UINT8_MAX> data{};
@@ -32,7 +33,7 @@ class ServiceClient {
 public:
     // On the service thread, with none of its locks held.
     virtual void on_cm_event(CmEvent& event) = 0;
-    virtual void on_wake(bool may_pause) = 0;  // only one in a batch may, or the pauses would add up
+    virtual void on_wake() = 0;
     virtual void on_timer() = 0;
 
     // On the thread that is about to end the process: start sending all that is held back, and then

@@ -96,6 +96,17 @@ base::Status sleep_in_read(int eventfd) {
     return {};
 }
 
+CallSignals::~CallSignals() {
+    if (mask() != nullptr) {
+        const Inside outside{false};
+        release();
+    }
+}
+
+base::Status CallSignals::deliver() const {
+    return base::Errno{sleep_in_poll({}, at_once, sleep_mask()).error()};
+}
+
 bool every_signal_interrupts() {
     bool any_handler = false;
     for (int number = 1; number < _NSIG; ++number) {

@@ -9,6 +9,7 @@
 
 #include "base/deadline.hpp"
 #include "base/result.hpp"
+#include "base/signal_hold.hpp"
 
 namespace hawser::rsocket {
 
@@ -36,6 +37,24 @@ base::Result<int> sleep_in_poll(std::span<pollfd> fds, base::Deadline deadline, 
 base::Result<int> sleep_in_epoll(int epfd, epoll_event* events, int capacity, base::Deadline deadline,
                                  const sigset_t* mask);
 base::Status sleep_in_read(int eventfd);
+
+// The signals of one call. Declare it before the socket's lock, since its end may run their handlers.
+class CallSignals : public base::SignalHold {
+public:
+    // `during_sleep` is the mask that the caller gave, if any.
+    explicit CallSignals(const sigset_t* during_sleep = nullptr) : asked_(during_sleep) {}
+    ~CallSignals();
+
+    [[nodiscard]] const sigset_t* sleep_mask() const { return asked_ != nullptr ? asked_ : mask(); }
+    // Runs the handlers of what was caught; EINTR if there was one. A sleep does that only if it finds
+    // no descriptor ready.
+    base::Status deliver() const;
+    // Between two sleeps.
+    base::Status check() { return caught() ? deliver() : base::Status{}; }
+
+private:
+    const sigset_t* asked_;
+};
 
 // poll() gives EINTR even under SA_RESTART, and does not say which signal came. This is true only
 // if no handler of this process asks for a restart.

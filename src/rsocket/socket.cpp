@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <thread>
 
 #include "base/cancellation.hpp"
 #include "base/log.hpp"
@@ -93,7 +92,6 @@ uint32_t Socket::poll(uint32_t wanted) {
 Readiness Socket::watch(Watcher& watcher, uint32_t interest) {
     const Lock lock{mutex_};
     watchers_.reserve(watchers_.size() + 1);
-    before_sleep();
     arm();
     refresh();
     interest |= always_of_interest;
@@ -158,11 +156,20 @@ void Socket::mark_closed() {
     watchers_.clear();
 }
 
-Socket::Patience Socket::patience_for(int flags, Options::Timeout timeout) const {
-    return {!nonblocking_ && (flags & MSG_DONTWAIT) == 0, timeout};
+Socket::Patience Socket::patience_for(int flags, Options::Timeout timeout, CallSignals& signals) const {
+    return {!nonblocking_ && (flags & MSG_DONTWAIT) == 0, timeout, signals};
 }
 
 base::Status Socket::await(Lock& lock, uint32_t interest, Patience& patience) {
+    if (std::exchange(patience.signals_due, false) && patience.blocking && patience.signals.caught()) {
+        base::Status delivered;
+        {
+            lock.unlock();
+            const base::ScopeExit relock{[&] { lock.lock(); }};
+            delivered = patience.signals.deliver();
+        }
+        return closed_ ? base::Errno{EBADF} : delivered;
+    }
     if (!std::exchange(patience.looked, true)) {
         refresh();
         return {};
@@ -177,27 +184,35 @@ base::Status Socket::await(Lock& lock, uint32_t interest, Patience& patience) {
         return base::Errno{EAGAIN};
     }
     if (!patience.spin_end) {
-        patience.spin_end = base::Deadline::after(spin_time());
+        patience.spin_end = base::Deadline::after(Config::get().polling_time);
     }
     base::Status woken;
     if (wake_fd() >= 0 && !patience.spin_end->expired()) {
         lock.unlock();
         lock.lock();
         refresh();
-    } else if (patience.end) {
-        woken = base::Errno{sleep(lock, interest, *patience.end, Sleep::beside_wake_fd).error()};
+    } else if (patience.end || patience.moved) {  // then SA_RESTART does not apply
+        woken = base::Errno{sleep(lock, interest, patience.end.value_or(base::Deadline::never()),
+                                  Sleep::beside_wake_fd, patience.signals.sleep_mask())
+                                .error()};
+        patience.signals_due = true;
     } else {
-        woken = sleep_without_limit(lock, interest, patience);
+        woken = sleep_restartably(lock, interest, patience);
     }
     return closed_ ? base::Errno{EBADF} : woken;
 }
 
-base::Status Socket::sleep_without_limit(Lock& lock, uint32_t interest, Patience& patience) {
-    if (patience.dozed || wake_fd() < 0) {
+base::Status Socket::sleep_restartably(Lock& lock, uint32_t interest, Patience& patience) {
+    if (!patience.direct_sleep_end) {
+        patience.direct_sleep_end = base::Deadline::after(direct_sleep);
+    }
+    if (patience.direct_sleep_end->expired() || wake_fd() < 0) {
         return base::Errno{sleep(lock, interest, base::Deadline::never(), Sleep::until_told).error()};
     }
-    const auto woken = sleep(lock, interest, base::Deadline::after(direct_sleep), Sleep::beside_wake_fd);
-    patience.dozed = !woken || !*woken;
+    const auto woken = sleep(lock, interest, *patience.direct_sleep_end, Sleep::beside_wake_fd);
+    if (!woken) {
+        patience.direct_sleep_end = at_once;
+    }
     // When in doubt, carry on, as if the signal had come just before the call.
     return base::Errno{woken.error() == EINTR && !every_signal_interrupts() ? 0 : woken.error()};
 }
@@ -208,7 +223,8 @@ void Socket::await_quietly(Lock& lock, base::Deadline deadline) {
 }
 
 // False if nothing woke it before the deadline.
-base::Result<bool> Socket::sleep(Lock& lock, uint32_t interest, base::Deadline deadline, Sleep how) {
+base::Result<bool> Socket::sleep(Lock& lock, uint32_t interest, base::Deadline deadline, Sleep how,
+                                 const sigset_t* mask) {
     interest |= always_of_interest;
     arm();
     if ((refresh() & interest) != 0) {
@@ -229,7 +245,7 @@ base::Result<bool> Socket::sleep(Lock& lock, uint32_t interest, base::Deadline d
             remove_watcher(*waker);
         }};
         if (!told) {
-            woken = sleep_in_poll(fds, waker->limit(deadline), nullptr);
+            woken = sleep_in_poll(fds, waker->limit(deadline), mask);
         } else if (const base::Status slept = waker->sleep(); !slept) {
             woken = base::Errno{slept.error()};
         }
@@ -261,14 +277,9 @@ void Socket::handle_wake_fd() {
     refresh();
 }
 
-void Socket::on_wake(bool may_pause) {
-    Lock lock{mutex_};
-    if (const base::Clock::duration pause = may_pause ? gathering_time() : base::Clock::duration{};
-        pause.count() > 0) {
-        lock.unlock();
-        std::this_thread::sleep_for(pause);
-        lock.lock();
-    }
+void Socket::on_wake() {
+    const Lock lock{mutex_};
+    failover_.on_wake();
     service_watching_ = false;
     take_wake_up();
     refresh();
@@ -279,6 +290,7 @@ void Socket::on_timer() {
     const Lock lock{mutex_};
     refresh();
     tick();
+    failover_.on_timer([this] { return follow_addresses(); });
     look_after();
 }
 
@@ -312,6 +324,7 @@ base::Status Socket::enter_service() {
 
 void Socket::leave_service() {
     ticket_ = {};
+    failover_ = {};
     service_watching_ = false;
 }
 

@@ -13,9 +13,12 @@
 
 #include "base/deadline.hpp"
 #include "rsocket/address.hpp"
+#include "rsocket/failover.hpp"
+#include "rsocket/network.hpp"
 #include "rsocket/options.hpp"
 #include "rsocket/pieces.hpp"
 #include "rsocket/service.hpp"
+#include "rsocket/sleep.hpp"
 #include "rsocket/table.hpp"
 #include "rsocket/watcher.hpp"
 
@@ -56,8 +59,8 @@ public:
     void unwatch(Watcher& watcher);
     void on_wake_fd();
 
-    void on_wake(bool may_pause) final;
-    void on_timer() final;
+    void on_wake() override;
+    void on_timer() override;
 
 protected:
     using Lock = std::unique_lock<std::mutex>;
@@ -66,19 +69,23 @@ protected:
     struct Patience {
         bool blocking;
         Options::Timeout timeout;
+        CallSignals& signals;
 
         bool looked = false;
-        bool dozed = false;
+        bool moved = false;
+        bool signals_due = false;  // to be checked before the next step
         std::optional<base::Deadline> spin_end;
+        std::optional<base::Deadline> direct_sleep_end;
         std::optional<base::Deadline> end;
 
         void moved_bytes() {
-            looked = dozed = false;
+            looked = false;
+            moved = signals_due = true;
             spin_end.reset();
         }
     };
 
-    explicit Socket(int family) : family_(family) {}
+    Socket(int family, Network network) : network_(std::move(network)), family_(family) {}
 
     // All below are called with the lock held.
 
@@ -91,15 +98,13 @@ protected:
     virtual void take_wake_up() = 0;
     // Whether the next completion must be handled even if the program makes no call.
     [[nodiscard]] virtual bool urgent() const { return false; }
-    virtual void before_sleep() {}
-    // How long the service thread stands back before it takes a completion.
-    [[nodiscard]] virtual base::Clock::duration gathering_time() const { return {}; }
-    [[nodiscard]] virtual base::Clock::duration spin_time() const { return Config::get().polling_time; }
     // Acts on deadlines that have passed, and asks the ticket again for those that have not.
     virtual void tick() {}
+    // A bond may have failed over. False if the socket could not follow it yet.
+    virtual bool follow_addresses() = 0;
 
     base::Result<Lock> enter();  // takes the lock; EBADF once closed
-    [[nodiscard]] Patience patience_for(int flags, Options::Timeout timeout) const;
+    [[nodiscard]] Patience patience_for(int flags, Options::Timeout timeout, CallSignals& signals) const;
 
     // One step of waiting for an edge in `interest`. After it, the caller looks again.
     base::Status await(Lock& lock, uint32_t interest, Patience& patience);
@@ -116,7 +121,9 @@ protected:
 
     std::mutex mutex_;
     Options options_;
+    Network network_;
     Ticket ticket_;
+    FailoverWatch failover_;
     bool closed_ = false;
     bool nonblocking_ = false;
 
@@ -127,8 +134,9 @@ private:
     };
     enum class Sleep { beside_wake_fd, until_told };
 
-    base::Result<bool> sleep(Lock& lock, uint32_t interest, base::Deadline deadline, Sleep how);
-    base::Status sleep_without_limit(Lock& lock, uint32_t interest, Patience& patience);
+    base::Result<bool> sleep(Lock& lock, uint32_t interest, base::Deadline deadline, Sleep how,
+                             const sigset_t* mask = nullptr);
+    base::Status sleep_restartably(Lock& lock, uint32_t interest, Patience& patience);
     uint32_t remove_watcher(const Watcher& watcher);
     void handle_wake_fd();
     void call_service();

@@ -5,6 +5,7 @@
 
 #include "base/c_edge.hpp"
 #include "base/log.hpp"
+#include "rsocket/sleep.hpp"
 
 namespace hawser::rsocket {
 namespace {
@@ -100,32 +101,7 @@ void Stream::take_wake_up() {
 }
 
 bool Stream::urgent() const {
-    return live() && (connection_->merging() || connection_->muted() || lingering_);
-}
-
-void Stream::before_sleep() {
-    if (live()) {
-        connection_->stop_merging();
-    }
-}
-
-// A software device completes a send while posting it, so the service thread would end each merge
-// before the sender had added to it. A card posts too quickly to get a pause here.
-base::Clock::duration Stream::gathering_time() const {
-    constexpr base::Clock::duration slow_post = std::chrono::microseconds{10};
-    constexpr base::Clock::duration longest = std::chrono::microseconds{250};
-    if (!live() || !connection_->merging() || connection_->holds_bytes() ||
-        connection_->posting_time() < slow_post) {
-        return {};
-    }
-    return std::min(3 * connection_->posting_time(), longest);
-}
-
-// No answer can come before the peer has posted it. A card takes no time over that, but a software
-// device takes longer than the whole spin.
-base::Clock::duration Stream::spin_time() const {
-    const base::Clock::duration usual = Socket::spin_time();
-    return live() ? usual + std::min(4 * connection_->posting_time(), 25 * usual) : usual;
+    return live() && (connection_->muted() || lingering_);
 }
 
 uint32_t Stream::progress() {
@@ -133,11 +109,14 @@ uint32_t Stream::progress() {
         return 0;
     }
     const uint32_t edges = connection_->progress();
+    if (edges != 0 && !silent_at_.is_never()) {
+        restart_silence();
+    }
     judge_link();
     if (lingering_ && finished()) {
         discard();
     }
-    return edges;
+    return live() ? edges : edges | made_progress;  // the caller may be about to sleep until the end
 }
 
 void Stream::judge_link() {
@@ -154,11 +133,12 @@ void Stream::judge_link() {
     }
     peer_finished_ = peer_finished_ || stage != Stage::open;
     peer_gone_ = peer_gone_ || stage == Stage::disconnected;
-    if (failure == IBV_WC_SUCCESS && !(iwarp_ && peer_gone_)) {
+    // Where a completion proves no delivery, a peer that closes waits for us to hang up.
+    if (failure == IBV_WC_SUCCESS && (traits_->completion_means_delivery || !peer_gone_)) {
         return;
     }
-    // On iWARP the peer's going shows as a flush, and a peer that closes waits for us to hang up.
-    if (peer_gone_ || sent_disconnect_ || (iwarp_ && failure == IBV_WC_WR_FLUSH_ERR)) {
+    const bool peer_hung_up = !traits_->disconnects_by_message && failure == IBV_WC_WR_FLUSH_ERR;
+    if (peer_gone_ || sent_disconnect_ || peer_hung_up) {
         lose_peer();
     } else {
         break_off(failure == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET, ibv_wc_status_str(failure));
@@ -188,15 +168,18 @@ void Stream::break_off(int error, const char* why) {
 void Stream::drop_id() {
     linked_ = false;
     publish(made_progress);  // so that the watchers let go of the wake descriptor first
-    if (const std::unique_ptr<IwarpRequest> unanswered = std::move(iwarp_request_)) {
-        unanswered->abandon(std::move(id_), std::move(connection_));
+    if (const auto unanswered = std::move(iwarp_request_)) {
+        remains_->id = std::move(id_);
+        remains_->connection = std::move(connection_);
+        unanswered->abandon();
     }
     if (connection_) {
         connection_->drop_link();
     }
     id_.reset();
     leave_service();
-    give_up_at_ = unmute_at_ = disconnect_at_ = next_probe_ = probe_limit_ = base::Deadline::never();
+    give_up_at_ = push_at_ = unmute_at_ = disconnect_at_ = next_probe_ = repeat_probe_at_ = probe_limit_ =
+        base::Deadline::never();
     lingering_.reset();
 }
 
@@ -211,18 +194,30 @@ void Stream::on_cm_event(CmEvent& event) {
         return;
     }
     handle(event);
-    if (state_ == State::connected) {
-        const std::shared_ptr<Stream> listener = std::exchange(listener_, {}).lock();
-        const bool established = !broken_;
-        lock.unlock();
-        if (listener) {
-            listener->on_settled(std::static_pointer_cast<Stream>(shared_from_this()), established);
-        }
-    }
+    lock.unlock();
+    report_to_listener();
+}
+
+void Stream::on_wake() {
+    Socket::on_wake();
+    report_to_listener();
+}
+
+void Stream::on_timer() {
+    Socket::on_timer();
+    report_to_listener();
 }
 
 void Stream::handle(CmEvent& event) {
-    if (event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+    if (event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) {
+        return;
+    }
+    if (event.advisory) {
+        if (state_ == State::listening) {
+            failover_.start_checks(weak_from_this());
+        } else if (live()) {
+            probe_now();  // the path may well still work
+        }
         return;
     }
     switch (state_) {
@@ -250,7 +245,8 @@ void Stream::handle(CmEvent& event) {
             handle_while_connected(event);
             break;
         default:
-            if (const base::Status advanced = base::guarded([&] { return advance_connect(event); });
+            if (const base::Status advanced =
+                    base::guarded([&] { return network_.run([&] { return advance_connect(event); }); });
                 !advanced) {
                 fail_set_up(advanced.error());
             }
@@ -275,6 +271,7 @@ void Stream::handle_while_connected(const CmEvent& event) {
 void Stream::establish() {
     state_ = State::connected;
     linked_ = true;
+    network_ = {};  // it will make no other id
     if (!lingering_) {
         give_up_at_ = base::Deadline::never();
     }
@@ -292,7 +289,10 @@ void Stream::establish() {
 void Stream::tick() {
     if (const int error = iwarp_request_ ? iwarp_request_->failure() : 0; error != 0) {
         iwarp_request_.reset();
-        fail_set_up(error);
+        if (const base::Status again = error == EADDRINUSE ? connect_from_another_port() : base::Errno{error};
+            !again) {
+            fail_set_up(again.error());
+        }
     }
     if (give_up_at_.expired()) {
         if (state_ == State::connected) {
@@ -304,16 +304,23 @@ void Stream::tick() {
     if (state_ == State::listening) {
         answer_requests();
     } else if (live()) {
+        if (push_at_.expired()) {
+            push_at_ = base::Deadline::never();
+            push();
+        }
         if (unmute_at_.expired()) {
             unmute_at_ = base::Deadline::never();
             connection_->unmute();
+            publish(made_progress);
+            ticket_.call_at(at_once);  // to post what is due
         }
         if (!disconnect_at_.is_never()) {
             send_ending();
         }
         run_probes();
     }
-    ticket_.call_at(std::min({give_up_at_, unmute_at_, next_probe_, probe_limit_}));
+    ticket_.call_at(
+        std::min({give_up_at_, push_at_, unmute_at_, next_probe_, repeat_probe_at_, probe_limit_}));
 }
 
 }  // namespace hawser::rsocket

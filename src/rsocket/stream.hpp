@@ -6,14 +6,16 @@
 #include <memory>
 
 #include "rsocket/connection.hpp"
-#include "rsocket/iwarp_request.hpp"
 #include "rsocket/socket.hpp"
+#include "verbs/iwarp_request.hpp"
+#include "verbs/traits.hpp"
 
 namespace hawser::rsocket {
 
 class Stream final : public Socket {
 public:
-    explicit Stream(int family) : Socket(family), local_(Address::wildcard(family)) {}
+    Stream(int family, Network network)
+        : Socket(family, std::move(network)), local_(Address::wildcard(family)) {}
 
     // EOPNOTSUPP for a datagram socket.
     static base::Result<std::shared_ptr<Stream>> find(int fd);
@@ -25,6 +27,8 @@ public:
     base::Result<Address> local_address() override;
     base::Result<Address> peer_address() override;
     void on_cm_event(CmEvent& event) override;
+    void on_wake() override;
+    void on_timer() override;
 
     // stream_options.cpp
     base::Status set_option(OptionName option, OptionValue value) override;
@@ -81,9 +85,6 @@ private:
     void arm() override;
     void take_wake_up() override;
     [[nodiscard]] bool urgent() const override;
-    void before_sleep() override;
-    [[nodiscard]] base::Clock::duration gathering_time() const override;
-    [[nodiscard]] base::Clock::duration spin_time() const override;
     void tick() override;
     void handle(CmEvent& event);
     void handle_while_connected(const CmEvent& event);
@@ -107,6 +108,8 @@ private:
     // stream_probes.cpp
     void restart_probes();
     void probe_behind_sends();
+    void probe_now();
+    void start_probe();
     void run_probes();
 
     // stream_options.cpp
@@ -119,18 +122,25 @@ private:
     // stream_connect.cpp
     base::Status open_id();
     base::Status bind_id(const Address& address);
+    base::Status refresh_binding();
     base::Status start_connect(const Address& peer);
-    base::Status finish_connect(Lock& lock, int while_pending);
+    base::Status connect_from_another_port();
+    base::Status finish_connect(Lock& lock, CallSignals& signals, int while_pending);
     base::Status resolve();
     base::Status advance_connect(const CmEvent& event);
     base::Status send_request();
+    base::Status send_on_own_thread(const rdma_conn_param& request);
     void fail_set_up(int error);
 
     // stream_listen.cpp
+    base::Status start_listening();
+    base::Status listen_again();
+    bool follow_addresses() override;
     void on_request(CmEvent& event);
     base::Status take_request(const Stream& listener, CmEvent& event);
     base::Status answer();
     void answer_requests();
+    void report_to_listener();
     void on_settled(const std::shared_ptr<Stream>& child, bool established);
     std::shared_ptr<Stream> next_connection();
     [[nodiscard]] bool has_connection() const;
@@ -138,6 +148,8 @@ private:
 
     // stream_io.cpp
     base::Status check_sendable(Pieces& data);
+    void limit_holding();
+    void push();
     [[nodiscard]] base::Errno end_of_input();
 
     // stream_close.cpp
@@ -148,6 +160,8 @@ private:
     [[nodiscard]] bool ending_delivered() const;
     [[nodiscard]] bool finished() const;
     void await_delivery(Lock& lock, base::Deadline deadline);
+    void await_silence(Lock& lock, base::Deadline deadline);
+    void restart_silence();
     [[nodiscard]] bool abortive() const {
         return options_.linger.l_onoff != 0 && options_.linger.l_linger == 0;
     }
@@ -161,13 +175,19 @@ private:
     std::optional<Address> bound_;  // as the program asked, for another try at connecting
     cm::IdPtr id_;
     std::unique_ptr<Connection> connection_;
-    bool iwarp_ = false;
+    const verbs::TransportTraits* traits_ = &verbs::TransportTraits::of(nullptr);  // outlives the id
     base::Deadline give_up_at_ = base::Deadline::never();  // on setting up, or on lingering
     base::Clock::time_point requested_at_;                 // set before a listener lists it
 
     bool connect_unreported_ = false;  // no rconnect has yet returned the outcome
     int resolve_attempts_ = 0;
-    std::unique_ptr<IwarpRequest> iwarp_request_;  // until it is answered, the id is its thread's
+    int ports_tried_ = 0;
+    std::unique_ptr<verbs::IwarpRequest> iwarp_request_;  // until it is answered, the id is its thread's
+    struct Remains {
+        Ticket keeps_channel;
+        cm::IdPtr id;
+        std::unique_ptr<Connection> connection;
+    }* remains_ = nullptr;  // owned by that request, which destroys them if it is abandoned
 
     std::unique_ptr<Backlog> backlog_;
     std::weak_ptr<Stream> listener_;  // until it has been told how the handshake went
@@ -183,9 +203,12 @@ private:
     bool peer_gone_ = false;      // and it reads no more
     bool broken_ = false;
     bool sends_need_probe_ = false;
+    base::Deadline push_at_ = base::Deadline::never();
     base::Deadline unmute_at_ = base::Deadline::never();
     base::Deadline disconnect_at_ = base::Deadline::never();
+    base::Deadline silent_at_ = base::Deadline::never();  // from the first flush of the process
     base::Deadline next_probe_ = base::Deadline::never();
+    base::Deadline repeat_probe_at_ = base::Deadline::never();
     base::Deadline probe_limit_ = base::Deadline::never();
     std::shared_ptr<Socket> lingering_;  // itself, from close until the peer has heard of it
 };

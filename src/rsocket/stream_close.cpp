@@ -66,10 +66,9 @@ bool Stream::may_disconnect() {
     return false;
 }
 
-// On iWARP a completion only means that TCP has the bytes, and it drops them if we hang up while
-// the peer is still talking. There, only the peer's hanging up proves delivery.
+// On iWARP the peer hangs up when it has our last message.
 bool Stream::ending_delivered() const {
-    return !live() || peer_gone_ || (!iwarp_ && connection_->all_completed());
+    return !live() || peer_gone_ || (traits_->completion_means_delivery && connection_->all_completed());
 }
 
 bool Stream::finished() const {
@@ -77,16 +76,30 @@ bool Stream::finished() const {
 }
 
 bool Stream::delivered() const {
-    return !live() || peer_gone_ || connection_->data_completed();
+    return !live() || peer_gone_ || connection_->data_delivered();
 }
 
 void Stream::await_delivery(Lock& lock, base::Deadline deadline) {
-    if (!delivered()) {
-        connection_->request_completion();
-    }
-    while (!delivered() && !deadline.expired()) {
+    while (!delivered()) {
+        connection_->request_receipt();  // each time, since another thread may have sent more
+        if (deadline.expired()) {
+            return;
+        }
         await_quietly(lock, deadline);
     }
+}
+
+// With no receipt to be had, the best sign that the peer has everything is that it has stopped giving
+// credit for it.
+void Stream::await_silence(Lock& lock, base::Deadline deadline) {
+    while (live() && !peer_gone_ && connection_->receipt_is_unobtainable() &&
+           !std::min(deadline, silent_at_).expired()) {
+        await_quietly(lock, std::min(deadline, silent_at_));
+    }
+}
+
+void Stream::restart_silence() {
+    silent_at_ = base::Deadline::after(time_to_read);
 }
 
 void Stream::close() {
@@ -136,7 +149,7 @@ void Stream::finish_closing(Lock& lock, base::Deadline ending_limit) {
 }
 
 void Stream::take_leave() {
-    if (live() && !peer_gone_) {
+    if (live() && !peer_gone_ && !abortive()) {
         connection_->take_leave();
         publish();
     }
@@ -144,6 +157,7 @@ void Stream::take_leave() {
 
 void Stream::start_flush() {
     const Lock lock{mutex_};
+    restart_silence();
     take_leave();
 }
 
@@ -153,6 +167,7 @@ void Stream::finish_flush(base::Deadline deadline) {
     if (!delivered()) {
         HAWSER_LOG(error, "%s has not acknowledged the last bytes sent to it", peer_.text().c_str());
     }
+    await_silence(lock, deadline);
     // The end of the process is a disconnect too.
     while (!finished() && !disconnect_at_.is_never() && !std::min(deadline, disconnect_at_).expired()) {
         await_quietly(lock, std::min(deadline, disconnect_at_));

@@ -1,11 +1,13 @@
 // Binding and connecting. The service thread takes a connect from step to step.
 #include <rdma/rsocket.h>
 
+#include "base/c_edge.hpp"
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
 #include "rsocket/paths.hpp"
 #include "rsocket/report.hpp"
+#include "rsocket/sleep.hpp"
 #include "rsocket/stream.hpp"
 
 namespace hawser::rsocket {
@@ -56,22 +58,32 @@ base::Status Stream::bind_id(const Address& address) {
     return {};
 }
 
+// A bond may have failed over since the id was bound.
+base::Status Stream::refresh_binding() {
+    if (const base::Result<bool> moved = address_has_moved(*id_); !moved || !*moved) {
+        return {};
+    }
+    drop_id();
+    return bind_id(local_);
+}
+
 base::Status Stream::bind(const sockaddr* address, socklen_t length) {
     const Address wanted = HAWSER_TRY(Address::from_caller(address, length, family())).unmapped();
     const Lock lock = HAWSER_TRY(enter());
     if (state_ != State::fresh || id_) {
         return base::Errno{EINVAL};
     }
-    HAWSER_TRY(bind_id(wanted));
+    HAWSER_TRY(network_.run([&] { return bind_id(wanted); }));
     bound_ = wanted;
     return {};
 }
 
 base::Status Stream::connect(const sockaddr* address, socklen_t length) {
     const Address peer = HAWSER_TRY(Address::from_caller(address, length, family())).unmapped();
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (connect_unreported_) {
-        return finish_connect(lock, EALREADY);
+        return finish_connect(lock, signals, EALREADY);
     }
     if (state_ != State::fresh) {
         return base::Errno{EISCONN};
@@ -80,9 +92,10 @@ base::Status Stream::connect(const sockaddr* address, socklen_t length) {
         state_ = State::fresh;
         drop_id();
     }};
-    HAWSER_TRY(start_connect(peer));
+    ports_tried_ = 0;
+    HAWSER_TRY(network_.run([&] { return start_connect(peer); }));
     undo.dismiss();
-    return nonblocking_ ? base::Errno{EINPROGRESS} : finish_connect(lock, EINPROGRESS);
+    return nonblocking_ ? base::Errno{EINPROGRESS} : finish_connect(lock, signals, EINPROGRESS);
 }
 
 base::Status Stream::start_connect(const Address& peer) {
@@ -91,7 +104,9 @@ base::Status Stream::start_connect(const Address& peer) {
         bound_ = Address::wildcard(AF_INET).with_port(local_.port());
         drop_id();
     }
-    if (!id_) {
+    if (id_) {
+        HAWSER_TRY(refresh_binding());
+    } else {
         HAWSER_TRY(bound_ ? bind_id(*bound_) : open_id());
     }
     peer_ = peer;
@@ -107,8 +122,16 @@ base::Status Stream::start_connect(const Address& peer) {
     return {};
 }
 
-base::Status Stream::finish_connect(Lock& lock, int while_pending) {
-    Patience patience = patience_for(0, options_.send_timeout);
+base::Status Stream::connect_from_another_port() {
+    if (bound_ || ++ports_tried_ == verbs::IwarpRequest::port_choices) {
+        return base::Errno{EADDRINUSE};
+    }
+    discard();
+    return base::guarded([this] { return network_.run([this] { return start_connect(Address{peer_}); }); });
+}
+
+base::Status Stream::finish_connect(Lock& lock, CallSignals& signals, int while_pending) {
+    Patience patience = patience_for(0, options_.send_timeout, signals);
     while (setting_up()) {
         if (const base::Status woken = await(lock, made_progress, patience); !woken) {
             return base::Errno{woken.error() == EAGAIN ? while_pending : woken.error()};
@@ -138,8 +161,8 @@ base::Status Stream::advance_connect(const CmEvent& event) {
     }
     if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
         local_ = Address{&id_->route.addr.src_addr};
-        iwarp_ = id_->fabric() == cm::Fabric::iwarp;
-        if (iwarp_ && options_.refuses_iwarp != 0) {
+        traits_ = &verbs::TransportTraits::of(id_->verbs);
+        if (id_->fabric() == cm::Fabric::iwarp && options_.refuses_iwarp != 0) {
             return base::Errno{EPROTONOSUPPORT};
         }
         state_ = State::resolving_route;
@@ -173,7 +196,7 @@ base::Status Stream::send_request() {
     const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
     const auto greeting = connection_->greeting().encode();
     std::copy(greeting.begin(), greeting.end(), data.begin() + prefix);
-    const uint8_t reads = iwarp_ ? 1 : 0;
+    const uint8_t reads = traits_->completion_means_delivery ? 0 : 1;  // for pings
     const rdma_conn_param request{.private_data = data.data(),
                                   .private_data_len = static_cast<uint8_t>(prefix + greeting.size()),
                                   .responder_resources = reads,
@@ -182,10 +205,34 @@ base::Status Stream::send_request() {
                                   .retry_count = most_retries,
                                   .rnr_retry_count = most_retries};
     state_ = State::connecting;
-    if (!iwarp_) {
+    if (traits_->can_withdraw_handshake) {
         return id_->connect(&request);
     }
-    iwarp_request_ = HAWSER_TRY(IwarpRequest::send(*id_, request, ticket_));
+    return send_on_own_thread(request);
+}
+
+base::Status Stream::send_on_own_thread(const rdma_conn_param& request) {
+    auto remains = std::make_shared<Remains>();
+    remains->keeps_channel = HAWSER_TRY(Ticket::issue({}));
+    remains_ = remains.get();
+    const auto connect = [id = id_.get()](const rdma_conn_param& parameters) {
+        const Inside inside;
+        return base::guarded([&] { return id->connect(&parameters); });
+    };
+    const auto on_failure = [this] {
+        const Inside inside;
+        ticket_.call_at(at_once);
+    };
+    auto clean_up = [remains = std::move(remains)] {
+        const Inside inside;
+        const Remains unwanted = std::move(*remains);
+    };
+    auto sent = verbs::IwarpRequest::send(request, {connect, on_failure, std::move(clean_up)});
+    if (sent.error() == EAGAIN) {  // which a socket's user takes for "not yet"
+        HAWSER_LOG(error, "an iWARP connect needs a thread, and none can start; raise `ulimit -u`");
+        return base::Errno{ENOBUFS};
+    }
+    iwarp_request_ = HAWSER_TRY(std::move(sent));
     return {};
 }
 

@@ -9,6 +9,7 @@ namespace {
 
 std::atomic<bool> every_send_flushes = false;
 constexpr std::chrono::seconds last_send_limit{2};
+constexpr std::chrono::milliseconds longest_hold{200};  // as with TCP
 
 // Bytes already moved outweigh an error, which the next call will meet again.
 base::Result<size_t> partial(const Pieces& pieces, base::Status ended) {
@@ -48,17 +49,19 @@ base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*
     if ((flags & MSG_OOB) != 0) {
         return base::Errno{EOPNOTSUPP};
     }
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
-    Patience patience = patience_for(flags, options_.send_timeout);
+    Patience patience = patience_for(flags, options_.send_timeout, signals);
     base::Status status = check_sendable(data);
     while (status && data.left() > 0) {
         if (live() && connection_->writable()) {
-            connection_->write(data, options_.no_delay != 0);
+            connection_->write(data, (flags & MSG_MORE) != 0 || options_.cork != 0);
+            limit_holding();
             probe_behind_sends();
             patience.moved_bytes();
             publish();
         } else {
-            status = await(lock, POLLOUT | made_progress, patience);
+            status = await(lock, POLLOUT | gained_room, patience);
             status = status ? check_sendable(data) : status;
         }
     }
@@ -67,6 +70,22 @@ base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*
         await_delivery(lock, base::Deadline::after(last_send_limit));
     }
     return partial(data, status);
+}
+
+// The timer is not set again for each hold, so it may end a later one early.
+void Stream::limit_holding() {
+    if (connection_->unsent() > 0 && push_at_.is_never()) {
+        push_at_ = base::Deadline::after(longest_hold);
+        ticket_.call_at(push_at_);
+    }
+}
+
+void Stream::push() {
+    if (live() && connection_->unsent() > 0) {
+        connection_->push();
+        probe_behind_sends();
+        publish();
+    }
 }
 
 // Nothing more will come: an error once, or 0 for the end of the file.
@@ -81,8 +100,9 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
     if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) {
         return base::Errno{(flags & MSG_OOB) != 0 ? EINVAL : EAGAIN};
     }
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
-    Patience patience = patience_for(flags, options_.receive_timeout);
+    Patience patience = patience_for(flags, options_.receive_timeout, signals);
     const bool peek = (flags & MSG_PEEK) != 0;
     const size_t wanted = space.left();
     size_t enough = (flags & MSG_WAITALL) != 0 ? wanted : std::min(wanted, low_water());
@@ -91,17 +111,18 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
     }
     enough = std::max<size_t>(enough, 1);
 
-    before_sleep();
     if (readable() < wanted) {
         patience.looked = true;
         refresh();
     }
     base::Status status;
-    while (status) {
+    for (size_t seen = 0; status;) {
         if (!peek && readable() > 0) {
             connection_->read(space, flags);
-            patience.moved_bytes();
             publish();
+        }
+        if (const size_t now = space.done() + readable(); now > std::exchange(seen, now)) {
+            patience.moved_bytes();
         }
         if (space.done() + readable() >= enough) {
             break;
@@ -142,8 +163,9 @@ base::Status Stream::unmap(const void* buffer, size_t length) {
 }
 
 base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int flags) {
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
-    Patience patience = patience_for(flags, options_.send_timeout);
+    Patience patience = patience_for(flags, options_.send_timeout, signals);
     base::Status status;
     bool looked_for_mapping = false;
     while (status && data.left() > 0) {
@@ -151,7 +173,7 @@ base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int fla
             status = data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
             break;
         }
-        before_sleep();
+        push();
         if (!live() || !connection_->can_write_mapped()) {
             status = await(lock, made_progress, patience);
         } else if (const std::optional<Region> target = connection_->mapped_at(offset + data.done())) {

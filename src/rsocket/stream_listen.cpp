@@ -6,6 +6,7 @@
 #include "base/c_edge.hpp"
 #include "base/fd.hpp"
 #include "base/log.hpp"
+#include "base/scope_exit.hpp"
 #include "rsocket/stream.hpp"
 
 namespace hawser::rsocket {
@@ -32,10 +33,7 @@ base::Status Stream::listen(int backlog) {
     const Lock lock = HAWSER_TRY(enter());
     if (state_ == State::fresh) {
         auto queues = std::make_unique<Backlog>();
-        if (!id_) {
-            HAWSER_TRY(bind_id(bound_.value_or(Address::wildcard(family()))));
-        }
-        HAWSER_TRY(id_->listen(most_unanswered));
+        HAWSER_TRY(network_.run([&] { return start_listening(); }));
         backlog_ = std::move(queues);
         state_ = State::listening;
         connect_unreported_ = false;
@@ -48,8 +46,36 @@ base::Status Stream::listen(int backlog) {
     return {};
 }
 
+base::Status Stream::start_listening() {
+    HAWSER_TRY(id_ ? refresh_binding() : bind_id(bound_.value_or(Address::wildcard(family()))));
+    if (id_->verbs != nullptr) {  // otherwise it listens on every device
+        failover_.open(weak_from_this());
+    }
+    return id_->listen(most_unanswered);
+}
+
+bool Stream::follow_addresses() {
+    return state_ != State::listening ||
+           static_cast<bool>(base::guarded([&] { return network_.run([&] { return listen_again(); }); }));
+}
+
+// The backlog stays. So does the old id, and with it the port, until the address can be bound elsewhere.
+base::Status Stream::listen_again() {
+    if (id_ && !HAWSER_TRY(address_has_moved(*id_))) {
+        return {};
+    }
+    id_.reset();
+    base::ScopeExit undo{[this] { id_.reset(); }};
+    HAWSER_TRY(open_id());
+    HAWSER_TRY(id_->bind(local_.get()));
+    HAWSER_TRY(id_->listen(most_unanswered));
+    undo.dismiss();
+    HAWSER_LOG(info, "the rsocket at %s listens again, since its address has moved", local_.text().c_str());
+    return {};
+}
+
 void Stream::on_request(CmEvent& event) {
-    const auto child = std::make_shared<Stream>(family());
+    const auto child = std::make_shared<Stream>(family(), Network{});
     const base::Status taken = backlog_->unanswered.size() < most_unanswered
                                    ? child->take_request(*this, event)
                                    : base::Errno{ENOBUFS};
@@ -79,7 +105,7 @@ base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
     ticket_.adopt(*id_);
     state_ = State::requested;
     requested_at_ = base::Clock::now();
-    iwarp_ = id_->fabric() == cm::Fabric::iwarp;
+    traits_ = &verbs::TransportTraits::of(id_->verbs);
     local_ = Address{&id_->route.addr.src_addr};
     peer_ = Address{&id_->route.addr.dst_addr};
     request_ = *theirs;
@@ -102,11 +128,12 @@ base::Status Stream::answer() {
         }
         connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
         connection_->meet(request_);
-        if (iwarp_) {  // whatever arrives on the heels of the reply fails the peer's connect
+        if (!traits_->acceptor_may_send_first) {
             connection_->mute();
         }
         // An iWARP accept can't be withdrawn: trying blocks, or hits a BUG() in the kernel.
-        give_up_at_ = iwarp_ ? base::Deadline::never() : base::Deadline::after(handshake_limit);
+        give_up_at_ = traits_->can_withdraw_handshake ? base::Deadline::after(handshake_limit)
+                                                      : base::Deadline::never();
         ticket_.call_at(give_up_at_);
         const auto greeting = connection_->greeting().encode();
         rdma_conn_param reply = reply_;
@@ -144,6 +171,20 @@ void Stream::answer_requests() {
     publish();
 }
 
+// The program gets a connection only when that can take a send, so a muted one stays in the backlog.
+void Stream::report_to_listener() {
+    Lock lock{mutex_};
+    if (state_ != State::connected || (live() && connection_->muted())) {
+        return;
+    }
+    const std::shared_ptr<Stream> listener = std::exchange(listener_, {}).lock();
+    const bool established = !broken_;
+    lock.unlock();
+    if (listener) {
+        listener->on_settled(std::static_pointer_cast<Stream>(shared_from_this()), established);
+    }
+}
+
 void Stream::on_settled(const std::shared_ptr<Stream>& child, bool established) {
     const Lock lock{mutex_};
     if (state_ != State::listening) {
@@ -177,8 +218,9 @@ std::shared_ptr<Stream> Stream::next_connection() {
 }
 
 base::Result<int> Stream::accept(int flags, Address& peer) {
+    CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
-    Patience patience = patience_for(0, options_.receive_timeout);
+    Patience patience = patience_for(0, options_.receive_timeout, signals);
     while (state_ == State::listening) {
         if (!has_connection()) {
             HAWSER_TRY(await(lock, POLLIN, patience));

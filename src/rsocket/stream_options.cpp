@@ -60,9 +60,9 @@ base::Status Stream::set_option(OptionName option, OptionValue value) {
     if (option == OptionName{SOL_SOCKET, SO_KEEPALIVE} || option == OptionName{IPPROTO_TCP, TCP_KEEPIDLE} ||
         option == OptionName{IPPROTO_TCP, TCP_USER_TIMEOUT}) {
         restart_probes();
-    } else if (option == OptionName{IPPROTO_TCP, TCP_NODELAY} ||
-               option == OptionName{IPPROTO_TCP, TCP_CORK}) {
-        before_sleep();
+    } else if ((option == OptionName{IPPROTO_TCP, TCP_NODELAY} && options_.no_delay != 0) ||
+               (option == OptionName{IPPROTO_TCP, TCP_CORK} && options_.cork == 0)) {
+        push();
     } else if (state_ == State::listening) {
         answer_requests();
     }

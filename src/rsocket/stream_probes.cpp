@@ -22,14 +22,18 @@ base::Deadline next_keepalive(const Options& options) {
                                   : base::Deadline::never();
 }
 
+base::Deadline next_repeat(const Options& options) {
+    return base::Deadline::after(base::Clock::duration{patience_of(options)} / 4);
+}
+
 }  // namespace
 
 void Stream::restart_probes() {
-    probe_limit_ = base::Deadline::never();
+    probe_limit_ = repeat_probe_at_ = base::Deadline::never();
     next_probe_ = live() ? next_keepalive(options_) : base::Deadline::never();
     ticket_.call_at(next_probe_);
     sends_need_probe_ = false;
-    if (live() && !connection_->data_completed()) {
+    if (live() && !connection_->data_delivered()) {
         probe_behind_sends();
     }
 }
@@ -44,12 +48,35 @@ void Stream::probe_behind_sends() {
     }
 }
 
+void Stream::probe_now() {
+    if (peer_gone_ || sent_disconnect_ || !connection_->probe_completed()) {
+        return;
+    }
+    const bool limited =
+        connection_->peer_says_goodbye() || options_.user_timeout_ms > 0 || options_.keepalive != 0;
+    if (limited) {
+        start_probe();
+    } else {
+        connection_->probe();
+    }
+}
+
+void Stream::start_probe() {
+    probe_limit_ = base::Deadline::after(patience_of(options_));
+    repeat_probe_at_ = next_repeat(options_);
+    ticket_.call_at(repeat_probe_at_);
+    connection_->probe();
+}
+
 void Stream::run_probes() {
     if (connection_->probe_completed()) {
-        probe_limit_ = base::Deadline::never();
+        probe_limit_ = repeat_probe_at_ = base::Deadline::never();
     } else if (probe_limit_.expired()) {
         break_off(ETIMEDOUT, "the peer does not answer");
         return;
+    } else if (repeat_probe_at_.expired()) {
+        repeat_probe_at_ = next_repeat(options_);
+        connection_->repeat_probe();
     }
     if (!next_probe_.expired()) {
         return;
@@ -60,8 +87,7 @@ void Stream::run_probes() {
         return;
     }
     if (probe_limit_.is_never()) {
-        probe_limit_ = base::Deadline::after(patience_of(options_));
-        connection_->probe();
+        start_probe();
     } else if (after_sends) {
         probe_behind_sends();  // the one that is out went before them
     }

@@ -47,7 +47,7 @@ base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> 
     port->ticket_ = HAWSER_TRY(Ticket::issue(std::move(owner)));
     port->id_ = HAWSER_TRY(port->ticket_.create_id(RDMA_PS_UDP));
     HAWSER_TRY(port->id_->bind(local.get()));
-    if (port->id_->verbs == nullptr || port->id_->fabric() == cm::Fabric::iwarp) {
+    if (port->id_->verbs == nullptr || !port->id_->traits().has_datagrams) {
         return base::Errno{ENODEV};
     }
     HAWSER_TRY(port->create_qp());
@@ -62,18 +62,18 @@ UdPort::~UdPort() {
 
 base::Status UdPort::create_qp() {
     pages_ = HAWSER_TRY(Pages::map(send_depth_ * datagram_buffer_size + receive_depth_ * received_size));
-    memory_ = HAWSER_TRY(verbs::own(
-        ibv_reg_mr(id_->pd, pages_.bytes().data(), pages_.bytes().size(), int{IBV_ACCESS_LOCAL_WRITE})));
+    memory_ = HAWSER_TRY(verbs::create(ibv_reg_mr, id_->pd, pages_.bytes().data(), pages_.bytes().size(),
+                                       IBV_ACCESS_LOCAL_WRITE));
     completions_.emplace(HAWSER_TRY(Completions::create(id_->verbs, send_depth_ + receive_depth_)));
     ibv_qp_init_attr attributes{.send_cq = completions_->queue(),
                                 .recv_cq = completions_->queue(),
                                 .cap = {send_depth_, receive_depth_, 1, 1, 0},
                                 .qp_type = IBV_QPT_UD};
     HAWSER_TRY(id_->create_qp(id_->pd, attributes));
+    completions_->arm();  // ionic does it only at the next post or poll
     for (uint32_t index = 0; index < receive_depth_; ++index) {
         HAWSER_TRY(post_receive(index));
     }
-    completions_->arm();
     return {};
 }
 
@@ -104,7 +104,7 @@ base::Result<verbs::Owned<ibv_ah>> UdPort::handle_for(const cm::Id& resolved) co
     if (attributes.is_global != 0) {
         attributes.grh.sgid_index = HAWSER_TRY(source_gid_index(resolved, port, path.sgid));
     }
-    return verbs::own(ibv_create_ah(id_->pd, &attributes));
+    return verbs::create(ibv_create_ah, id_->pd, &attributes);
 }
 
 base::Status UdPort::send(Pieces& payload, const Destination& to) {

@@ -32,6 +32,7 @@ public:
     ~UdPort();
 
     [[nodiscard]] const Ticket& ticket() const { return ticket_; }
+    [[nodiscard]] const cm::Id& id() const { return *id_; }
     [[nodiscard]] uint32_t qp_number() const { return id_->qp->qp_num; }
     [[nodiscard]] Completions& completions() { return *completions_; }
 

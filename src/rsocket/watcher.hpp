@@ -9,6 +9,8 @@ namespace hawser::rsocket {
 
 // An edge beside poll's bits: some send or step of set-up has finished.
 inline constexpr uint32_t made_progress = 1U << 20;
+// Another: there was progress, and a send can take bytes, if too few for POLLOUT.
+inline constexpr uint32_t gained_room = 1U << 21;
 
 struct Readiness {
     uint32_t events = 0;  // as poll and epoll report them; POLLNVAL once the socket is closed

@@ -13,6 +13,7 @@ using base::store_big_endian;
 constexpr uint8_t protocol_version = 1;
 constexpr uint8_t flag_big_endian = 0x01;
 constexpr uint8_t flag_iomap = 0x02;
+constexpr uint8_t flag_table_is_readable = 0x40;
 constexpr uint8_t flag_says_goodbye = 0x80;
 
 // The size byte is literal up to 128; above that, its low seven bits count steps of 256.
@@ -55,7 +56,8 @@ uint32_t round_iomap_entries(uint32_t wanted) {
 std::array<uint8_t, Greeting::size> Greeting::encode() const {
     std::array<uint8_t, size> bytes{};
     bytes[0] = protocol_version;
-    bytes[1] = flag_iomap | (big_endian ? flag_big_endian : 0) | (says_goodbye ? flag_says_goodbye : 0);
+    bytes[1] = flag_iomap | (big_endian ? flag_big_endian : 0) | (says_goodbye ? flag_says_goodbye : 0) |
+               (table_is_readable ? flag_table_is_readable : 0);
     store_big_endian(&bytes[2], credits);
     bytes[7] = encode_iomap_entries(iomap_entries);
     store_big_endian(&bytes[8], table_address);
@@ -74,6 +76,7 @@ std::optional<Greeting> Greeting::decode(std::span<const uint8_t> bytes) {
     const Greeting greeting{
         .big_endian = (bytes[1] & flag_big_endian) != 0,
         .says_goodbye = (bytes[1] & flag_says_goodbye) != 0,
+        .table_is_readable = (bytes[1] & flag_table_is_readable) != 0,
         .credits = load_big_endian<uint16_t>(&bytes[2]),
         .iomap_entries = (bytes[1] & flag_iomap) != 0 ? decode_iomap_entries(bytes[7]) : 0,
         .table_address = load_big_endian<uint64_t>(&bytes[8]),

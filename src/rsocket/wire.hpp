@@ -37,7 +37,8 @@ struct Greeting {
     static constexpr size_t af_ib_request_prefix = 36;
 
     bool big_endian = false;
-    bool says_goodbye = false;  // our addition: no orderly end comes without a control message
+    bool says_goodbye = false;       // our addition: no orderly end comes without a control message
+    bool table_is_readable = false;  // our addition, on iWARP: a probe may read its first byte
     uint16_t credits = 0;
     uint32_t iomap_entries = 0;
     uint64_t table_address = 0;  // the slots, and then the iomap entries

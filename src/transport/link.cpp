@@ -192,7 +192,6 @@ Violation Link::take_control(ByteView records) try {
     return nullptr;
 }
 
-// On iWARP a send completes when TCP has taken it, which says nothing of the peer.
 void Link::on_sent(uint64_t id) {
     queue_.note_completed(id);
     for (Work work; queue_.retire(work);) {
@@ -205,9 +204,9 @@ void Link::on_sent(uint64_t id) {
             heard_ = true;
         } else {
             outbox_.retire(work);
-            outbox_.confirm(iwarp_ ? 0 : work.number);
+            outbox_.confirm(traits_.completion_means_delivery ? work.number : 0);
         }
-        heard_ |= !iwarp_;
+        heard_ |= traits_.completion_means_delivery;
     }
 }
 
@@ -217,8 +216,7 @@ void Link::grant(ByteSpan into) {
     Grant answer{want.serial};
     if (Result<Pin> pin = regions_->pin(into, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) {
         landing_ = std::move(*pin);
-        answer = {want.serial, static_cast<uint32_t>(landing_.size), reinterpret_cast<uintptr_t>(into.data()),
-                  landing_.remote_key};
+        answer = {want.serial, static_cast<uint32_t>(landing_.size), landing_.address, landing_.remote_key};
     }
     answer_want(answer);
 }

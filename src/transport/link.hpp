@@ -100,6 +100,7 @@ private:
 
     Result<> on_prepare() override;
     void on_established() override;
+    void on_path_changed() override;
     void on_completion(const ibv_wc& completion) override;
     void on_ended(const Error& why) override;
 
@@ -136,7 +137,7 @@ private:
     bool accepting_ = false;
     bool agreed_ = false;
     bool came_up_ = false;
-    bool iwarp_ = false;
+    verbs::Traits traits_;
 
     std::shared_ptr<LinkMemory> memory_;
     std::shared_ptr<RegionTable> regions_;
@@ -158,6 +159,7 @@ private:
     uint64_t probes_wanted_ = 0;
     uint64_t probes_posted_ = 0;
     uint64_t probes_answered_ = 0;
+    bool probe_overdue_ = false;  // the next may go before the last is answered
     bool watching_ = false;
     bool heard_ = false;
     unsigned silent_periods_ = 0;

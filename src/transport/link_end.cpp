@@ -1,12 +1,7 @@
 #include "transport/link.hpp"
-#include "verbs/iwarp.hpp"
 
 namespace hawser::transport {
 namespace {
-
-// The peer's time-out is cut into this many periods. The first may have had traffic, a probe goes
-// after the second, and the rest are for its answer.
-constexpr unsigned watch_periods = 5;
 
 const char* goodbye_words(Goodbye reason) {
     switch (reason) {
@@ -44,7 +39,9 @@ uint64_t Link::request_probe() {
 
 // It reads a byte and not nothing, since Soft-RoCE takes a repeated empty read for a bad key.
 void Link::post_probe(SendQueue::Batch& batch) {
-    if (probes_wanted_ > probes_posted_ && probes_posted_ == probes_answered_ && batch.room() > 1) {
+    if (probes_wanted_ > probes_posted_ && (probes_posted_ == probes_answered_ || probe_overdue_) &&
+        batch.room() > 1) {
+        probe_overdue_ = false;
         ++probes_posted_;
         batch
             .add({Work::Kind::probe, {}, nullptr, outbox_.data_frames_posted()}, IBV_WR_RDMA_READ,
@@ -56,17 +53,28 @@ void Link::post_probe(SendQueue::Batch& batch) {
 void Link::watch_peer() {
     const bool starting = !std::exchange(watching_, true);
     silent_periods_ = std::exchange(heard_, false) || starting ? 0 : silent_periods_ + 1;
-    if (silent_periods_ + 1 >= watch_periods) {
-        lose(cxx::format_error(std::errc::host_unreachable, site(Step::wait),
-                               "check the peer and the network",
-                               "the peer's device has not answered within %lld ms",
-                               static_cast<long long>(settings_.peer_timeout.count())));
+    if (silent_periods_ + 1 >= LinkSettings::watch_periods) {
+        lose(cxx::with_local_fault(
+            cxx::format_error(std::errc::host_unreachable, site(Step::wait),
+                              "check the peer's host and the network; if it happens with the first large "
+                              "message, compare the MTUs of both ends and the switches",
+                              "the peer's device has not answered within %lld ms",
+                              static_cast<long long>(settings_.peer_timeout.count()))));
         return;
     }
-    if (silent_periods_ > 0 && probes_posted_ == probes_answered_) {
+    // A later packet shows the receiver that one was lost, and both RoCE and TCP then repair that at once.
+    // Their timers may be too slow: TCP's has a floor of 200 ms, and a card may have a floor of its own.
+    if (silent_periods_ > 0) {
+        probe_overdue_ = true;
         request_probe();
     }
-    watch_timer_.set_after(settings_.peer_timeout / watch_periods);
+    watch_timer_.set_after(settings_.peer_timeout / LinkSettings::watch_periods);
+}
+
+void Link::on_path_changed() {
+    if (came_up_) {
+        request_probe();
+    }
 }
 
 void Link::close() {
@@ -122,10 +130,13 @@ void Link::on_failed_work(const ibv_wc& completion) {
     }
     const Step step = completion.wr_id == Inbox::receive_id ? Step::receive : Step::send;
     if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-        lose(cxx::make_error(std::errc::host_unreachable, site(step),
-                             "the peer's device has stopped answering", "check the peer and the network"));
-    } else if (completion.status == IBV_WC_WR_FLUSH_ERR ||
-               (iwarp_ && verbs::broke_while_sending_on_iwarp(completion.status))) {
+        lose(cxx::completion_error(completion, site(step)));
+    } else if (const rdma_cm_id* id = endpoint_->id();
+               !endpoint_->ending() && verbs::port_is_down(id->verbs, id->port_num)) {
+        // Soft-RoCE stops a QP whose packet can't leave, which looks like the peer's going.
+        lose(cxx::with_local_fault(cxx::make_error(std::errc::host_unreachable, site(step),
+                                                   "the link broke while this host's port was down")));
+    } else if (traits_.is_flush(completion.status)) {
         lose(cxx::make_error(
             std::errc::connection_reset, site(step),
             "the connection broke: the peer has ended, or one end used memory that it may not"));

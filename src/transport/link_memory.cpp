@@ -5,8 +5,8 @@
 namespace hawser::transport {
 namespace {
 
-// The first page holds the control slots, then the beacon.
-constexpr size_t control_page_size = 4096;
+// The block begins with the control slots, then the beacon.
+constexpr size_t control_area_size = 4096;
 constexpr unsigned control_slots = reserved_receives;
 constexpr size_t beacon_offset = control_slots * LinkMemory::control_frame_size;
 
@@ -56,6 +56,14 @@ bool BufferPool::grow_to(unsigned total) noexcept {
     return true;
 }
 
+size_t BufferPool::extra_pinned_bytes() const {
+    size_t bytes = 0;
+    for (const auto& slab : slabs_) {
+        bytes += slab->pinned_bytes();
+    }
+    return bytes;
+}
+
 void BufferPool::trim() {
     if (free_extra_.size() == extra_count_) {
         free_extra_ = std::vector<Buffer>{};
@@ -68,18 +76,17 @@ Result<std::shared_ptr<LinkMemory>> LinkMemory::create(const std::shared_ptr<cxx
                                                        const LinkSettings& settings) {
     const unsigned receive_count = reserved_receives + settings.first_window();
     const unsigned send_count = settings.first_send_buffers();
-    const size_t sends_offset = control_page_size + receive_count * settings.buffer_size;
+    const size_t sends_offset = control_area_size + receive_count * settings.buffer_size;
     const size_t size = sends_offset + send_count * settings.buffer_size;
 
-    // The beacon also takes what our own probes read, which iWARP delivers as a remote write.
-    const int beacon_access =
-        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | (domain->is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
+    // The beacon also takes what our own probes read.
+    const int beacon_access = IBV_ACCESS_REMOTE_READ | domain->traits().read_target_access;
 
     auto memory = std::make_shared<LinkMemory>();
     memory->block_ = HAWSER_CHECK(cxx::Registration::allocate(domain, size, IBV_ACCESS_LOCAL_WRITE));
     memory->beacon_ = HAWSER_CHECK(
         cxx::Registration::borrow(domain, memory->block_->bytes().subspan(beacon_offset, 1), beacon_access));
-    memory->receives.start(*memory->block_, control_page_size, settings.buffer_size, receive_count);
+    memory->receives.start(*memory->block_, control_area_size, settings.buffer_size, receive_count);
     memory->sends.start(*memory->block_, sends_offset, settings.buffer_size, send_count);
     return memory;
 }
@@ -90,12 +97,13 @@ Buffer LinkMemory::next_control_slot() {
 }
 
 ibv_sge LinkMemory::probe_sink() const {
-    return Buffer{beacon_->bytes().data(), beacon_->mr()->lkey}.piece(1);
+    return {beacon().address, 1, beacon_->mr()->lkey};
 }
 
 // The kernel counts the beacon's page again.
 size_t LinkMemory::pinned_bytes() const {
-    return block_->bytes().size() + control_page_size + receives.extra_bytes() + sends.extra_bytes();
+    return block_->pinned_bytes() + beacon_->pinned_bytes() + receives.extra_pinned_bytes() +
+           sends.extra_pinned_bytes();
 }
 
 }  // namespace hawser::transport

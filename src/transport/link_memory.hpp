@@ -27,7 +27,7 @@ public:
     [[nodiscard]] bool exhausted() const { return free_.empty() && free_extra_.empty(); }
     [[nodiscard]] unsigned count() const { return first_count_ + extra_count_; }
     [[nodiscard]] bool grown() const { return extra_count_ != 0; }
-    [[nodiscard]] size_t extra_bytes() const { return extra_count_ * buffer_size_; }
+    [[nodiscard]] size_t extra_pinned_bytes() const;
 
     Buffer take();
     void give(const Buffer& buffer) { (buffer.extra ? free_extra_ : free_).push_back(buffer); }
@@ -59,7 +59,7 @@ public:
     // There are more of these than control credits, so the peer has had a slot's frame before its next use.
     Buffer next_control_slot();
 
-    [[nodiscard]] const ibv_mr& beacon() const { return *beacon_->mr(); }
+    [[nodiscard]] RemoteMemory beacon() const { return beacon_->remote(); }
     [[nodiscard]] ibv_sge probe_sink() const;
     [[nodiscard]] size_t pinned_bytes() const;
 

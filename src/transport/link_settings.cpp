@@ -1,5 +1,7 @@
 #include "transport/link_settings.hpp"
 
+#include <bit>
+
 #include "cxx/errors.hpp"
 #include "transport/handles.hpp"
 #include "transport/handshake.hpp"
@@ -38,6 +40,14 @@ unsigned LinkSettings::first_window() const {
 
 unsigned LinkSettings::first_send_buffers() const {
     return buffers_in(12 << 10, *this, 3);
+}
+
+// A device may wait four times what it is told. Its eight tries still outlast the wait for an answer.
+unsigned LinkSettings::longest_ack_timeout() const {
+    constexpr std::chrono::nanoseconds unit{4096};
+    const auto time_for_answer = std::chrono::nanoseconds{peer_timeout} * (watch_periods - 2) / watch_periods;
+    const auto units = static_cast<uint64_t>(time_for_answer / 4 / unit);
+    return std::min(static_cast<unsigned>(std::bit_width(units)) - 1, 31U);
 }
 
 Result<> check_settings(const LinkSettings& settings, Step step) noexcept {

@@ -8,6 +8,10 @@
 namespace hawser::transport {
 
 struct LinkSettings {
+    // The peer's time-out is cut into this many periods. The first may have had traffic, a probe goes
+    // after the second, and the rest are for an answer.
+    static constexpr unsigned watch_periods = 5;
+
     size_t buffer_size = 4096;
     unsigned buffer_count = 128;
     size_t max_message = size_t{1} << 20;
@@ -21,6 +25,9 @@ struct LinkSettings {
     // How many buffers an idle link keeps, for data coming in and going out.
     [[nodiscard]] unsigned first_window() const;
     [[nodiscard]] unsigned first_send_buffers() const;
+
+    // The longest ACK time-out that lets the device repeat a lost packet before the peer is given up.
+    [[nodiscard]] unsigned longest_ack_timeout() const;
 };
 
 Result<> check_settings(const LinkSettings& settings, Step step) noexcept;

@@ -50,8 +50,11 @@ cxx::Settings Link::endpoint_settings() const {
     chosen.receive_depth = settings_.buffer_count + reserved_receives;
     chosen.inline_size = wished_inline_size;
     chosen.inline_size_is_a_wish = true;
+    chosen.reserves_probe = false;
+    chosen.longest_ack_timeout = settings_.longest_ack_timeout();
+    chosen.retry_count = chosen.retry_count.value_or(7);  // peer_timeout is the limit
     chosen.rnr_retry_count = 0;
-    chosen.private_domain = true;
+    chosen.domain = cxx::Domain::Kind::pooled;
     return chosen;
 }
 
@@ -86,10 +89,10 @@ Result<> Link::accept(std::unique_ptr<cxx::Endpoint> request) noexcept {
 
 Result<> Link::on_prepare() {
     const std::shared_ptr<cxx::Domain>& domain = endpoint_->domain();
-    iwarp_ = domain->is_iwarp();
+    traits_ = domain->traits();
     memory_ = HAWSER_CHECK(LinkMemory::create(domain, settings_));
     regions_ = std::make_shared<RegionTable>(domain, endpoint_->site(Step::handshake).local);
-    queue_.start(endpoint_->qp(), endpoint_->queue_pair().capacity().max_inline_data, iwarp_);
+    queue_.start(endpoint_->qp(), endpoint_->queue_pair().capacity().max_inline_data, traits_.signal_from);
     inbox_.start(endpoint_->qp(), memory_->receives, settings_);
     if (const int error = inbox_.post(memory_->receives.count())) {
         return cxx::call_error(error, endpoint_->site(Step::create_queues));
@@ -101,8 +104,8 @@ Result<> Link::on_prepare() {
         .buffer_count = static_cast<uint16_t>(settings_.buffer_count),
         .first_window = static_cast<uint16_t>(settings_.first_window()),
         .max_message = static_cast<uint32_t>(settings_.max_message),
-        .beacon_address = reinterpret_cast<uintptr_t>(memory_->beacon().addr),
-        .beacon_key = memory_->beacon().rkey,
+        .beacon_address = memory_->beacon().address,
+        .beacon_key = memory_->beacon().key,
         .tag = settings_.tag,
     }));
     return {};

@@ -30,9 +30,9 @@ Result<> OneSided::offer(uint32_t name, const RegionState* region) noexcept {
     return cxx::or_out_of_memory(Step::send, [&]() -> Result<> {
         offered_[name] = region;
         link_.regions()->on_region_gone = [this](const RegionState& gone) { withdraw(gone); };
-        const ibv_mr& mr = *region->registration().mr();
-        link_.send_control(SmallRecord{Offer{name, static_cast<uint32_t>(region->access()),
-                                             reinterpret_cast<uintptr_t>(mr.addr), mr.length, mr.rkey}});
+        const RemoteMemory start = region->registration().remote();
+        link_.send_control(SmallRecord{Offer{name, static_cast<uint32_t>(region->access()), start.address,
+                                             region->registration().bytes().size(), start.key}});
         return {};
     });
 }

@@ -22,13 +22,13 @@ Result<Pin> RegionTable::pin(ByteSpan bytes, int access) const noexcept {
         const auto& [start, entry] = *--next;
         const ibv_mr& mr = *entry.registration->mr();
         if (address_of(bytes) - start + bytes.size() <= mr.length && (entry.access & access) == access) {
-            return Pin{bytes.size(), mr.lkey, mr.rkey};
+            return Pin{bytes.size(), entry.registration->address_of(bytes.data()), mr.lkey, mr.rkey};
         }
     }
     bytes = bytes.first(std::min(bytes.size(), most_temporary));
     auto made = HAWSER_CHECK(cxx::Registration::borrow(domain_, bytes, access));
     const ibv_mr& mr = *made->mr();
-    return Pin{bytes.size(), mr.lkey, mr.rkey, std::move(made)};
+    return Pin{bytes.size(), made->address_of(bytes.data()), mr.lkey, mr.rkey, std::move(made)};
 }
 
 Result<Region> RegionState::allocate(std::span<const std::shared_ptr<RegionTable>> tables, size_t size,
@@ -90,8 +90,7 @@ std::span<std::byte> Region::bytes() const noexcept {
 }
 
 RemoteMemory Region::remote() const noexcept {
-    return state_ ? RemoteMemory{reinterpret_cast<uintptr_t>(data()), state_->registration().mr()->rkey}
-                  : RemoteMemory{};
+    return state_ ? state_->registration().remote() : RemoteMemory{};
 }
 
 }  // namespace hawser

@@ -15,6 +15,7 @@ namespace hawser::transport {
 // Keys for one transfer, with the registration if it was made for that alone.
 struct Pin {
     size_t size = 0;
+    uint64_t address = 0;  // of its first byte, for the device and the peer
     uint32_t local_key = 0;
     uint32_t remote_key = 0;
     std::unique_ptr<cxx::Registration> temporary;

@@ -1,7 +1,5 @@
 #include "transport/send_queue.hpp"
 
-#include "verbs/iwarp.hpp"
-
 namespace hawser::transport {
 namespace {
 
@@ -43,8 +41,8 @@ void SendQueue::Batch::submit() {
     if (last_read_ != nullptr) {
         std::exchange(last_read_, nullptr)->send_flags |= IBV_SEND_SIGNALED;
     }
-    for (size_t i = 0; queue_.iwarp_ && i < count_; ++i) {
-        if (verbs::must_signal_on_iwarp(pieces_[i].length)) {
+    for (size_t i = 0; i < count_; ++i) {
+        if (pieces_[i].length >= queue_.signal_from_) {
             requests_[i].send_flags |= IBV_SEND_SIGNALED;
         }
     }
@@ -55,9 +53,9 @@ void SendQueue::Batch::submit() {
     }
 }
 
-void SendQueue::start(ibv_qp* qp, size_t max_inline, bool iwarp) {
+void SendQueue::start(ibv_qp* qp, size_t max_inline, uint32_t signal_from) {
     qp_ = qp;
-    iwarp_ = iwarp;
+    signal_from_ = signal_from;
     max_inline_ = max_inline;
     posted_.reset(depth);
 }

@@ -49,7 +49,7 @@ public:
         bool wants_completion_ = false;
     };
 
-    void start(ibv_qp* qp, size_t max_inline, bool iwarp);
+    void start(ibv_qp* qp, size_t max_inline, uint32_t signal_from);
 
     [[nodiscard]] size_t room() const { return posted_.room(); }
     [[nodiscard]] bool fits_inline(size_t size) const { return size <= max_inline_; }
@@ -61,8 +61,8 @@ public:
     void post_held();
     void forget_held();  // before the QP is destroyed
 
-    // A completion stands for its request and all before it, but only a read's stands for reads: soft
-    // iWARP completes what follows a read without waiting for the answer.
+    // A completion implies that earlier requests have completed too. On soft iWARP that holds for an
+    // earlier read only if the completion is itself a read's.
     void note_completed(uint64_t id);
     void note_all_ended();    // the QP is gone
     bool retire(Work& work);  // in the order of posting; call this until it gives false
@@ -74,7 +74,7 @@ private:
 
     ibv_qp* qp_ = nullptr;
     size_t max_inline_ = 0;
-    bool iwarp_ = false;
+    uint32_t signal_from_ = 0;
     Fifo<Work> posted_;
     uint64_t retired_ = 0;  // also the id of the oldest request in posted_
     uint64_t completed_below_ = 0;

@@ -43,11 +43,8 @@ bool Transfers::post(SendQueue::Batch& batch, const RegionTable& regions) {
 }
 
 Result<> Transfers::pin_next_part(Transfer& transfer, const RegionTable& regions) {
-    int access = 0;
-    if (transfer.plan.opcode == IBV_WR_RDMA_READ) {
-        // iWARP delivers what was read as a remote write.
-        access = IBV_ACCESS_LOCAL_WRITE | (regions.domain()->is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
-    }
+    const bool reads = transfer.plan.opcode == IBV_WR_RDMA_READ;
+    const int access = reads ? regions.domain()->traits().read_target_access : 0;
     transfer.pin = {};
     transfer.pin = HAWSER_CHECK(regions.pin(transfer.plan.local.subspan(transfer.posted), access));
     transfer.pinned_to = transfer.posted + transfer.pin.size;
@@ -59,10 +56,10 @@ void Transfers::post_piece(SendQueue::Batch& batch, Transfer& transfer) {
     const uint64_t nth = plan.skipped + transfer.posted;
     const auto size = static_cast<size_t>(std::min<uint64_t>(
         {largest_piece, transfer.pinned_to - transfer.posted, plan.stripes.run_from(nth)}));
-    const Buffer local{plan.local.data() + transfer.posted, transfer.pin.local_key};
+    const size_t into_pin = transfer.posted - (transfer.pinned_to - transfer.pin.size);
+    const ibv_sge local{transfer.pin.address + into_pin, static_cast<uint32_t>(size), transfer.pin.local_key};
 
-    ibv_send_wr& request =
-        batch.add({Work::Kind::transfer, {}, &transfer, size}, plan.opcode, local.piece(size), true);
+    ibv_send_wr& request = batch.add({Work::Kind::transfer, {}, &transfer, size}, plan.opcode, local, true);
     request.wr.rdma = {plan.remote.address + plan.stripes.place_of(nth), plan.remote.key};
     if (size >= signalled_from) {
         request.send_flags = IBV_SEND_SIGNALED;

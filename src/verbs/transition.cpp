@@ -5,6 +5,7 @@
 #include <cstring>
 #include <iterator>
 
+#include "base/c_enum.hpp"
 #include "base/log.hpp"
 #include "verbs/kernel_formats.hpp"
 #include "verbs/objects.hpp"
@@ -26,7 +27,7 @@ Transition Transition::to(ibv_qp_state state) {
 Transition Transition::from_kernel(const ib_uverbs_qp_attr& answer) {
     Transition transition{.mask = static_cast<int>(answer.qp_attr_mask)};
     ibv_copy_qp_attr_from_kern(&transition.attributes, &answer);
-    transition.attributes.qp_state = static_cast<ibv_qp_state>(answer.qp_state);
+    base::set_number(transition.attributes.qp_state, answer.qp_state);
     return transition;
 }
 
@@ -39,7 +40,7 @@ void Transition::absorb_init(const Transition& init) {
 base::Status Transition::apply(ibv_qp& qp) const {
     ibv_qp_attr writable = attributes;
     const base::Status status = check(ibv_modify_qp(&qp, &writable, mask));
-    const char* state = state_name(attributes.qp_state);
+    const char* state = state_name(base::number_of(attributes.qp_state));
     DTRACE_PROBE3(hawser, transition, qp.qp_num, state, status.error());
     char text[128];
     HAWSER_LOG(debug, "transition of QP %u to %s: %s", qp.qp_num, state,

@@ -10,7 +10,7 @@ import sys
 from workloads import MIB, Workloads
 
 # These are quick and noisy, so they get three times the rounds.
-SHORT = {"life", "rsocket-rate"}
+SHORT = {"life"}
 
 
 def contenders(work, peers):
@@ -30,7 +30,8 @@ def contenders(work, peers):
         "start": on_all(work.first_connection),
         "burst": {"hawser": work.connect_burst, **on_peers(work.connect_loop, "loop, "),
                   **on_peers(work.cmtime, "cmtime, ")},
-        "rsocket-rate": on_all(lambda library: 1e6 / work.rstream(library, 64, 5000, 1)),
+        "rsocket-rate": on_all(lambda library: work.small_sends(library, "plain")),
+        "rsocket-rate-more": on_all(lambda library: work.small_sends(library, "more")),
         "rsocket-latency": on_all(lambda library: 2 * work.rstream(library, 64, 1, 3000)),
         "bandwidth": {
             "rsocket": lambda: 1e6 / work.rstream(work.ours, MIB, 32, 1),

@@ -97,6 +97,9 @@ class Workloads:
         with self._server(library, port, "rstream", *options):
             return float(self._run(library, "rstream", "-s", self.near, *options).split()[-1])
 
+    def small_sends(self, library, kind):
+        return float(self._run(library, self._program("small-sends"), kind, self.near, next(self.ports)))
+
     def rsocket_among_idle(self, idle):
         return float(self._run(self.ours, self._program("idle-rsockets"), "busy", self.near, next(self.ports), idle))
 

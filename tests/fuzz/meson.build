@@ -9,11 +9,13 @@ fuzz_targets = {
   'node_list': [hawser_internal_dep],
   'cm_mad': [ibcmd_logic_dep],
   'ibcmd_command': [ibcmd_logic_dep],
-  'preload_config': preload_logic_dep,
+  'preload_config': [preload_settings_dep],
+  'preload_moving': [preload_simulation_dep],
   'rsocket_config': [rsocket_logic_dep],
   'rsocket_greeting': [rsocket_logic_dep],
   'rsocket_message': [rsocket_logic_dep],
   'acm_reply': [cm_dep],
+  'rdma_cgroup': [kernel_dep],
 }
 
 # `./dev soak fuzz` links them with libFuzzer; otherwise a plain driver replays the corpus.

@@ -12,8 +12,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     }
     require(Greeting::decode(theirs->encode()) == theirs);
     const Greeting ours{.credits = 16, .table_slots = 2, .first_buffer = {4096, 1, 2048}};
-    for (const bool iwarp : {false, true}) {
-        Protocol protocol{ours, *theirs, {}, iwarp};
+    for (const bool has_rnr_retry : {false, true}) {
+        Protocol protocol{ours, *theirs, {}, has_rnr_retry};
         const uint32_t room = protocol.sending.room();
         require(room > 0 && !protocol.sending.take(room).wraps());
         const uint32_t slot = protocol.receiving.grant().slot;

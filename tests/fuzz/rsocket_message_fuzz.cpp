@@ -26,14 +26,14 @@ void check_datagram(std::span<const uint8_t> packet) {
 }
 
 // Each step is a letter and a 32-bit number.
-void check_stream(std::span<const uint8_t> script, bool iwarp) {
+void check_stream(std::span<const uint8_t> script, bool has_rnr_retry) {
     constexpr uint32_t half = 256;
     const Greeting both{.credits = 8, .iomap_entries = 2, .table_slots = 2, .first_buffer = {4096, 1, half}};
     struct {
         Region slots[SendWindow::slot_count];
         IomapEntry iomap[2];
     } tables;
-    Protocol protocol{both, both, {tables.slots, tables.iomap}, iwarp};
+    Protocol protocol{both, both, {tables.slots, tables.iomap}, has_rnr_retry};
     for (; script.size() >= 5; script = script.subspan(5)) {
         const auto number = hawser::base::load_big_endian<uint32_t>(&script[1]);
         if (const size_t word = script[0] - size_t{'A'}; word < sizeof tables / sizeof number) {

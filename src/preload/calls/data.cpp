@@ -1,68 +1,157 @@
 // Sending and receiving.
-#include <fcntl.h>
-#include <pthread.h>
-#include <rdma/rsocket.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <memory>
-
-#include "preload/calls/edge.hpp"
-#include "preload/process.hpp"
-#include "preload/waiting.hpp"
+#include "base/signal_hold.hpp"
+#include "preload/blocking.hpp"
+#include "preload/calls/data.hpp"
+#include "preload/kernel_socket.hpp"
+#include "preload/passed_descriptors.hpp"
+#include "preload/rsockets/calls.hpp"
+#include "preload/tcp/descriptors.hpp"
+#include "preload/tcp/hand_over.hpp"
+#include "preload/tcp/table.hpp"
+#include "preload/tcp/transfer.hpp"
 
 extern "C" [[noreturn]] void __chk_fail();
 
 namespace hawser::preload {
 namespace {
 
-constexpr size_t file_block = 128 << 10;
-constexpr size_t largest_transfer = 0x7ffff000;  // as in the kernel
-
-enum class Way { in = SO_RCVTIMEO, out = SO_SNDTIMEO };
-
-// Calls `over_rdma` with the descriptor's rsocket if it has one, and `in_kernel` otherwise.
-template <class OverRdma, class InKernel>
-auto transfer(Way way, int fd, int flags, OverRdma&& over_rdma, InKernel&& in_kernel)
-    -> decltype(in_kernel()) {
-    Route route = route_of(fd);
-    if (route.is_indirect()) [[unlikely]] {
-        const auto find_route = [&]() -> base::Status {
-            route = HAWSER_TRY(
-                settle(fd, (flags & MSG_DONTWAIT) == 0 && !is_nonblocking(fd), static_cast<int>(way)));
-            return {};
-        };
-        if (answer(find_route) < 0) {
-            return -1;
-        }
-    }
-    if (!route.is_rsocket()) {
-        return in_kernel();
-    }
-    const auto result = over_rdma(route.rsocket());
-    if (result < 0 && errno == EPIPE && way == Way::out && (flags & MSG_NOSIGNAL) == 0) {
-        ::pthread_kill(::pthread_self(), SIGPIPE);
-        errno = EPIPE;
-    }
-    return result;
+bool is_ours(int fd) {
+    return tcp::find_socket(fd) || rsockets::carries(fd);
 }
 
-int send_messages(int rsocket, mmsghdr* messages, unsigned count, int flags) {
+template <class Plain>
+ssize_t transfer(int fd, Way way, msghdr& message, int flags, const Plain& plain) {
+    if (const tcp::SocketRef ref = tcp::find_socket(fd)) {
+        return tcp::transfer(ref, {fd, way, message, flags, plain});
+    }
+    return rsockets::carries(fd) ? rsockets::transfer({fd, way, message, flags, plain}) : plain();
+}
+
+template <class Plain>
+ssize_t transfer(int fd, Way way, const iovec* parts, int count, int flags, const Plain& plain) {
+    msghdr message{.msg_iov = const_cast<iovec*>(parts), .msg_iovlen = static_cast<size_t>(count)};
+    return transfer(fd, way, message, flags, plain);
+}
+
+template <class Plain>
+ssize_t transfer_one(int fd, Way way, const void* buffer, size_t size, int flags, const Plain& plain) {
+    const iovec part{const_cast<void*>(buffer), size};
+    return transfer(fd, way, &part, 1, flags, plain);
+}
+
+void give_away(const msghdr& message) {
+    tcp::give_away_descriptors(message);
+    for_each_passed_descriptor(message, [](int fd) { rsockets::note_given_away(fd, "SCM_RIGHTS"); });
+}
+
+// With an offset of -1 and no flags these are readv and writev, and other offsets fail on a socket.
+template <class Plain>
+ssize_t transfer_at(int fd, Way way, const iovec* parts, int count, off64_t offset, int flags,
+                    const Plain& plain) {
+    if (offset == -1 && flags != 0) {
+        tcp::keep_on_tcp(fd, "the program makes a call that only TCP can serve");
+    }
+    return offset == -1 ? transfer(fd, way, parts, count, (flags & RWF_NOWAIT) != 0 ? MSG_DONTWAIT : 0, plain)
+                        : plain();
+}
+
+}  // namespace
+
+ssize_t send_bytes(int fd, const void* buffer, size_t size, int flags) {
+    return transfer_one(fd, Way::out, buffer, size, flags,
+                        [&] { return libc::send(fd, buffer, size, flags); });
+}
+
+HAWSER_INTERPOSE(ssize_t, read, int fd, void* buffer, size_t size) {
+    return transfer_one(fd, Way::in, buffer, size, 0, [&] { return libc::read(fd, buffer, size); });
+}
+
+HAWSER_INTERPOSE(ssize_t, readv, int fd, const iovec* parts, int count) {
+    return transfer(fd, Way::in, parts, count, 0, [&] { return libc::readv(fd, parts, count); });
+}
+
+HAWSER_INTERPOSE(ssize_t, recv, int fd, void* buffer, size_t size, int flags) {
+    return transfer_one(fd, Way::in, buffer, size, flags,
+                        [&] { return libc::recv(fd, buffer, size, flags); });
+}
+
+HAWSER_INTERPOSE(ssize_t, recvfrom, int fd, void* buffer, size_t size, int flags, sockaddr* from,
+                 socklen_t* length) {
+    if (!is_ours(fd)) {
+        return libc::recvfrom(fd, buffer, size, flags, from, length);
+    }
+    const bool wants_name = from != nullptr && length != nullptr;
+    iovec part{buffer, size};
+    msghdr message{wants_name ? from : nullptr, wants_name ? *length : 0, &part, 1};
+    const ssize_t got = transfer(fd, Way::in, message, flags, [&] {
+        return libc::recvfrom(fd, buffer, size, flags, from, wants_name ? &message.msg_namelen : length);
+    });
+    if (wants_name) {
+        *length = message.msg_namelen;
+    }
+    return got;
+}
+
+HAWSER_INTERPOSE(ssize_t, recvmsg, int fd, msghdr* message, int flags) {
+    const auto plain = [&] { return libc::recvmsg(fd, message, flags); };
+    if (message != nullptr && is_ours(fd)) {
+        return transfer(fd, Way::in, *message, flags, plain);
+    }
+    const ssize_t got = plain();
+    if (got >= 0 && message != nullptr) {
+        tcp::note_descriptors(*message);
+    }
+    return got;
+}
+
+HAWSER_INTERPOSE(ssize_t, write, int fd, const void* buffer, size_t size) {
+    return transfer_one(fd, Way::out, buffer, size, 0, [&] { return libc::write(fd, buffer, size); });
+}
+
+HAWSER_INTERPOSE(ssize_t, writev, int fd, const iovec* parts, int count) {
+    return transfer(fd, Way::out, parts, count, 0, [&] { return libc::writev(fd, parts, count); });
+}
+
+HAWSER_INTERPOSE(ssize_t, send, int fd, const void* buffer, size_t size, int flags) {
+    return send_bytes(fd, buffer, size, flags);
+}
+
+HAWSER_INTERPOSE(ssize_t, sendto, int fd, const void* buffer, size_t size, int flags, const sockaddr* to,
+                 socklen_t length) {
+    iovec part{const_cast<void*>(buffer), size};
+    msghdr message{const_cast<sockaddr*>(to), length, &part, 1};
+    return transfer(fd, Way::out, message, flags,
+                    [&] { return libc::sendto(fd, buffer, size, flags, to, length); });
+}
+
+HAWSER_INTERPOSE(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
+    const auto plain = [&] { return libc::sendmsg(fd, message, flags); };
+    if (message == nullptr) {
+        return plain();
+    }
+    give_away(*message);
+    return transfer(fd, Way::out, const_cast<msghdr&>(*message), flags, plain);
+}
+
+HAWSER_INTERPOSE(int, sendmmsg, int fd, mmsghdr* messages, unsigned count, int flags) {
+    const std::span all{messages, messages != nullptr ? std::min<size_t>(count, UIO_MAXIOV) : 0};
+    if (all.empty() || !is_ours(fd)) {
+        for (const mmsghdr& message : all) {
+            give_away(message.msg_hdr);
+        }
+        return libc::sendmmsg(fd, messages, count, flags);
+    }
     int sent = 0;
-    for (mmsghdr* message = messages; message != messages + std::min<unsigned>(count, UIO_MAXIOV);
-         ++message) {
-        const ssize_t length = ::rsendmsg(rsocket, &message->msg_hdr, flags);
+    for (const Interruptions signals; mmsghdr & message : all) {
+        const ssize_t length = interposed_sendmsg(fd, &message.msg_hdr, flags);
         if (length < 0) {
             return sent > 0 ? sent : -1;
         }
-        message->msg_len = static_cast<unsigned>(length);
+        message.msg_len = static_cast<unsigned>(length);
         ++sent;
-        size_t whole = 0;
-        for (size_t part = 0; part < message->msg_hdr.msg_iovlen; ++part) {
-            whole += message->msg_hdr.msg_iov[part].iov_len;
-        }
-        if (message->msg_len < whole) {
+        if (message.msg_len < size_of(message.msg_hdr) || signals.any()) {
             break;  // the next would leave a gap in the stream
         }
     }
@@ -70,20 +159,23 @@ int send_messages(int rsocket, mmsghdr* messages, unsigned count, int flags) {
 }
 
 // As in the kernel, the time-out is looked at only after each message.
-int receive_messages(int rsocket, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-    const base::Result<base::Deadline> deadline = deadline_from(timeout);
-    if (!deadline) {
-        return base::to_c(base::Errno{deadline.error()});
+HAWSER_INTERPOSE(int, recvmmsg, int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
+    const base::Result<base::Deadline> deadline = is_ours(fd) ? deadline_from(timeout) : base::Errno{EINVAL};
+    if (!deadline || messages == nullptr) {
+        return libc::recvmmsg(fd, messages, count, flags, timeout);
     }
     int received = 0;
-    while (static_cast<unsigned>(received) < count) {
+    for (const Interruptions signals; mmsghdr & message : std::span{messages, count}) {
         const int wait = received > 0 && (flags & MSG_WAITFORONE) != 0 ? MSG_DONTWAIT : 0;
-        const ssize_t length =
-            ::rrecvmsg(rsocket, &messages[received].msg_hdr, (flags & ~MSG_WAITFORONE) | wait);
+        if (received > 0 && !await_more(fd, Way::in, flags | wait, signals)) {
+            break;
+        }
+        const ssize_t length = interposed_recvmsg(fd, &message.msg_hdr, (flags & ~MSG_WAITFORONE) | wait);
         if (length < 0) {
             return received > 0 ? received : -1;
         }
-        messages[received++].msg_len = static_cast<unsigned>(length);
+        message.msg_len = static_cast<unsigned>(length);
+        ++received;
         if (!deadline->is_never()) {
             *timeout = to_timespec(deadline->remaining());
         }
@@ -94,142 +186,16 @@ int receive_messages(int rsocket, mmsghdr* messages, unsigned count, int flags, 
     return received;
 }
 
-// Reads by position, so that bytes which the socket doesn't take stay unread.
-ssize_t send_file_from(int rsocket, int file, off64_t start, size_t count) {
-    const std::unique_ptr<char[]> block{new (std::nothrow) char[std::min(count, file_block)]};
-    if (!block) {
-        return base::to_c(base::Errno{ENOMEM});
-    }
-    ssize_t total = 0;
-    for (size_t left = std::min(count, largest_transfer);;) {
-        const ssize_t got = ::pread64(file, block.get(), std::min(left, file_block), start + total);
-        const ssize_t sent = got > 0 ? ::rsend(rsocket, block.get(), got, 0) : got;
-        if (sent < 0) {
-            errno = errno == EISDIR ? EINVAL : errno;
-            return total > 0 ? total : -1;
-        }
-        total += sent;
-        left -= sent;
-        if (left == 0 || got == 0 || sent < got) {
-            return total;
-        }
-    }
-}
+#define HAWSER_TRANSFER_AT(name, way, Offset)                                                       \
+    HAWSER_WRAP(ssize_t, name, (int fd, const iovec* parts, int count, Offset offset, int flags), { \
+        return transfer_at(fd, Way::way, parts, count, offset, flags,                               \
+                           [&] { return next(fd, parts, count, offset, flags); });                  \
+    })
 
-template <class Offset>
-ssize_t send_file(int rsocket, int file, Offset* offset, size_t count) {
-    const off64_t start = offset != nullptr ? *offset : ::lseek64(file, 0, SEEK_CUR);
-    if (start < 0) {
-        errno = offset == nullptr && errno == EBADF ? EBADF : EINVAL;
-        return -1;
-    }
-    const ssize_t sent = send_file_from(rsocket, file, start, count);
-    if (sent > 0 && offset != nullptr) {
-        *offset += sent;
-    } else if (sent > 0) {
-        ::lseek64(file, start + sent, SEEK_SET);
-    }
-    return sent;
-}
-
-// The kernel can't splice what it doesn't see. Programs take EINVAL as the cue to read and write.
-ssize_t cannot_splice(int /*rsocket*/) {
-    return base::to_c(base::Errno{EINVAL});
-}
-
-template <class Offset, class Function>
-ssize_t send_file_by(Function& in_kernel, int out, int in, Offset* offset, size_t count) {
-    return transfer(Way::in, in, 0, cannot_splice, [&] {
-        return transfer(
-            Way::out, out, 0, [&](int rsocket) { return send_file(rsocket, in, offset, count); },
-            [&] { return in_kernel(out, in, offset, count); });
-    });
-}
-
-}  // namespace
-
-// Most calls are their rsocket namesake with the same arguments.
-#define HAWSER_FORWARD(way, name, flags, ...)                                              \
-    transfer(                                                                              \
-        Way::way, fd, flags, [&](int rsocket) { return ::r##name(rsocket, __VA_ARGS__); }, \
-        [&] { return libc::name(fd, __VA_ARGS__); })
-
-HAWSER_INTERPOSE(ssize_t, read, int fd, void* buffer, size_t size) {
-    return HAWSER_FORWARD(in, read, 0, buffer, size);
-}
-
-HAWSER_INTERPOSE(ssize_t, readv, int fd, const iovec* parts, int count) {
-    return HAWSER_FORWARD(in, readv, 0, parts, count);
-}
-
-HAWSER_INTERPOSE(ssize_t, recv, int fd, void* buffer, size_t size, int flags) {
-    return HAWSER_FORWARD(in, recv, flags, buffer, size, flags);
-}
-
-HAWSER_INTERPOSE(ssize_t, recvfrom, int fd, void* buffer, size_t size, int flags, sockaddr* from,
-                 socklen_t* length) {
-    return HAWSER_FORWARD(in, recvfrom, flags, buffer, size, flags, from, length);
-}
-
-HAWSER_INTERPOSE(ssize_t, recvmsg, int fd, msghdr* message, int flags) {
-    return HAWSER_FORWARD(in, recvmsg, flags, message, flags);
-}
-
-HAWSER_INTERPOSE(ssize_t, write, int fd, const void* buffer, size_t size) {
-    return HAWSER_FORWARD(out, write, 0, buffer, size);
-}
-
-HAWSER_INTERPOSE(ssize_t, writev, int fd, const iovec* parts, int count) {
-    return HAWSER_FORWARD(out, writev, 0, parts, count);
-}
-
-HAWSER_INTERPOSE(ssize_t, send, int fd, const void* buffer, size_t size, int flags) {
-    return HAWSER_FORWARD(out, send, flags, buffer, size, flags);
-}
-
-HAWSER_INTERPOSE(ssize_t, sendto, int fd, const void* buffer, size_t size, int flags, const sockaddr* to,
-                 socklen_t length) {
-    return HAWSER_FORWARD(out, sendto, flags, buffer, size, flags, to, length);
-}
-
-HAWSER_INTERPOSE(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
-    const ssize_t sent = HAWSER_FORWARD(out, sendmsg, flags, message, flags);
-    if (sent >= 0 && preload_has_started()) {
-        note_passed_descriptors(*message);
-    }
-    return sent;
-}
-
-#undef HAWSER_FORWARD
-
-HAWSER_INTERPOSE(int, sendmmsg, int fd, mmsghdr* messages, unsigned count, int flags) {
-    return transfer(
-        Way::out, fd, flags, [&](int rsocket) { return send_messages(rsocket, messages, count, flags); },
-        [&] { return libc::sendmmsg(fd, messages, count, flags); });
-}
-
-HAWSER_INTERPOSE(int, recvmmsg, int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-    return transfer(
-        Way::in, fd, flags,
-        [&](int rsocket) { return receive_messages(rsocket, messages, count, flags, timeout); },
-        [&] { return libc::recvmmsg(fd, messages, count, flags, timeout); });
-}
-
-HAWSER_INTERPOSE(ssize_t, sendfile, int out, int in, long* offset, size_t count) {
-    return send_file_by(libc::sendfile, out, in, offset, count);
-}
-
-HAWSER_INTERPOSE(ssize_t, sendfile64, int out, int in, off64_t* offset, size_t count) {
-    return send_file_by(libc::sendfile64, out, in, offset, count);
-}
-
-HAWSER_INTERPOSE(ssize_t, splice, int in, off64_t* in_offset, int out, off64_t* out_offset, size_t count,
-                 unsigned flags) {
-    return transfer(Way::in, in, 0, cannot_splice, [&] {
-        return transfer(Way::out, out, 0, cannot_splice,
-                        [&] { return libc::splice(in, in_offset, out, out_offset, count, flags); });
-    });
-}
+HAWSER_TRANSFER_AT(preadv2, in, long)
+HAWSER_TRANSFER_AT(preadv64v2, in, off64_t)
+HAWSER_TRANSFER_AT(pwritev2, out, long)
+HAWSER_TRANSFER_AT(pwritev64v2, out, off64_t)
 
 HAWSER_INTERPOSE(ssize_t, __read_chk, int fd, void* buffer, size_t size, size_t room) {
     if (size > room) {
@@ -251,6 +217,20 @@ HAWSER_INTERPOSE(ssize_t, __recvfrom_chk, int fd, void* buffer, size_t size, siz
         __chk_fail();
     }
     return interposed_recvfrom(fd, buffer, size, flags, from, length);
+}
+
+bool await_more(int fd, Way way, int flags, const Interruptions& signals) {
+    if ((flags & MSG_DONTWAIT) != 0 || is_nonblocking(fd)) {
+        return !signals.any();
+    }
+    const base::Deadline deadline =
+        deadline_from(kernel_option<timeval>(fd, SOL_SOCKET, timeout_option(way)));
+    const timespec left = to_timespec(deadline.remaining());
+    pollfd entry{fd, static_cast<short>(way == Way::in ? POLLIN : POLLOUT), 0};
+    base::SignalHold hold;  // so that no handler runs between the look and the sleep
+    (void)hold.caught();
+    return !signals.any() && ::ppoll(&entry, 1, deadline.is_never() ? nullptr : &left, hold.mask()) > 0 &&
+           (entry.revents & POLLERR) == 0;
 }
 
 }  // namespace hawser::preload

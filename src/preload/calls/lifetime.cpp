@@ -1,15 +1,29 @@
-// Calls that end the program, replace it, or change its credentials.
+// Calls that end the program, replace it, or start another.
 #include <alloca.h>
-#include <sys/prctl.h>
+#include <sched.h>
+#include <spawn.h>
 #include <unistd.h>
 
 #include "preload/libc.hpp"
-#include "preload/process.hpp"
+#include "preload/rsockets/calls.hpp"
+#include "preload/rsockets/process.hpp"
+#include "preload/tcp/process.hpp"
 
 namespace hawser::preload {
 namespace {
 
+using Words = char* const*;
+
 enum class ListedExec { by_path, by_name, with_environment };
+
+int exec_program(Callback<int()> plain) {
+    return tcp::exec_program([&] { return rsockets::exec_program(plain); });
+}
+
+void before_spawn(const posix_spawn_file_actions_t* actions) {
+    tcp::before_spawn(actions);
+    rsockets::before_spawn();
+}
 
 // The execl family may run after vfork, so the argument array goes on the stack.
 int exec_listed(ListedExec kind, const char* program, const char* first, va_list rest) {
@@ -26,19 +40,16 @@ int exec_listed(ListedExec kind, const char* program, const char* first, va_list
         words[index] = va_arg(rest, char*);
     }
     char** environment = kind == ListedExec::with_environment ? va_arg(rest, char**) : environ;
-    prepare_for_exec();
-    return (kind == ListedExec::by_name ? libc::execvpe : libc::execve)(program, words, environment);
-}
-
-bool changes_credentials(int option, unsigned long argument) {
-    return option == PR_SET_KEEPCAPS || option == PR_SET_SECUREBITS || option == PR_CAPBSET_DROP ||
-           (option == PR_CAP_AMBIENT && argument != PR_CAP_AMBIENT_IS_SET);
+    return exec_program([&] {
+        return (kind == ListedExec::by_name ? libc::execvpe : libc::execve)(program, words, environment);
+    });
 }
 
 }  // namespace
 
 HAWSER_INTERPOSE(void, _exit, int status) {
-    flush_sends();
+    tcp::before_exit();
+    rsockets::before_exit();
     libc::_exit(status);
 }
 
@@ -46,15 +57,19 @@ HAWSER_INTERPOSE(void, _Exit, int status) {
     interposed__exit(status);
 }
 
-HAWSER_INTERPOSE(int, daemon, int keep_directory, int keep_streams) {
-    flush_sends();
-    return libc::daemon(keep_directory, keep_streams);
-}
+HAWSER_WRAP(int, daemon, (int keep_directory, int keep_streams), {
+    rsockets::flush_sends();
+    const pid_t parent = ::getpid();
+    const int result = next(keep_directory, keep_streams);
+    if (::getpid() != parent) {
+        tcp::note_parent_ended();
+    }
+    return result;
+})
 
 #define HAWSER_EXEC(name, parameters, call)                 \
     HAWSER_INTERPOSE(int, name, HAWSER_UNWRAP parameters) { \
-        prepare_for_exec();                                 \
-        return libc::call;                                  \
+        return exec_program([&] { return libc::call; });    \
     }
 
 #define HAWSER_EXEC_LISTED(name, kind)                                          \
@@ -66,52 +81,67 @@ HAWSER_INTERPOSE(int, daemon, int keep_directory, int keep_streams) {
         return result;                                                          \
     }
 
-#define HAWSER_CREDENTIALS(name, parameters, arguments)     \
-    HAWSER_INTERPOSE(int, name, HAWSER_UNWRAP parameters) { \
-        const RdmaSuspended suspended{#name};               \
-        return libc::name arguments;                        \
-    }
-
-#define HAWSER_UNWRAP(...) __VA_ARGS__
-
-using Words = char* const*;
-
 HAWSER_EXEC(execve, (const char* path, Words words, Words environment), execve(path, words, environment))
 HAWSER_EXEC(execv, (const char* path, Words words), execve(path, words, environ))
 HAWSER_EXEC(execvpe, (const char* name, Words words, Words environment), execvpe(name, words, environment))
 HAWSER_EXEC(execvp, (const char* name, Words words), execvpe(name, words, environ))
-HAWSER_EXEC(fexecve, (int fd, Words words, Words environment), fexecve(fd, words, environment))
-HAWSER_EXEC(execveat, (int folder, const char* path, Words words, Words environment, int flags),
-            execveat(folder, path, words, environment, flags))
 HAWSER_EXEC_LISTED(execl, by_path)
 HAWSER_EXEC_LISTED(execlp, by_name)
 HAWSER_EXEC_LISTED(execle, with_environment)
 
-HAWSER_CREDENTIALS(setuid, (uid_t user), (user))
-HAWSER_CREDENTIALS(setgid, (gid_t group), (group))
-HAWSER_CREDENTIALS(seteuid, (uid_t user), (user))
-HAWSER_CREDENTIALS(setegid, (gid_t group), (group))
-HAWSER_CREDENTIALS(setreuid, (uid_t real, uid_t effective), (real, effective))
-HAWSER_CREDENTIALS(setregid, (gid_t real, gid_t effective), (real, effective))
-HAWSER_CREDENTIALS(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
-HAWSER_CREDENTIALS(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
-HAWSER_CREDENTIALS(setgroups, (size_t count, const gid_t* groups), (count, groups))
-HAWSER_CREDENTIALS(initgroups, (const char* user, gid_t group), (user, group))
-HAWSER_CREDENTIALS(capset, (void* header, const void* data), (header, data))
+HAWSER_WRAP(int, fexecve, (int fd, Words words, Words environment),
+            return exec_program([&] { return next(fd, words, environment); });)
+HAWSER_WRAP(int, execveat, (int folder, const char* path, Words words, Words environment, int flags),
+            return exec_program([&] { return next(folder, path, words, environment, flags); });)
 
-HAWSER_INTERPOSE(int, prctl, int option, ...) {
-    unsigned long words[4];
-    va_list arguments;
-    va_start(arguments, option);
-    for (unsigned long& word : words) {
-        word = va_arg(arguments, unsigned long);
+#define HAWSER_SPAWN(name)                                                                      \
+    HAWSER_WRAP(int, name,                                                                      \
+                (pid_t * child, const char* program, const posix_spawn_file_actions_t* actions, \
+                 const posix_spawnattr_t* attributes, Words words, Words environment),          \
+                {                                                                               \
+                    before_spawn(actions);                                                      \
+                    return next(child, program, actions, attributes, words, environment);       \
+                })
+
+HAWSER_SPAWN(posix_spawn)
+HAWSER_SPAWN(posix_spawnp)
+#if __GLIBC_PREREQ(2, 39)
+HAWSER_SPAWN(pidfd_spawn)
+HAWSER_SPAWN(pidfd_spawnp)
+#endif
+
+HAWSER_WRAP(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t * actions, int fd, int target),
+            {
+                tcp::note_spawn_duplicate(actions, fd);
+                rsockets::note_given_away(fd, "a spawn");
+                return next(actions, fd, target);
+            })
+
+HAWSER_WRAP(int, system, (const char* command), {
+    before_spawn(nullptr);
+    return next(command);
+})
+
+HAWSER_WRAP(FILE*, popen, (const char* command, const char* mode), {
+    before_spawn(nullptr);
+    return next(command, mode);
+})
+
+HAWSER_WRAP(pid_t, _Fork, (), {
+    tcp::before_unusual_fork(0);
+    return next();
+})
+
+HAWSER_INTERPOSE(int, clone, int (*body)(void*), void* stack, int flags, void* argument, ...) {
+    void* words[3];
+    va_list rest;
+    va_start(rest, argument);
+    for (void*& word : words) {
+        word = va_arg(rest, void*);
     }
-    va_end(arguments);
-    std::optional<RdmaSuspended> suspended;
-    if (changes_credentials(option, words[0])) {
-        suspended.emplace("prctl");
-    }
-    return libc::prctl(option, words[0], words[1], words[2], words[3]);
+    va_end(rest);
+    tcp::before_unusual_fork(flags);
+    return libc::clone(body, stack, flags, argument, words[0], words[1], words[2]);
 }
 
 }  // namespace hawser::preload

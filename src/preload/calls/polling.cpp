@@ -1,154 +1,104 @@
 // The poll, select and epoll families.
-#include <algorithm>
 #include <climits>
 
+#include "base/c_edge.hpp"
 #include "base/select_limit.hpp"
-#include "preload/calls/edge.hpp"
-#include "preload/epoll_set.hpp"
-#include "preload/fork_mode.hpp"
-#include "preload/listener.hpp"
-#include "preload/process.hpp"
-#include "preload/settings.hpp"
-#include "preload/waiting.hpp"
-#include "rdmacm/private.h"
+#include "preload/libc.hpp"
+#include "preload/rsockets/calls.hpp"
+#include "preload/scratch.hpp"
+#include "preload/selection.hpp"
+#include "preload/tcp/epoll.hpp"
+#include "preload/tcp/polling.hpp"
+#include "preload/tcp/rdma/own_descriptors.hpp"
+#include "preload/tcp/table.hpp"
+#include "preload/tcp/watches.hpp"
+#include "preload/timeouts.hpp"
 
 extern "C" [[noreturn]] void __chk_fail();
 
 namespace hawser::preload {
 namespace {
 
-bool involves_rdma(const pollfd* fds, nfds_t count) {
-    return preload_has_started() && fds != nullptr && count <= INT_MAX &&
-           std::any_of(fds, fds + count, [](const pollfd& entry) { return !route_of(entry.fd).is_kernel(); });
+using Poll = base::Result<int> (*)(std::span<pollfd>, base::Deadline, const sigset_t*);
+
+int record_limit() {
+    return std::max(tcp::table.limit(), rsockets::route_limit());
 }
 
-// select's three sets. Programs may allocate them larger than FD_SETSIZE, which FD_SET forbids.
-class Selection {
-public:
-    Selection(int count, fd_set* read, fd_set* write, fd_set* except)
-        : count_(count),
-          kinds_{{read, POLLIN | POLLRDNORM | POLLRDBAND, POLLHUP | POLLERR},
-                 {write, POLLOUT | POLLWRNORM | POLLWRBAND, POLLERR},
-                 {except, POLLPRI, 0}} {}
-
-    [[nodiscard]] bool involves_rdma() const {
-        for (int fd = 0; fd < std::min(count_, route_limit()); ++fd) {
-            if (!route_of(fd).is_kernel() && events_of(fd) != 0) {
-                return true;
-            }
+// Makes the program's own call if that will do, and otherwise `ours` with the poll that suits the entries.
+template <class Ours>
+int wait_for(std::span<pollfd> entries, Callback<int()> plain, Ours ours) {
+    Poll poll = rsockets::poll_descriptors;
+    if (std::any_of(entries.begin(), entries.end(),
+                    [](const pollfd& entry) { return tcp::concerns_us(entry.fd); })) {
+        if (int ready = 0; tcp::wait_in_kernel(entries, [&] { ready = plain(); })) {
+            return ready;
         }
-        return false;
+        poll = tcp::poll_descriptors;
+    } else if (std::none_of(entries.begin(), entries.end(),
+                            [](const pollfd& entry) { return rsockets::carries(entry.fd); })) {
+        return plain();
     }
-
-    base::Result<int> wait(base::Deadline deadline, const sigset_t* mask) {
-        const int count = base::select_limit(count_);
-        std::vector<pollfd> entries;
-        for (int fd = 0; fd < count; ++fd) {
-            if (const short events = events_of(fd); events != 0) {
-                entries.push_back({fd, events, 0});
-            }
-        }
-        int ready = 0;
-        while (ready == 0 &&
-               HAWSER_TRY(poll_descriptors(entries.data(), entries.size(), deadline, mask)) != 0) {
-            ready = HAWSER_TRY(count_ready(entries));
-            // poll reports a hang-up to all, and select only to readers; the others sleep on.
-            std::erase_if(entries, [&](const pollfd& entry) { return ready == 0 && entry.revents != 0; });
-        }
-        store(entries, count);
-        return ready;
-    }
-
-private:
-    struct Kind {
-        fd_set* set;
-        short asked;
-        short unasked;
-
-        [[nodiscard]] unsigned long& word(int fd) const {
-            return reinterpret_cast<unsigned long*>(set)[fd / NFDBITS];
-        }
-        [[nodiscard]] bool fired(const pollfd& entry) const {
-            return (entry.events & asked) != 0 && (entry.revents & (asked | unasked)) != 0;
-        }
-    };
-
-    static unsigned long bit(int fd) { return 1UL << (fd % NFDBITS); }
-
-    [[nodiscard]] short events_of(int fd) const {
-        int events = 0;
-        for (const Kind& kind : kinds_) {
-            events |= kind.set != nullptr && (kind.word(fd) & bit(fd)) != 0 ? kind.asked : 0;
-        }
-        return static_cast<short>(events);
-    }
-
-    [[nodiscard]] base::Result<int> count_ready(const std::vector<pollfd>& entries) const {
-        int ready = 0;
-        for (const pollfd& entry : entries) {
-            if ((entry.revents & POLLNVAL) != 0) {
-                return base::Errno{EBADF};
-            }
-            for (const Kind& kind : kinds_) {
-                ready += kind.fired(entry) ? 1 : 0;
-            }
-        }
-        return ready;
-    }
-
-    void store(const std::vector<pollfd>& entries, int count) const {
-        for (const Kind& kind : kinds_) {
-            if (kind.set != nullptr) {
-                std::fill_n(&kind.word(0), (count + NFDBITS - 1) / NFDBITS, 0);
-            }
-        }
-        for (const pollfd& entry : entries) {
-            for (const Kind& kind : kinds_) {
-                if (kind.fired(entry)) {
-                    kind.word(entry.fd) |= bit(entry.fd);
-                }
-            }
-        }
-    }
-
-    int count_;
-    Kind kinds_[3];
-};
-
-// Another thread may add an RDMA socket to the set while this one sleeps, so on a host with RDMA
-// every wait goes through librdmacm, where it is still one system call for ordinary members.
-bool epoll_may_see_rdma() {
-    return host_has_rdma_cm() && hawser_rsocket_inside() == 0;
+    const int saved = errno;
+    const base::Result<int> ready = ours(poll);
+    errno = saved;
+    return base::to_c(ready);
 }
 
-int wait_on_epoll(int epfd, epoll_event* events, int room, const timespec* timeout, const sigset_t* mask) {
-    want_watched_ports();
-    const int count = hawser_repoll_pwait(epfd, events, room, timeout, mask);
-    return count > 0 ? merge_listener_events(events, count) : count;
+int poll_entries(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask,
+                 Callback<int()> plain) {
+    const std::span entries{fds, fds != nullptr && count <= INT_MAX && record_limit() > 0 ? count : 0};
+    return wait_for(entries, plain, [&](Poll poll) -> base::Result<int> {
+        return poll(entries, HAWSER_TRY(deadline_from(timeout)), mask);
+    });
 }
 
-int wait_on_epoll(int epfd, epoll_event* events, int room, int milliseconds, const sigset_t* mask) {
-    const timespec timeout = to_timespec(std::chrono::milliseconds{milliseconds});
-    return wait_on_epoll(epfd, events, room, milliseconds < 0 ? nullptr : &timeout, mask);
+// `left` gets the time that remains.
+int select_from(int count, const Selection& selection, const timespec* timeout, const sigset_t* mask,
+                Callback<int()> plain, timeval* left) {
+    if (count > 0) {
+        tcp::note_select();
+    }
+    Scratch<pollfd> known{static_cast<size_t>(std::clamp(count, 0, record_limit()))};
+    if (!known) {
+        return base::to_c(base::Errno{ENOMEM});
+    }
+    return wait_for(selection.list(static_cast<int>(known.all().size()), known.all()), plain,
+                    [&](Poll poll) -> base::Result<int> {
+                        const base::Deadline deadline = HAWSER_TRY(deadline_from(timeout));
+                        const int limit = base::select_limit(count);
+                        Scratch<pollfd> room{static_cast<size_t>(limit)};
+                        if (!room) {
+                            return base::Errno{ENOMEM};
+                        }
+                        const base::Result<int> ready = selection.wait(
+                            limit, selection.list(limit, room.all()),
+                            [&](std::span<pollfd> entries) { return poll(entries, deadline, mask); });
+                        if (left != nullptr && !deadline.is_never()) {
+                            const timespec remaining = to_timespec(deadline.remaining());
+                            *left = {remaining.tv_sec, remaining.tv_nsec / 1000};
+                        }
+                        return ready;
+                    });
+}
+
+int wait_on_epoll(int epfd, epoll_event* events, int room, const timespec* timeout, const sigset_t* mask,
+                  Callback<int()> plain) {
+    if (tcp::find_set(epfd) != nullptr || tcp::tags_exist) {
+        return tcp::wait_on_epoll(epfd, events, room, timeout, mask, plain);
+    }
+    return rsockets::is_chosen() ? rsockets::wait_on_epoll(epfd, events, room, timeout, mask) : plain();
 }
 
 }  // namespace
 
 HAWSER_INTERPOSE(int, poll, pollfd* fds, nfds_t count, int timeout) {
-    if (!involves_rdma(fds, count)) {
-        return libc::poll(fds, count, timeout);
-    }
-    return answer(
-        [&] { return poll_descriptors(fds, count, base::Deadline::from_poll_timeout(timeout), nullptr); });
+    return poll_entries(fds, count, PollTimeout{timeout}.get(), nullptr,
+                        [&] { return libc::poll(fds, count, timeout); });
 }
 
 HAWSER_INTERPOSE(int, ppoll, pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
-    if (!involves_rdma(fds, count)) {
-        return libc::ppoll(fds, count, timeout, mask);
-    }
-    return answer([&]() -> base::Result<int> {
-        return poll_descriptors(fds, count, HAWSER_TRY(deadline_from(timeout)), mask);
-    });
+    return poll_entries(fds, count, timeout, mask, [&] { return libc::ppoll(fds, count, timeout, mask); });
 }
 
 HAWSER_INTERPOSE(int, __poll_chk, pollfd* fds, nfds_t count, int timeout, size_t room) {
@@ -167,62 +117,42 @@ HAWSER_INTERPOSE(int, __ppoll_chk, pollfd* fds, nfds_t count, const timespec* ti
 }
 
 HAWSER_INTERPOSE(int, select, int count, fd_set* read, fd_set* write, fd_set* except, timeval* timeout) {
-    Selection selection{count, read, write, except};
-    if (!selection.involves_rdma() || (timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0))) {
-        return libc::select(count, read, write, except, timeout);
-    }
-    base::Deadline deadline = base::Deadline::never();
-    if (timeout != nullptr && timeout->tv_sec < INT_MAX) {
-        deadline = base::Deadline::after(std::chrono::seconds{timeout->tv_sec} +
-                                         std::chrono::microseconds{static_cast<int>(timeout->tv_usec)});
-    }
-    const int ready = answer([&] { return selection.wait(deadline, nullptr); });
-    if (!deadline.is_never()) {
-        const timespec left = to_timespec(deadline.remaining());
-        *timeout = {left.tv_sec, left.tv_nsec / 1000};
-    }
-    return ready;
+    const timeval given = timeout != nullptr ? *timeout : timeval{};
+    const timespec limit{std::min<time_t>(given.tv_sec, INT_MAX / 2) + (given.tv_usec / 1'000'000),
+                         given.tv_usec % 1'000'000 * 1000};
+    return select_from(
+        count, {read, write, except}, timeout != nullptr ? &limit : nullptr, nullptr,
+        [&] { return libc::select(count, read, write, except, timeout); }, timeout);
 }
 
 HAWSER_INTERPOSE(int, pselect, int count, fd_set* read, fd_set* write, fd_set* except,
                  const timespec* timeout, const sigset_t* mask) {
-    Selection selection{count, read, write, except};
-    if (!selection.involves_rdma()) {
-        return libc::pselect(count, read, write, except, timeout, mask);
-    }
-    return answer(
-        [&]() -> base::Result<int> { return selection.wait(HAWSER_TRY(deadline_from(timeout)), mask); });
+    return select_from(
+        count, {read, write, except}, timeout, mask,
+        [&] { return libc::pselect(count, read, write, except, timeout, mask); }, nullptr);
 }
 
 HAWSER_INTERPOSE(int, epoll_ctl, int epfd, int operation, int fd, epoll_event* event) {
-    const auto ours = [&](Socket& socket) -> base::Status {
-        HAWSER_TRY(control_watch(epfd, operation, socket, fd, event));
-        if (operation == EPOLL_CTL_ADD && socket.state == State::listening && !socket.listening.wanted) {
-            note_watched_listener();
-        }
-        if (operation == EPOLL_CTL_ADD) {
-            begin_switch(socket);
-        }
-        return {};
-    };
-    return with_socket(fd, ours, [&] { return libc::epoll_ctl(epfd, operation, fd, event); });
+    const auto plain = [&] { return libc::epoll_ctl(epfd, operation, fd, event); };
+    return tcp::concerns_us(fd) ? tcp::control_epoll(epfd, operation, fd, event, plain)
+                                : rsockets::control_epoll(epfd, operation, fd, event, plain);
 }
 
 HAWSER_INTERPOSE(int, epoll_wait, int epfd, epoll_event* events, int room, int timeout) {
-    return epoll_may_see_rdma() ? wait_on_epoll(epfd, events, room, timeout, nullptr)
-                                : libc::epoll_wait(epfd, events, room, timeout);
+    return wait_on_epoll(epfd, events, room, PollTimeout{timeout}.get(), nullptr,
+                         [&] { return libc::epoll_wait(epfd, events, room, timeout); });
 }
 
 HAWSER_INTERPOSE(int, epoll_pwait, int epfd, epoll_event* events, int room, int timeout,
                  const sigset_t* mask) {
-    return epoll_may_see_rdma() ? wait_on_epoll(epfd, events, room, timeout, mask)
-                                : libc::epoll_pwait(epfd, events, room, timeout, mask);
+    return wait_on_epoll(epfd, events, room, PollTimeout{timeout}.get(), mask,
+                         [&] { return libc::epoll_pwait(epfd, events, room, timeout, mask); });
 }
 
 HAWSER_INTERPOSE(int, epoll_pwait2, int epfd, epoll_event* events, int room, const timespec* timeout,
                  const sigset_t* mask) {
-    return epoll_may_see_rdma() ? wait_on_epoll(epfd, events, room, timeout, mask)
-                                : libc::epoll_pwait2(epfd, events, room, timeout, mask);
+    return wait_on_epoll(epfd, events, room, timeout, mask,
+                         [&] { return libc::epoll_pwait2(epfd, events, room, timeout, mask); });
 }
 
 }  // namespace hawser::preload

@@ -1,59 +1,23 @@
-// stdio makes its system calls inside the C library, out of our sight. So a stream on one of our
-// sockets is a custom stream, whose reads and writes come back to us.
-#include <stdio_ext.h>
-#include <unistd.h>
+// stdio, which makes its system calls inside the C library, out of our sight.
+#include <cstring>
 
-#include <cstdint>
-
-#include "preload/calls/edge.hpp"
-#include "preload/process.hpp"
+#include "base/log.hpp"
+#include "preload/libc.hpp"
+#include "preload/rsockets/calls.hpp"
+#include "preload/tcp/descriptors.hpp"
+#include "preload/tcp/hand_over.hpp"
+#include "preload/tcp/rdma/keeper_loop.hpp"
 
 extern "C" int __vfprintf_chk(FILE* stream, int checking, const char* pattern, va_list arguments);
 
 namespace hawser::preload {
 namespace {
 
-// stdio's last flush comes after every destructor, and so after librdmacm's own flush.
-std::atomic<bool> exiting{false};
-
-[[gnu::destructor]] void note_exit() {
-    exiting = true;
-}
-
-int fd_of(void* cookie) {
-    return static_cast<int>(reinterpret_cast<intptr_t>(cookie));
-}
-
-ssize_t write_stream(void* cookie, const char* bytes, size_t size) {
-    size_t done = 0;
-    for (ssize_t wrote = 0; done < size && (wrote = ::write(fd_of(cookie), bytes + done, size - done)) > 0;) {
-        done += wrote;
-    }
-    if (exiting) {
-        flush_sends();
-    }
-    return static_cast<ssize_t>(done);
-}
-
-FILE* open_stream(int fd, const char* mode, bool owns_fd) {
-    cookie_io_functions_t functions{
-        [](void* cookie, char* bytes, size_t size) { return ::read(fd_of(cookie), bytes, size); },
-        write_stream, [](void*, off64_t*, int) { return base::to_c(base::Errno{ESPIPE}); }, nullptr};
-    if (owns_fd) {
-        functions.close = [](void* cookie) { return ::close(fd_of(cookie)); };
-    }
-    FILE* stream = ::fopencookie(reinterpret_cast<void*>(intptr_t{fd}), mode, functions);
-    if (stream != nullptr) {
-        stream->_fileno = fd;  // for fileno()
-    }
-    return stream;
-}
-
 int print_to(int fd, int checking, const char* pattern, va_list arguments) {
-    if (route_of(fd).is_kernel()) {
+    if (!rsockets::carries(fd) && !tcp::has_record(fd)) {
         return libc::__vdprintf_chk(fd, checking, pattern, arguments);
     }
-    FILE* stream = open_stream(fd, "w", false);
+    FILE* stream = rsockets::open_stream(fd, "w", false);
     if (stream == nullptr) {
         return -1;
     }
@@ -61,69 +25,43 @@ int print_to(int fd, int checking, const char* pattern, va_list arguments) {
     return libc::fclose(stream) == 0 ? printed : -1;
 }
 
-struct StandardStream {
-    FILE* original = nullptr;
-    FILE* custom = nullptr;
-};
-
-StandardStream standard_streams[STDERR_FILENO + 1];
-
-// What was printed but not yet written goes wherever the descriptor now leads.
-void replace_stream(FILE*& variable, FILE* replacement) {
-    if (const size_t pending = ::__fpending(variable); pending != 0) {
-        ::fwrite(variable->_IO_write_base, 1, pending, replacement);
-        ::__fpurge(variable);
+// libibverbs and its providers print warnings unasked, and stderr may be the connection.
+int print_unless_ours(FILE* stream, int checking, const char* pattern, va_list arguments) {
+    if (!tcp::keeper::is_keeper || stream != stderr) {
+        return __vfprintf_chk(stream, checking, pattern, arguments);
     }
-    variable = replacement;
+    char text[256];
+    const int length = std::vsnprintf(text, sizeof text, pattern, arguments);
+    HAWSER_LOG(error, "%.*s", static_cast<int>(std::strcspn(text, "\n")), text);
+    return length;
 }
 
 }  // namespace
 
-void follow_standard_stream(int fd) {
-    if (fd < 0 || fd > STDERR_FILENO) {
-        return;
-    }
-    FILE*& variable = fd == STDIN_FILENO ? stdin : (fd == STDOUT_FILENO ? stdout : stderr);
-    StandardStream& stream = standard_streams[fd];
-    const bool replaced = stream.custom != nullptr && variable == stream.custom;
-    if (route_of(fd).is_ordinary() && replaced) {
-        replace_stream(variable, stream.original);
-    } else if (!route_of(fd).is_ordinary() && !replaced && variable->_fileno == fd) {
-        if (stream.custom == nullptr) {
-            stream.custom = open_stream(fd, fd == STDIN_FILENO ? "r" : "w", true);
-        }
-        if (stream.custom != nullptr) {
-            const bool unbuffered = fd == STDERR_FILENO || ::__fbufsize(variable) == 1;
-            ::setvbuf(stream.custom, nullptr,
-                      unbuffered ? _IONBF : (::__flbf(variable) != 0 ? _IOLBF : _IOFBF), 0);
-            stream.original = variable;
-            replace_stream(variable, stream.custom);
-        }
-    }
+HAWSER_INTERPOSE(int, fprintf, FILE* stream, const char* pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const int printed = print_unless_ours(stream, 0, pattern, arguments);
+    va_end(arguments);
+    return printed;
+}
+
+HAWSER_INTERPOSE(int, __fprintf_chk, FILE* stream, int checking, const char* pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const int printed = print_unless_ours(stream, checking, pattern, arguments);
+    va_end(arguments);
+    return printed;
 }
 
 HAWSER_INTERPOSE(FILE*, fdopen, int fd, const char* mode) {
-    return route_of(fd).is_ordinary() ? libc::fdopen(fd, mode) : open_stream(fd, mode, true);
+    tcp::keep_on_tcp(fd, "the program uses it through stdio");
+    return rsockets::route_of(fd).is_ordinary() ? libc::fdopen(fd, mode)
+                                                : rsockets::open_stream(fd, mode, true);
 }
 
 HAWSER_INTERPOSE(int, fclose, FILE* stream) {
-    if (!preload_has_started() || stream == nullptr) {
-        return libc::fclose(stream);
-    }
-    const int fd = stream->_fileno;
-    if (fd >= 0 && fd <= STDERR_FILENO && standard_streams[fd].custom == stream) {
-        standard_streams[fd].custom = nullptr;
-    }
-    if (route_of(fd).is_ordinary()) {
-        return libc::fclose(stream);
-    }
-    const int flushed = ::__fpending(stream) != 0 ? ::fflush(stream) : 0;
-    const int error = errno;
-    ::__fpurge(stream);
-    release_descriptor(fd);
-    const int closed = libc::fclose(stream);
-    errno = closed == 0 ? error : errno;
-    return flushed != 0 ? flushed : closed;
+    return rsockets::close_stream(stream);
 }
 
 HAWSER_INTERPOSE(int, vdprintf, int fd, const char* pattern, va_list arguments) {

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "cards/needs.hpp"
 #include "kernel/cxx/fixtures.hpp"
 
 using namespace hawser;
@@ -143,8 +144,10 @@ TEST(errors_name_their_cause) {
     expect_error(listen(loop, address, plenty).wait(), std::errc::address_in_use, "already in use");
     expect_error(connect(loop, address, plenty, Options{}.send_depth(1 << 23)).wait(),
                  std::errc::invalid_argument, "this device allows");
-    expect_error(connect(loop, address, plenty, Options{}.inline_size(1 << 20)).wait(),
-                 std::errc::invalid_argument, "inline_size is 1048576");
+    if (card().excess_inline != CardProfile::ExcessInline::cut_to_the_most) {
+        expect_error(connect(loop, address, plenty, Options{}.inline_size(1 << 20)).wait(),
+                     std::errc::invalid_argument, "inline_size is 1048576");
+    }
     expect_error(listen(loop, "127.0.0.1:0", plenty).wait(), std::errc::no_such_device, "loopback");
     expect_error(listen(loop, "7471", plenty).wait(), std::errc::invalid_argument, "is only a port");
     const Pair pair{loop};

@@ -1,3 +1,4 @@
+#include "cards/needs.hpp"
 #include "kernel/cxx/fixtures.hpp"
 
 using namespace hawser;
@@ -47,6 +48,7 @@ TEST(datagrams_are_answered_truncated_and_limited) {
 }
 
 TEST(a_multicast_member_hears_the_group_until_it_leaves) {
+    need_multicast();
     {
         Loop loop;
         DatagramEndpoint listener = open_on(loop, address_a());

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <random>
 
+#include "cards/needs.hpp"
 #include "kernel/cxx/allocation.hpp"
 #include "kernel/cxx/disturbance.hpp"
 #include "kernel/cxx/fixtures.hpp"
@@ -59,6 +60,7 @@ struct Holdings {
 }  // namespace
 
 TEST_WITHIN(anything_can_be_destroyed_in_any_state_and_order, 120) {
+    allow_deregistering_memory_in_use();
     std::make_unique<Holdings>(9).reset();  // makes what a process keeps for good
     expect_nothing_left();
     const int descriptors = open_descriptors();

@@ -14,6 +14,8 @@ executable(
 executable(
   'cxx-root',
   'completion_test.cpp',
+  'failover_test.cpp',
+  'network_test.cpp',
   'removal_test.cpp',
   dependencies: [test_dep, hawser_dep, rdmacm_dep],
   kwargs: test_program,

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "kernel/cxx/fixtures.hpp"
+#include "support/crowded_ports.hpp"
 #include "support/netem.hpp"
 #include "support/silent_server.hpp"
 
@@ -38,6 +39,23 @@ TEST(a_connect_whose_packets_are_lost_keeps_its_deadline) {
     assert_in_range(taken, 300, 2500);
 }
 
+// The kernel repeats an accept for about 70 s.
+TEST_WITHIN(a_close_ends_when_the_accept_before_it_goes_unanswered, 180) {
+    if (on_iwarp()) {
+        skip_test("iWARP does not confirm an accept");
+    }
+    Loop loop;
+    Listener listener = listen(loop, fresh_address(), plenty).get();
+    const auto connecting =
+        connect(loop, listener.local_address().to_string(), forever, Options{}.source(address_b()));
+    Connection server = listener.next(plenty).get().prepare().value();
+    const Netem cut{"loss 100%"};
+    const auto accepting = server.accept(forever);
+    auto closing = server.close(forever);
+    assert_true(closing.ready_within(150s));
+    assert_false(closing.wait().has_value());
+}
+
 TEST(sends_stay_whole_and_in_order_through_loss_delay_and_reordering) {
     Loop loop;
     const Options hasty = Options{}.ack_timeout(14);
@@ -52,6 +70,17 @@ TEST(sends_stay_whole_and_in_order_through_loss_delay_and_reordering) {
         pair.client.send(fill(out, text), plenty).get();
         assert_true(in.slice(0, receiving.get()).chars() == text);
     }
+}
+
+TEST(a_send_from_an_address_that_has_gone_is_not_blamed_on_the_peer) {
+    shell("ip address add 192.0.2.51/24 dev veth1");
+    Loop loop;
+    assert_true(eventually([&] { return listen(loop, "192.0.2.51:0", plenty).wait().has_value(); }));
+    shell("ip neigh replace 192.0.2.51 lladdr $(cat /sys/class/net/veth1/address) dev veth0");
+    Pair pair{loop, Options{}.source("192.0.2.51").ack_timeout(12).retry_count(2)};
+    shell("ip address delete 192.0.2.51/24 dev veth1");
+    const Error error = pair.client.send({}, plenty).wait().error();
+    assert_contains(error.cause(), "192.0.2.51 is not an address of this machine");
 }
 
 TEST(a_removed_address_ends_its_waits_and_serves_again_once_back) {
@@ -160,12 +189,18 @@ TEST(device_removal_does_not_wait_for_an_open_iwarp_request) {
     long taken = 0;
     {
         Loop loop;
+        Operation<size_t> receiving;  // which can fail only once the QP is out of service
+        const Options eager = Options{}.before_connect([&](Connection& early) {
+            receiving = early.receive({}, plenty);
+            return Result<>{};
+        });
         auto connecting =
-            connect(loop, Address::parse(address_a())->with_port(server.port).to_string(), plenty);
+            connect(loop, Address::parse(address_a())->with_port(server.port).to_string(), plenty, eager);
         assert_true(eventually([&] { return loop.process(), server.has_client(); }));
         const Stopwatch watch;
         unplugging = std::jthread{[] { replug("siw0"); }};
         expect_error(connecting.wait(), std::errc::no_such_device, "was removed");
+        expect_error(receiving.wait(), std::errc::no_such_device, "was removed");
         loop.process();
         taken = watch.milliseconds();
     }
@@ -173,4 +208,26 @@ TEST(device_removal_does_not_wait_for_an_open_iwarp_request) {
     assert_in_range(taken, 0, 5000);
     Loop loop;
     const Pair again{loop};
+}
+
+TEST(an_iwarp_connect_passes_over_ports_that_tcp_is_using) {
+    Loop loop;
+    const CrowdedPorts crowded;
+    for (int round = 0; round < CrowdedPorts::rounds; ++round) {
+        Pair pair{loop};
+        pair.server.close(plenty).get();
+    }
+}
+
+TEST(a_forked_child_leaves_an_open_iwarp_request_to_its_parent) {
+    const SilentServer server;
+    Loop loop;
+    auto connecting = connect(loop, Address::parse(address_a())->with_port(server.port).to_string(), plenty);
+    assert_true(eventually([&] { return loop.process(), server.has_client(); }));
+    Child{[&] {
+        connecting = {};
+        _exit(0);
+    }}.join();
+    assert_false(connecting.ready_within(50ms));
+    assert_int_equal(kernel_resources("qp"), 1);
 }

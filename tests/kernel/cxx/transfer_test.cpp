@@ -1,6 +1,7 @@
 #include <poll.h>
 #include <rdma/rdma_cma.h>
 
+#include "cards/needs.hpp"
 #include "kernel/cxx/fixtures.hpp"
 
 using namespace hawser;
@@ -46,6 +47,7 @@ TEST(reads_and_writes_reach_only_what_was_offered) {
 
 // A dying process gets there, when its regions go before its QP.
 TEST(a_send_into_memory_that_has_gone_is_a_reset) {
+    allow_deregistering_memory_in_use();
     Loop loop;
     Pair pair{loop};
     const Memory out = *pair.client.allocate(100);

@@ -4,6 +4,8 @@
  *   c-program connect-sync | connect-datagram | rsocket HOST PORT
  *   c-program listen HOST PORT                          only binds and listens
  *   c-program accept | reject | reject-ece | ignore HOST PORT     serves for ever
+ *
+ * $FROM is the local address to connect from.
  */
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
@@ -38,7 +40,9 @@ static void make_qp(struct rdma_cm_id* owner) {
 static void connect_to(struct sockaddr* peer, uint8_t data_length) {
     static const char data[255];
     struct rdma_conn_param parameters = {.private_data = data, .private_data_len = data_length};
-    must(rdma_resolve_addr(id, NULL, peer, 500));
+    struct addrinfo* from = NULL;
+    must(getenv("FROM") != NULL && getaddrinfo(getenv("FROM"), NULL, NULL, &from) != 0);
+    must(rdma_resolve_addr(id, from != NULL ? from->ai_addr : NULL, peer, 500));
     expect(RDMA_CM_EVENT_ADDR_RESOLVED);
     must(rdma_resolve_route(id, 500));
     expect(RDMA_CM_EVENT_ROUTE_RESOLVED);

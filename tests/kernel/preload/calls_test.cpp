@@ -1,10 +1,10 @@
-// The calls that programs make on an RDMA connection.
+// The calls that programs make on a connection that RDMA carries. These run in both ways.
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <rdma/rsocket.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -72,15 +72,6 @@ TEST(a_connection_looks_like_a_tcp_socket) {
     assert_true(get_all(pair.server) == "last");
 }
 
-TEST(our_descriptors_leave_the_low_numbers_to_the_program) {
-    skip_under_thread_sanitizer("that holds for programs with one thread, and the sanitizer starts another");
-    const int lowest = dup(0);
-    close(lowest);
-    const int listener = listen_on(fresh_port());
-    assert_int_equal(listener, lowest);
-    assert_int_equal(dup(0), lowest + 1);
-}
-
 TEST(ipv6_and_mapped_addresses) {
     const uint16_t port = fresh_port();
     const int listener = listen_on(port, "::");
@@ -88,7 +79,7 @@ TEST(ipv6_and_mapped_addresses) {
     for (const char* host : {address_a(), mapped.c_str(), "2001:db8::1"}) {
         const int client = connect_to(port, host);
         const int server = accept_from(listener);
-        assert_true(uses_rdma(client));
+        reach_rdma(client, server);
         assert_true(name_from(getpeername, client) == host + (" " + std::to_string(port)));
         assert_contains(name_from(getpeername, server), host == address_a() ? mapped : host);
     }
@@ -103,19 +94,20 @@ TEST(a_bound_client_keeps_its_address) {
     const int client = socket(AF_INET, SOCK_STREAM, 0);
     assert_ok(bind(client, own, own.length));
     assert_ok(connect(client, address, address.length));
-    assert_true(uses_rdma(client));
-    assert_true(name_from(getpeername, accept_from(listener)) ==
-                address_b() + (" " + std::to_string(own_port)));
+    const int server = accept_from(listener);
+    reach_rdma(client, server);
+    assert_true(name_from(getpeername, server) == address_b() + (" " + std::to_string(own_port)));
 }
 
 TEST(accept4_sets_flags_and_accept_does_not) {
     const Pair pair;
     assert_int_equal(fcntl(pair.server, F_GETFD), 0);
     assert_int_equal(fcntl(pair.server, F_GETFL) & O_NONBLOCK, 0);
-    connect_to(pair.port);
+    const int client = connect_to(pair.port);
     assert_errno(accept4(pair.listener, nullptr, nullptr, 1), EINVAL);
     const int server = accept4(pair.listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    assert_true(uses_rdma(server));
+    assert_int_equal(events_of(server, POLLIN, 0), 0);
+    reach_rdma(client, server);
     assert_int_equal(fcntl(server, F_GETFD), FD_CLOEXEC);
     char byte = 0;
     assert_errno(read(server, &byte, 1), EAGAIN);
@@ -151,6 +143,7 @@ TEST(every_way_of_closing_ends_the_connection_and_frees_the_number) {
     for (const auto way : ways) {
         const int client = connect_to(pair.port);
         const int server = accept_from(pair.listener);
+        reach_rdma(client, server);
         way(client);
         assert_ok(syscall(SYS_dup3, ends[1], client, 0));
         put(client, "pipe");
@@ -163,7 +156,9 @@ TEST(closing_leaks_no_descriptor) {
     const Pair pair;
     const auto cycle = [&] {
         const int client = connect_to(pair.port);
-        assert_ok(close(accept_from(pair.listener)));
+        const int server = accept_from(pair.listener);
+        reach_rdma(client, server);
+        assert_ok(close(server));
         assert_ok(close(client));
     };
     cycle();
@@ -196,7 +191,7 @@ TEST(options_are_kept_inherited_and_obeyed) {
     set_int_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
     const int client = connect_to(port);
     const int server = accept_from(listener);
-    assert_true(uses_rdma(server));
+    reach_rdma(client, server);
     assert_int_equal(int_option(server, IPPROTO_TCP, TCP_NODELAY), 1);
     assert_int_equal(int_option(server, SOL_SOCKET, SO_KEEPALIVE), 1);
     for (const int name : {TCP_CORK, TCP_KEEPIDLE, TCP_KEEPCNT, TCP_USER_TIMEOUT, TCP_NOTSENT_LOWAT}) {
@@ -211,19 +206,6 @@ TEST(options_are_kept_inherited_and_obeyed) {
     assert_errno(read(server, &byte, 1), EAGAIN);
     assert_ok(setsockopt(listener, SOL_SOCKET, SO_RCVTIMEO, &brief, sizeof brief));
     assert_errno(accept(listener, nullptr, nullptr), EAGAIN);
-}
-
-TEST(queue_sizes_come_from_the_environment) {
-    setenv("RS_SQ_SIZE", "100", 1);
-    setenv("RS_RQ_SIZE", "200", 1);
-    setenv("RS_INLINE", "32", 1);
-    const int fresh = socket(AF_INET, SOCK_STREAM, 0);
-    assert_int_equal(int_option(fresh, SOL_RDMA, RDMA_INLINE), 32);
-    set_int_option(fresh, SOL_RDMA, RDMA_SQSIZE, 50);
-    assert_int_equal(int_option(fresh, SOL_RDMA, RDMA_SQSIZE), 50);
-    const Pair pair;
-    assert_int_equal(int_option(pair.client, SOL_RDMA, RDMA_SQSIZE), 100);
-    assert_int_equal(int_option(pair.server, SOL_RDMA, RDMA_RQSIZE), 200);
 }
 
 TEST(sendfile_moves_its_offset_by_what_was_sent) {
@@ -244,12 +226,46 @@ TEST(sendfile_moves_its_offset_by_what_was_sent) {
     lseek(file, 3, SEEK_SET);
     assert_int_equal(sendfile(pair.server, file, nullptr, 4), 4);
     assert_int_equal(lseek(file, 0, SEEK_CUR), 7);
-    int ends[2];
-    assert_ok(pipe(ends));
-    assert_errno(splice(pair.server, nullptr, ends[1], nullptr, 1, 0), EINVAL);
     close(pair.server);
     reader.join();
     assert_true(received == content.substr(10) + content.substr(3, 4));
+}
+
+// The signal comes when the call has long been under way. Its handler asks in vain for a restart.
+static void interrupt_transfer(const std::function<void()>& transfer,
+                               const std::function<void()>& peer_step) {
+    signal(SIGUSR1, [](int) {});
+    std::atomic<bool> returned = false;
+    std::thread thread{[&] {
+        transfer();
+        returned = true;
+    }};
+    for (int step = 0; step < 50; ++step) {
+        peer_step();
+    }
+    pthread_kill(thread.native_handle(), SIGUSR1);
+    assert_true(eventually([&] { return returned.load(); }));
+    thread.join();
+}
+
+TEST(a_signal_ends_a_long_sendfile) {
+    const Pair pair;
+    const int file = memfd_create("content", 0);
+    constexpr ssize_t size = 1 << 30;
+    assert_ok(ftruncate(file, size));
+    interrupt_transfer(
+        [&] { assert_in_range(sendfile(pair.server, file, nullptr, size), 50 << 14, size - 1); },
+        [&] { get(pair.client, 1 << 14); });
+}
+
+TEST(a_signal_ends_a_long_recvmmsg) {
+    const Pair pair;
+    std::string space(1 << 14, 0);
+    iovec part{space.data(), space.size()};
+    std::vector<mmsghdr> messages(1000, mmsghdr{.msg_hdr = {.msg_iov = &part, .msg_iovlen = 1}});
+    interrupt_transfer(
+        [&] { assert_in_range(recvmmsg(pair.server, messages.data(), 1000, 0, nullptr), 1, 999); },
+        [&] { put(pair.client, pattern(1 << 14)); });
 }
 
 TEST(sendmmsg_and_recvmmsg) {
@@ -294,6 +310,7 @@ TEST(sending_after_shutdown_raises_sigpipe) {
 }
 
 TEST(accept_restarts_only_for_handlers_that_ask) {
+    skip_under_thread_sanitizer("the sanitizer runs no handler while the kernel restarts an accept");
     const uint16_t port = fresh_port();
     const int listener = listen_on(port);
     count_signal(SIGUSR1, SA_RESTART);
@@ -357,11 +374,13 @@ TEST(stdout_follows_dup2_and_is_flushed_at_exit) {
     const int listener = listen_on(port);
     Child client{[&] {
         const int fd = connect_to(port);
-        assert_true(uses_rdma(fd));
+        ask_until_rdma(fd);
         assert_ok(dup2(fd, STDOUT_FILENO));
         printf("never flushed by %s", "the program");
     }};
-    assert_true(get_all(accept_from(listener)) == "never flushed by the program");
+    const int server = accept_from(listener);
+    answer_until_rdma(server);
+    assert_true(get_all(server) == "never flushed by the program");
     client.join();
 }
 

@@ -5,21 +5,15 @@
 
 namespace hawser::test {
 
-TEST(tcp_is_used_and_a_plain_server_sees_nothing_else) {
+TEST(a_busy_connection_stays_on_tcp) {
     setenv("HAWSER_LOG", "info", 1);
-    const uint16_t ports[] = {fresh_port(), fresh_port()};
     const std::string log = stderr_of([&] {
-        const int listeners[] = {listen_on(ports[0]), plain_listen_on(ports[1])};
-        for (const int index : {0, 1}) {
-            const int client = connect_to(ports[index]);
-            assert_false(uses_rdma(client));
-            put(client, "only this");
-            close(client);
-            assert_true(get_all(accept_from(listeners[index])) == "only this");
-            assert_int_equal(events_of(listeners[index], POLLIN, 0), 0);
-        }
+        const uint16_t port = fresh_port();
+        const int listener = listen_on(port);
+        const int client = connect_to(port);
+        assert_stays_on_tcp(client, accept_from(listener));
     });
-    assert_contains(log, "uses TCP: iWARP shares TCP's ports");
+    assert_contains(log, "stays on TCP: iWARP shares TCP's ports");
 }
 
 TEST(rdma_is_used_when_mandatory) {

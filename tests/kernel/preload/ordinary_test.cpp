@@ -11,7 +11,9 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 #include <optional>
+#include <thread>
 
 #include "kernel/preload/sockets.hpp"
 #include "support/sanitizer.hpp"
@@ -113,7 +115,9 @@ TEST(blocking_calls_can_be_cancelled) {
              []() -> long { return poll(nullptr, 0, -1); },
              []() -> long { return select(0, nullptr, nullptr, nullptr, nullptr); },
              []() -> long { return epoll_wait(quiet_set, &event, 1, -1); },
-             []() -> long { return accept(listen_on(0, "127.0.0.1"), nullptr, nullptr); },
+             []() -> long {
+                 return accept(listen_on(0, is_rsocket_way() ? address_a() : "127.0.0.1"), nullptr, nullptr);
+             },
          }) {
         blocked_task = 0;
         const auto body = [](void* function) -> void* {
@@ -151,17 +155,42 @@ TEST(signal_handlers_can_use_ordinary_descriptors_at_any_moment) {
     signal(SIGALRM, SIG_IGN);
 }
 
+// Libraries lock a mutex of their own before a fork, and make socket calls under it.
+TEST(a_fork_holds_nothing_that_another_librarys_lock_holder_needs) {
+    if (is_rsocket_way()) {
+        skip_test("the rsocket way holds its lock across a fork");
+    }
+    skip_under_thread_sanitizer("the sanitizer takes the parent's thread for a leak in the child");
+    static std::mutex library_mutex;
+    static const Baton forking;
+    assert_int_equal(
+        pthread_atfork([] { forking.post(), library_mutex.lock(); }, [] { library_mutex.unlock(); }, nullptr),
+        0);
+    const int fd = socket(AF_INET, SOCK_STREAM, 0);
+    const Baton locked;
+    const std::jthread holder{[&] {
+        const std::lock_guard lock{library_mutex};
+        locked.post();
+        forking.wait();
+        assert_ok(close(fd));
+        assert_ok(dup2(socket(AF_INET, SOCK_STREAM, 0), fd));
+    }};
+    locked.wait();
+    Child{[] { _exit(0); }}.join();
+}
+
 TEST(without_a_device_there_is_no_thread_and_no_descriptor_of_ours) {
     if (has_rdma()) {
         skip_test("this host has RDMA");
     }
+    unsetenv("HAWSER_PRELOAD");
     const int before = open_descriptors();
     const int listener = listen_on(0, "127.0.0.1");
     SocketAddress address{"127.0.0.1", 0};
     assert_ok(getsockname(listener, address, &address.length));
     const int client = socket(AF_INET, SOCK_STREAM, 0);
     assert_ok(connect(client, address, address.length));
-    assert_false(uses_rdma(accept_from(listener)));
+    assert_stays_on_tcp(client, accept_from(listener));
     assert_int_equal(open_descriptors(), before + 3);
     skip_under_thread_sanitizer("the sanitizer starts a thread itself");
     assert_string_equal(shell("ls /proc/$PPID/task | wc -l").c_str(), "1\n");
@@ -185,7 +214,7 @@ TEST(bad_settings_are_named) {
     const std::string log = stderr_of([] { assert_ok(socket(AF_INET, SOCK_STREAM, 0)); });
     assert_contains(log, "HAWSER_PRELOAD=required is not prefer, require or off");
     assert_contains(log, "RS_SQ_SIZE=12k");
-    assert_contains(log, "/no/such/file: No such file");
+    assert_contains(log, "/no/such/file can't be read, so it selects no program: No such file");
 }
 
 }  // namespace hawser::test

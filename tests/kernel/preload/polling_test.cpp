@@ -1,10 +1,11 @@
-// poll, select and epoll over RDMA connections and ordinary descriptors together.
+// poll, select and epoll over RDMA connections and ordinary descriptors together. These run in both ways.
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 #include <thread>
 
 #include "kernel/preload/sockets.hpp"
@@ -130,20 +131,53 @@ TEST(epoll_level_edge_and_one_shot) {
 }
 
 TEST(epoll_follows_a_socket_added_before_connect) {
-    const uint16_t ports[] = {fresh_port(), fresh_port()};
-    const int listeners[] = {listen_on(ports[0]), plain_listen_on(ports[1])};
-    for (const int index : {0, 1}) {
-        const int set = epoll_create1(0);
-        const int client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-        watch(set, EPOLL_CTL_ADD, client, EPOLLIN | EPOLLOUT | EPOLLET);
-        SocketAddress address{address_a(), ports[index]};
-        assert_errno(connect(client, address, address.length), EINPROGRESS);
-        assert_int_equal(next_events(set, client), EPOLLOUT);
-        assert_int_equal(uses_rdma(client), index == 0);
-        put(accept_from(listeners[index]), "x");
-        assert_int_equal(next_events(set, client), EPOLLIN | EPOLLOUT);
-        assert_ok(close(set));
+    const uint16_t port = fresh_port();
+    const int listener = listen_on(port);
+    const int set = epoll_create1(0);
+    const int client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    watch(set, EPOLL_CTL_ADD, client, EPOLLIN | EPOLLOUT | EPOLLET);
+    SocketAddress address{address_a(), port};
+    assert_errno(connect(client, address, address.length), EINPROGRESS);
+    assert_int_equal(next_events(set, client), EPOLLOUT);
+    const int server = accept_from(listener);
+    reach_rdma(client, server);
+    next_events(set, client, 0);
+    assert_int_equal(next_events(set, client, 0), 0);
+    put(server, "x");
+    assert_int_equal(next_events(set, client), EPOLLIN | EPOLLOUT);
+}
+
+TEST(an_edge_triggered_writer_hears_of_room) {
+    const Pair pair;
+    const int set = epoll_create1(0);
+    assert_ok(fcntl(pair.client, F_SETFL, O_NONBLOCK));
+    watch(set, EPOLL_CTL_ADD, pair.client, EPOLLOUT | EPOLLET);
+    const std::string text = pattern(3 << 20);
+    std::thread reader{[&] { assert_true(get(pair.server, text.size()) == text); }};
+    for (size_t sent = 0; sent < text.size();) {
+        const ssize_t more = write(pair.client, &text[sent], text.size() - sent);
+        assert_true(more > 0 || (errno == EAGAIN && next_events(set, pair.client) == EPOLLOUT));
+        sent += std::max<ssize_t>(more, 0);
     }
+    reader.join();
+}
+
+TEST(with_room_for_one_event_every_member_gets_a_turn) {
+    const Pair pairs[2];
+    int ends[2];
+    assert_ok(pipe(ends));
+    const int set = epoll_create1(0);
+    std::set<uint64_t> unseen;
+    for (const int fd : {pairs[0].client, pairs[1].client, ends[1]}) {
+        watch(set, EPOLL_CTL_ADD, fd, EPOLLOUT);
+        unseen.insert(fd);
+    }
+    for (int turn = 0; turn < 20; ++turn) {
+        epoll_event event{};
+        assert_int_equal(epoll_wait(set, &event, 1, long_wait), 1);
+        unseen.erase(uint64_t{event.data.u64});
+    }
+    assert_true(unseen.empty());
 }
 
 TEST(epoll_wakes_for_a_socket_added_while_it_sleeps) {
@@ -169,21 +203,6 @@ TEST(an_epoll_set_can_be_polled_and_nested) {
     assert_int_equal(events_of(inner, POLLIN), POLLIN);
     assert_int_equal(next_events(outer, inner), EPOLLIN);
     assert_int_equal(next_events(inner, pair.server, 0), EPOLLIN);
-}
-
-TEST(a_listener_with_both_kinds_of_client_is_one_event) {
-    const uint16_t port = fresh_port();
-    const int listener = listen_on(port);
-    const int set = epoll_create1(0);
-    watch(set, EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLONESHOT);
-    connect_to(port);
-    assert_int_equal(next_events(set, listener), EPOLLIN);
-    plain_connect_to(port);
-    assert_int_equal(next_events(set, listener, 50), 0);
-    watch(set, EPOLL_CTL_MOD, listener, EPOLLIN);
-    assert_int_equal(next_events(set, listener), EPOLLIN);
-    assert_true(uses_rdma(accept_from(listener)) != uses_rdma(accept_from(listener)));
-    assert_int_equal(next_events(set, listener, 0), 0);
 }
 
 }  // namespace hawser::test

@@ -1,6 +1,7 @@
 // Connections on any fabric.
 #include <thread>
 
+#include "cards/needs.hpp"
 #include "kernel/rdmacm/fixtures.hpp"
 #include "support/sanitizer.hpp"
 
@@ -24,9 +25,10 @@ TEST(nothing_is_left_after_a_connection) {
     const int descriptors = open_descriptors();
     Ends{}.establish();
     assert_int_equal(open_descriptors(), descriptors);
-    for (const char* kind : {"cm_id", "qp", "cq", "pd"}) {
+    for (const char* kind : {"cm_id", "qp", "cq"}) {
         assert_int_equal(kernel_resources(kind), 0);
     }
+    assert_int_equal(kernel_resources("pd"), card().provider_takes_a_domain ? 1 : 0);
 }
 
 TEST(full_size_private_data_arrives_both_ways) {

@@ -158,9 +158,10 @@ inline void send_greeting(rdma_cm_id* from, rdma_cm_id* to) {
     char sent[] = "hello";
     char received[sizeof sent] = {};
     const Held<ibv_mr> region{rdma_reg_msgs(to, received, sizeof received)};
+    const Held<ibv_mr> source{rdma_reg_msgs(from, sent, sizeof sent)};  // not every card sends inline
     ibv_wc completion{};
     assert_ok(rdma_post_recv(to, nullptr, received, sizeof received, region));
-    assert_ok(rdma_post_send(from, nullptr, sent, sizeof sent, nullptr, IBV_SEND_INLINE));
+    assert_ok(rdma_post_send(from, nullptr, sent, sizeof sent, source, IBV_SEND_INLINE));
     expect_success(rdma_get_send_comp(from, &completion), completion);
     expect_success(rdma_get_recv_comp(to, &completion), completion);
     assert_string_equal(received, sent);

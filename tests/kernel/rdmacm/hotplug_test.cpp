@@ -1,9 +1,13 @@
-// Devices that come and go. Needs root, and removes rxe1.
+// Devices that come and go, or only seem to. Needs root, and removes rxe1.
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <thread>
 
+#include "cards/needs.hpp"
 #include "kernel/rdmacm/fixtures.hpp"
 
 using namespace hawser::test;
@@ -43,7 +47,79 @@ struct Unplugging {
     }};
 };
 
+// An empty root folder, for as long as it lives.
+struct Chroot {
+    Chroot() {
+        assert_ok(root);
+        assert_non_null(mkdtemp(folder.data()));
+        assert_ok(chroot(folder.c_str()));
+    }
+    ~Chroot() {
+        assert_ok(fchdir(root));
+        assert_ok(chroot("."));
+        close(root);
+    }
+
+    int root = open("/", O_PATH | O_CLOEXEC);
+    std::string folder = "/tmp/rootXXXXXX";
+};
+
+// A mount namespace in which one folder is empty, for as long as it lives.
+struct Masked {
+    explicit Masked(const char* path) : folder(path) {
+        assert_ok(unshare(CLONE_NEWNS));
+        assert_ok(mount("none", folder, "tmpfs", 0, nullptr));
+    }
+    ~Masked() { assert_ok(umount(folder)); }
+
+    const char* folder;
+};
+
+// The first device is never opened, and the second is.
+template <class Hiding, class... Argument>
+void outlasts(Argument... argument) {
+    const ChannelOwner channel = make_channel();
+    ibv_context* const opened = bind_to_second_device(channel)->verbs;
+    {
+        const Hiding hiding{argument...};
+        for (int round = 0; round < 2; ++round) {
+            add_qp(bind_to_second_device(channel));
+            assert_true(count_devices() >= 1);
+        }
+    }
+    assert_int_equal(count_devices(), 2);
+    assert_ptr_equal(bind_to_second_device(channel)->verbs, opened);
+    assert_int_equal(kernel_resources("ctx"), 2);
+    Ends{}.establish_across();
+}
+
 }  // namespace
+
+TEST(an_open_device_outlasts_a_chroot) {
+    outlasts<Chroot>();
+}
+
+TEST(an_open_device_outlasts_a_mount_namespace_without_its_sysfs_files) {
+    outlasts<Masked>("/sys/class/infiniband_verbs");
+}
+
+TEST(an_open_device_outlasts_a_mount_namespace_without_its_node) {
+    outlasts<Masked>("/dev/infiniband");
+}
+
+TEST(a_removal_is_noticed_from_within_a_chroot) {
+    Held<ibv_context*> list{rdma_get_devices(nullptr)};
+    const std::string node = list.get()[1]->device->dev_path;
+    Unplugging unplugging;
+    assert_true(eventually([&] { return access(node.c_str(), F_OK) != 0; }));
+    {
+        const Chroot chroot;
+        list.reset();
+        unplugging.finish();
+        assert_int_equal(count_devices(), 1);
+    }
+    plug_in();
+}
 
 TEST(an_unplugged_device_goes_with_its_last_id_and_can_come_back) {
     const ChannelOwner channel = make_channel();
@@ -57,8 +133,9 @@ TEST(an_unplugged_device_goes_with_its_last_id_and_can_come_back) {
     first.reset();
     second.reset();
     unplugging.finish();
-    assert_int_equal(open_descriptors(), descriptors);
+    assert_int_equal(open_descriptors(), descriptors + descriptors_of_removed_device());
     assert_int_equal(count_devices(), 1);
+    assert_int_equal(open_descriptors(), descriptors + 2);  // those of rxe0, which the listing opened
     plug_in();
     assert_int_equal(count_devices(), 2);
     add_qp(bind_to_second_device(channel));
@@ -81,7 +158,7 @@ TEST(the_context_outlives_the_id_while_the_program_has_objects_on_it) {
     Unplugging unplugging;
     expect(channel, RDMA_CM_EVENT_DEVICE_REMOVAL);
     id.reset();
-    assert_int_equal(ibv_dealloc_pd(own), 0);
+    assert_int_equal(ibv_dealloc_pd(own), 0);  // on a detached card, thanks to the destroy of the id's domain
     channel.reset();
     unplugging.finish();
     plug_in();
@@ -127,5 +204,5 @@ TEST(a_migrated_listener_frees_the_unread_request_of_a_device_that_went) {
     unplugging.finish();
     const int left = open_descriptors();
     plug_in();
-    assert_int_equal(left, descriptors);
+    assert_int_equal(left, descriptors + descriptors_of_removed_device());
 }

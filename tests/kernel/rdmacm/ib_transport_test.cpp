@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "cards/needs.hpp"
 #include "kernel/rdmacm/fixtures.hpp"
 
 using namespace hawser::test;
@@ -160,18 +161,21 @@ TEST(datagrams_reach_a_resolved_service) {
     char received[40 + 3] = {};
     char sent[] = "hi";
     const Held<ibv_mr> region{rdma_reg_msgs(ends.server, received, sizeof received)};
+    const Held<ibv_mr> source{rdma_reg_msgs(ends.client, sent, sizeof sent)};
     ibv_ah* way = ibv_create_ah(ends.client->pd, &reply->param.ud.ah_attr);
     assert_non_null(way);
     ibv_wc completion{};
     assert_ok(rdma_post_recv(ends.server, nullptr, received, sizeof received, region));
-    assert_ok(rdma_post_ud_send(ends.client, nullptr, sent, 3, nullptr, IBV_SEND_INLINE, way,
+    assert_ok(rdma_post_ud_send(ends.client, nullptr, sent, 3, source, IBV_SEND_INLINE, way,
                                 reply->param.ud.qp_num));
     expect_success(rdma_get_recv_comp(ends.server, &completion), completion);
     assert_string_equal(received + 40, "hi");
+    expect_success(rdma_get_send_comp(ends.client, &completion), completion);
     ibv_destroy_ah(way);
 }
 
 TEST(multicast_joins_report_their_context_and_leave) {
+    need_multicast();
     const ChannelOwner channel = make_channel();
     const IdOwner id = make_id(channel, RDMA_PS_UDP);
     SocketAddress group{"239.1.2.3", 0};
@@ -192,6 +196,7 @@ TEST(multicast_joins_report_their_context_and_leave) {
 }
 
 TEST(a_qp_stays_in_a_group_until_the_last_join_is_left) {
+    need_multicast();
     const IdOwner id = make_id(nullptr, RDMA_PS_UDP);
     SocketAddress group{"239.1.2.7", 0};
     assert_ok(rdma_bind_addr(id, SocketAddress{address_a(), 0}));
@@ -207,6 +212,7 @@ TEST(a_qp_stays_in_a_group_until_the_last_join_is_left) {
 }
 
 TEST(a_qp_that_is_still_in_a_group_can_be_destroyed) {
+    need_multicast();
     const IdOwner id = make_id(nullptr, RDMA_PS_UDP);
     assert_ok(rdma_bind_addr(id, SocketAddress{address_a(), 0}));
     add_qp(id);

@@ -1,8 +1,10 @@
 // Networks that spoil packets, are cut, or lose an address. Needs root.
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "kernel/rdmacm/fixtures.hpp"
+#include "support/neighbour_change.hpp"
 #include "support/netem.hpp"
 
 using namespace hawser::test;
@@ -66,6 +68,43 @@ TEST(a_request_that_is_lost_is_sent_again) {
     }
     ends.server.reset(expect(ends.passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id);
     ends.answer();
+    send_greeting(ends.client, ends.server);
+}
+
+TEST(synchronous_calls_wait_through_a_momentary_neighbour_change) {
+    for (const rdma_port_space space : {RDMA_PS_TCP, RDMA_PS_UDP}) {
+        Ends ends{space};
+        ends.client = route_to(nullptr, ends.port, space, SocketAddress{address_b(), 0});
+        add_qp(ends.client);
+        change_neighbour_and_back();
+        assert_true(event_waits(ends.client->channel, 10'000));
+        std::thread server{[&] {
+            ends.server.reset(expect(ends.passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id);
+            change_neighbour_and_back();
+            add_qp(ends.server);
+            assert_ok(rdma_accept(ends.server, nullptr));
+            if (space == RDMA_PS_TCP) {
+                expect(ends.passive, RDMA_CM_EVENT_ESTABLISHED);
+                expect(ends.passive, RDMA_CM_EVENT_DISCONNECTED);
+                change_neighbour_and_back();
+                assert_ok(rdma_disconnect(ends.server));
+            }
+        }};
+        assert_ok(rdma_connect(ends.client, nullptr));
+        assert_int_equal(ends.client->event->event, RDMA_CM_EVENT_ESTABLISHED);
+        if (space == RDMA_PS_TCP) {
+            assert_ok(rdma_disconnect(ends.client));
+            assert_int_equal(ends.client->event->event, RDMA_CM_EVENT_DISCONNECTED);
+        }
+        server.join();
+    }
+}
+
+TEST(an_asynchronous_id_hears_of_a_neighbour_change_and_goes_on_working) {
+    Ends ends;
+    ends.establish_across();
+    change_neighbour_and_back();
+    assert_int_equal(expect(ends.active, RDMA_CM_EVENT_UNREACHABLE)->status, -ETIMEDOUT);
     send_greeting(ends.client, ends.server);
 }
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "cards/needs.hpp"
 #include "sockets.hpp"
 
 using namespace hawser::test;
@@ -32,7 +33,8 @@ TEST(a_send_queue_shrinks_to_what_the_card_takes) {
     const Pair pair = pair_with_deep_queues(EINVAL);
     for (const int fd : {pair.client, pair.server}) {
         assert_in_range(rs.get(fd, SOL_RDMA, RDMA_SQSIZE), 513, deepest_card_queue);
-        assert_true(rs.get(fd, SOL_RDMA, RDMA_INLINE) >= 64);
+        assert_in_range(rs.get(fd, SOL_RDMA, RDMA_INLINE),
+                        card().most_inline >= 64 ? 64 : card().most_inline / 2, 4096);
     }
     check_transfer(pair, 200000, 3000);
 }

@@ -90,12 +90,13 @@ TEST_BOTH(closing_with_unread_data_resets) {
     assert_errno(s.read(pair.server, &byte, 1), ECONNRESET);
 }
 
-// The child sends in a burst, so that its last bytes are still held back when it ends.
+// The child corks its socket, so that its last bytes are still held back when it ends.
 static void check_last_bytes(const Sockets& s, void (*end)(const Sockets&, int fd)) {
     const Listener door = s.listener();
     const std::string all = pattern(20000);
     Child child{[&] {
         const int fd = s.connected(door.address);
+        s.set(fd, IPPROTO_TCP, TCP_CORK, 1);
         for (size_t at = 0; at < all.size(); at += 20) {
             s.put(fd, std::string_view{all}.substr(at, 20));
         }
@@ -111,6 +112,22 @@ TEST_BOTH(exit_delivers_what_was_sent) {
 
 TEST_BOTH(close_delivers_before_the_process_vanishes) {
     check_last_bytes(s, [](const Sockets& calls, int fd) { _exit(calls.close(fd)); });
+}
+
+TEST_BOTH(sends_that_returned_outlive_a_killed_sender) {
+    const Listener door = s.listener();
+    const std::string all = pattern(800);
+    const Child child{[&] {
+        const int fd = s.connected(door.address);
+        assert_bytes(s.take(fd, 1), "x");
+        for (size_t at = 0; at < all.size(); at += 40) {
+            s.put(fd, std::string_view{all}.substr(at, 40));
+        }
+        raise(SIGKILL);
+    }};
+    const int fd = s.accepted(door);
+    s.put(fd, "x");
+    assert_bytes(s.take(fd, all.size()), all);
 }
 
 TEST_BOTH(a_killed_peer_ends_every_wait) {

@@ -1,10 +1,9 @@
 // What a message costs: work requests, completions and allocations.
-#include <sched.h>
-
 #include <array>
 #include <atomic>
 #include <utility>
 
+#include "rdmacm/private.h"
 #include "sockets.hpp"
 #include "support/sanitizer.hpp"
 
@@ -133,26 +132,34 @@ TEST(a_large_send_goes_in_large_writes) {
     assert_in_range(posted.all, 16, 20);
 }
 
-static void send_a_burst_without_delay() {
+TEST(every_send_is_posted_before_it_returns) {
     const Pair pair = counted_pair();
-    rs.set(pair.client, IPPROTO_TCP, TCP_NODELAY, 1);
-    const std::string all = pattern(64 * 1000);
-    for (int sent = 1; sent <= 1000; ++sent) {
-        rs.put(pair.client, std::string_view{all}.substr((sent - 1) * 64, 64));
-        assert_true(sent > 16 || posted.all == sent);
+    const std::string all = pattern(64 * 300);
+    for (int sent = 0; sent < 300; ++sent) {
+        assert_int_equal(rsend(pair.client, &all[sent * 64], 64, 0), 64);
+        assert_int_equal(posted.all, sent + 1);
     }
     assert_bytes(rs.take(pair.server, all.size()), all);
-    skip_if_too_slow_for_a_burst();
-    assert_in_range(posted.all, 17, 500);
 }
 
-TEST(no_delay_posts_at_once_until_the_queue_backs_up) {
-    send_a_burst_without_delay();
-}
-
-TEST(a_burst_is_merged_when_the_service_thread_shares_the_senders_processor) {
-    cpu_set_t one{};
-    CPU_SET(sched_getcpu(), &one);
-    assert_ok(sched_setaffinity(0, sizeof one, &one));
-    send_a_burst_without_delay();
+TEST(held_sends_are_posted_by_the_call_that_ends_the_hold) {
+    const Pair pair = counted_pair();
+    const int fd = pair.client;
+    const auto check = [&](int flags, const std::function<void()>& end_hold) {
+        const int before = posted.all;
+        const std::string all = pattern(64 * 100);
+        for (size_t at = 0; at < all.size(); at += 64) {
+            assert_int_equal(rsend(fd, &all[at], 64, flags), 64);
+        }
+        end_hold();
+        assert_int_equal(rs.get(fd, SOL_RDMA, HAWSER_RDMA_BYTES_UNSENT), 0);
+        assert_in_range(posted.all - before, 1, 10);  // each 200 ms that pass may add one
+        assert_bytes(rs.take(pair.server, all.size()), all);
+    };
+    rs.set(fd, IPPROTO_TCP, TCP_CORK, 1);
+    check(0, [&] { rs.set(fd, IPPROTO_TCP, TCP_NODELAY, 1); });
+    check(0, [&] { rs.set(fd, IPPROTO_TCP, TCP_CORK, 0); });
+    check(MSG_MORE, [&] { rs.put(fd, "x"); });
+    assert_bytes(rs.take(pair.server, 1), "x");
+    check(MSG_MORE, [&] { assert_ok(rshutdown(fd, SHUT_WR)); });
 }

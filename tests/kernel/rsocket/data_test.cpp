@@ -200,3 +200,15 @@ TEST_BOTH(options_and_flags_read_back) {
     assert_errno(s.setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, nullptr, sizeof zero), EFAULT);
     assert_errno(s.setsockopt(fd, SOL_SOCKET, 9999, &zero, sizeof zero), ENOPROTOOPT);
 }
+
+TEST_BOTH(held_bytes_leave_by_themselves_after_a_while) {
+    const Pair pair = s.pair();
+    const Stopwatch watch;
+    assert_int_equal(s.send(pair.client, "more", 4, MSG_MORE), 4);
+    assert_bytes(s.take(pair.server, 4), "more");
+    assert_in_range(watch.milliseconds(), 150, 20000);
+    s.set(pair.server, IPPROTO_TCP, TCP_CORK, 1);
+    s.put(pair.server, "cork");
+    assert_bytes(s.take(pair.client, 4), "cork");
+    assert_in_range(watch.milliseconds(), 300, 20000);
+}

@@ -1,6 +1,5 @@
 // Datagrams, on UDP and on rsockets.
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include <array>
 
@@ -9,13 +8,6 @@
 using namespace hawser::test;
 
 namespace {
-
-Listener bound_datagram(const Sockets& s, const char* host, uint16_t port = fresh_port()) {
-    SocketAddress address{host, port};
-    const int fd = s.socket(address.storage.ss_family, SOCK_DGRAM, 0);
-    assert_ok(s.bind(fd, address, address.length));
-    return {fd, address};
-}
 
 void post(const Sockets& s, int fd, SocketAddress to, const std::string& bytes) {
     assert_int_equal(s.sendto(fd, bytes.data(), bytes.size(), 0, to, to.length), bytes.size());
@@ -29,14 +21,6 @@ void round_trip(const Sockets& s, int client, const Listener& server, const std:
     post(s, server.fd, from, got);
     assert_int_equal(s.await(client, POLLIN), POLLIN);
     assert_bytes(s.take(client, 3000, 0), bytes);
-}
-
-// Only a datagram that came over UDP changes this.
-timespec last_udp_packet(int fd) {
-    constexpr unsigned long get_stamp = 0x8907;
-    timespec stamp{};
-    syscall(SYS_ioctl, fd, get_stamp, &stamp);
-    return stamp;
 }
 
 bool goes_over_rdma(int client, const Listener& server) {

@@ -5,6 +5,7 @@
 
 #include "rdmacm/private.h"
 #include "sockets.hpp"
+#include "support/crowded_ports.hpp"
 #include "support/peer_to_peer_client.hpp"
 #include "support/silent_server.hpp"
 
@@ -13,13 +14,6 @@ using namespace hawser::test;
 namespace {
 
 // Only traffic between the two devices crosses the link.
-int stream_at(const char* host, int flags = 0) {
-    SocketAddress source{host, 0};
-    const int fd = rs.stream(flags);
-    assert_ok(rbind(fd, source, source.length));
-    return fd;
-}
-
 Pair pair_across_link() {
     Listener door = rs.listener(address_b());
     const int client = stream_at(address_a());
@@ -50,7 +44,9 @@ void with_netem(const std::function<void()>& test) {
     }};
     siginfo_t ended{};
     waitid(P_PID, child.pid(), &ended, WEXITED | WNOWAIT);
-    shell("tc qdisc del dev veth0 root; tc qdisc del dev veth1 root; tc qdisc del dev lo root; true");
+    shell(
+        "tc qdisc del dev veth0 root; tc qdisc del dev veth1 root; tc qdisc del dev lo root; ip link set lo "
+        "mtu 65536");
     child.join();
 }
 
@@ -171,6 +167,40 @@ TEST(data_survives_a_slow_link_and_a_quick_close) {
             assert_ok(rclose(pair.client));
         }};
         assert_bytes(rs.take_rest(pair.server), all);
+    });
+}
+
+// On iWARP the device is done with bytes that its TCP has yet to deliver.
+static void check_ending_on_congested_link(void (*end)(int fd)) {
+    const std::string tcp_buffer = "/proc/sys/net/ipv4/tcp_wmem";
+    const std::string usual_sizes = shell("cat " + tcp_buffer);
+    with_netem([&] {
+        Listener door = rs.listener(address_b());
+        // The reader gives room back at the second 64 KiB, while the third is on its way.
+        const std::string all = pattern(3 * 65536);
+        shell("ip link set lo mtu 1500 && echo 4096 1048576 4194304 >" + tcp_buffer);
+        shape_link(on_iwarp() ? "delay 2ms rate 2mbit limit 20" : "delay 2ms rate 2mbit");
+        Child child{[&] {
+            const int fd = stream_at(address_a());
+            assert_ok(rconnect(fd, door.address, door.address.length));
+            rs.put(fd, all);
+            end(fd);
+        }};
+        const int fd = rs.accepted(door);
+        assert_bytes(rs.take_rest(fd), all);
+        child.join();
+    });
+    shell("echo '" + usual_sizes + "' >" + tcp_buffer);
+}
+
+TEST(exit_delivers_over_a_congested_link) {
+    check_ending_on_congested_link([](int) { exit(0); });
+}
+
+TEST(close_delivers_over_a_congested_link_before_the_process_vanishes) {
+    check_ending_on_congested_link([](int fd) {
+        rs.set(fd, SOL_SOCKET, SO_LINGER, linger{1, 30});
+        _exit(rclose(fd));
     });
 }
 
@@ -338,6 +368,40 @@ TEST(a_silent_iwarp_client_is_not_dropped_and_holds_up_nobody) {
     check_transfer({other, rs.accepted(door)}, 10, 10);
     silent.finish_handshake();
     assert_ok(rclose(rs.accepted(door)));
+}
+
+// Like rdma-core's, this client sends no message of its own after the handshake.
+TEST(an_iwarp_server_that_speaks_first_is_heard_though_it_is_killed) {
+    if (!on_iwarp()) {
+        skip_test("only on iWARP does a server wait to hear from its client");
+    }
+    using namespace std::string_literals;
+    const std::string greeting = "\x01\0\0\x10\0\0\0\0"s + std::string(32, '\x01');
+    SocketAddress address{address_a(), fresh_port()};
+    const Baton listening;
+    const Child server{[&] {
+        const Listener door{rs.stream(), address};
+        assert_ok(rbind(door.fd, address, address.length));
+        assert_ok(rlisten(door.fd, 1));
+        listening.post();
+        rs.put(rs.accepted(door), "welcome");
+        raise(SIGKILL);
+    }};
+    listening.wait();
+    const PeerToPeerClient client{address, greeting};
+    assert_int_equal(kernel.take(client.fd, 24 + greeting.size()).size(), 24 + greeting.size());
+    client.finish_handshake();
+    assert_true(kernel.take_rest(client.fd).find("welcome") != std::string::npos);
+}
+
+TEST(a_connect_passes_over_ports_that_tcp_is_using) {
+    const Listener door = rs.listener();
+    const CrowdedPorts crowded;
+    for (int round = 0; round < CrowdedPorts::rounds; ++round) {
+        const int client = rs.connected(door.address);
+        assert_ok(rclose(rs.accepted(door)));
+        assert_ok(rclose(client));
+    }
 }
 
 TEST(removing_an_address_ends_its_connections) {

@@ -1,5 +1,6 @@
 #include "sockets.hpp"
 
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <array>
@@ -158,6 +159,40 @@ void check_transfer(const Pair& pair, size_t size, size_t piece) {
         }
     }};
     assert_bytes(rs.take(pair.server, size), all);
+}
+
+int stream_at(const char* host, int flags) {
+    SocketAddress source{host, 0};
+    const int fd = rs.stream(flags);
+    assert_ok(rbind(fd, source, source.length));
+    return fd;
+}
+
+Listener bound_datagram(const Sockets& s, const char* host, uint16_t port) {
+    SocketAddress address{host, port};
+    const int fd = s.socket(address.storage.ss_family, SOCK_DGRAM, 0);
+    assert_ok(s.bind(fd, address, address.length));
+    return {fd, address};
+}
+
+timespec last_udp_packet(int fd) {
+    constexpr unsigned long get_stamp = 0x8907;
+    timespec stamp{};
+    syscall(SYS_ioctl, fd, get_stamp, &stamp);
+    return stamp;
+}
+
+bool arrives_over_rdma(int from, Listener to) {
+    static int sent = 0;
+    const std::string text = std::to_string(++sent);
+    const timespec before = last_udp_packet(to.fd);
+    assert_ok(rsendto(from, text.data(), text.size(), 0, to.address, to.address.length));
+    bool arrived = false;
+    while (!arrived && rs.await(to.fd, POLLIN, 100) != 0) {
+        arrived = rs.take(to.fd, 100, 0) == text;
+    }
+    const timespec after = last_udp_packet(to.fd);
+    return arrived && before.tv_sec == after.tv_sec && before.tv_nsec == after.tv_nsec;
 }
 
 void ignore_sigpipe() {

@@ -101,6 +101,12 @@ private:
 // On rsockets. The first configures the listener and the client.
 Pair pair_with(const std::function<void(int fd)>& configure);
 void check_transfer(const Pair& pair, size_t size, size_t piece);
+[[nodiscard]] int stream_at(const char* host, int flags = 0);  // bound to a port of the kernel's choice
+[[nodiscard]] Listener bound_datagram(const Sockets& s, const char* host, uint16_t port = fresh_port());
+// Only a datagram that came over UDP changes this.
+[[nodiscard]] timespec last_udp_packet(int fd);
+// Sends a datagram, and says whether it came soon, and not over UDP.
+[[nodiscard]] bool arrives_over_rdma(int from, Listener to);
 
 void ignore_sigpipe();
 

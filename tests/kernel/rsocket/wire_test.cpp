@@ -2,7 +2,6 @@
 #include <cstring>
 
 #include "raw_peer.hpp"
-#include "support/sanitizer.hpp"
 
 using namespace hawser::test;
 
@@ -55,31 +54,16 @@ TEST(the_greeting_and_the_first_grant_follow_the_protocol) {
     assert_int_equal(peer.receive(7), 0);
 }
 
-TEST(a_burst_is_merged_and_nothing_is_stranded) {
+TEST(sends_with_msg_more_are_merged_and_nothing_is_stranded) {
     const Listener door = rs.listener();
     RawPeer peer{door.address};
     assert_int_equal(peer.connect(), 0);
     const int fd = rs.accepted(door);
     const std::string all = pattern(64 * 1900);
     for (size_t at = 0; at < all.size(); at += 64) {
-        rs.put(fd, std::string_view{all}.substr(at, 64));
+        assert_int_equal(rsend(fd, &all[at], 64, MSG_MORE), 64);
     }
-    const auto writes = receive_stream(peer, all);
-    skip_if_too_slow_for_a_burst();
-    assert_in_range(writes, 1, 1900 / 2);
-}
-
-TEST(spaced_sends_are_never_merged) {
-    const Listener door = rs.listener();
-    RawPeer peer{door.address};
-    assert_int_equal(peer.connect(), 0);
-    const int fd = rs.accepted(door);
-    const std::string all = pattern(40);
-    for (const char& byte : all) {
-        rs.put(fd, {&byte, 1});
-        usleep(500);
-    }
-    assert_int_equal(receive_stream(peer, all), 40);
+    assert_in_range(receive_stream(peer, all), 8, 100);  // each 200 ms that pass may add one
 }
 
 TEST(a_peer_like_rdma_core_has_time_to_read_before_the_disconnect) {

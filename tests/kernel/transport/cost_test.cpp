@@ -45,6 +45,20 @@ TEST(an_idle_link_pins_at_most_64_kib_and_has_no_descriptor) {
     }
 }
 
+TEST(pinned_bytes_counts_whole_pages) {
+    Pair<Messages> pair{LinkOptions{}.buffer_size(1000)};
+    const auto check = [&] {
+        assert_int_equal(pinned_kib() * kib,
+                         pair.client.stats().pinned_bytes + pair.server.stats().pinned_bytes);
+    };
+    check();
+    const Data data = pattern(200'000);
+    auto sending = pair.client.send(data, ample);
+    pair.server.receive(ample).get();
+    sending.get();
+    check();
+}
+
 TEST(steady_messages_allocate_nothing) {
     Pair<Messages> pair;
     const Data data = pattern(20'000);

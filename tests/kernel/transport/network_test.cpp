@@ -1,6 +1,7 @@
 // Needs root: spoils the network, and removes devices and addresses.
 #include <thread>
 
+#include "support/neighbour_change.hpp"
 #include "support/netem.hpp"
 #include "traffic.hpp"
 
@@ -15,6 +16,44 @@ TEST(a_cut_is_noticed_on_an_idle_link_within_the_default_time) {
     assert_fails(pair.client.closed(ample).wait(), host_unreachable);
     assert_fails(pair.server.receive(ample).wait(), host_unreachable);
     assert_in_range(watch.milliseconds(), 0, 7500 + 1500);
+}
+
+TEST(a_lost_probe_does_not_end_a_link_with_the_shortest_peer_timeout) {
+    Pair<Messages> pair{LinkOptions{}.peer_timeout(100ms), LinkOptions{}.peer_timeout(1h)};  // one end probes
+    for (int round = 0; round < 3; ++round) {
+        // This model loses the first packet, and then moves for good to a state that loses none.
+        const Netem lossy{"loss gemodel 100% 0% 0% 100%"};
+        assert_fails(pair.client.closed(500ms).wait(), timed_out);
+        assert_true(pair.server.is_open());
+        assert_contains(shell("tc -s qdisc show"), "(dropped 1,");
+    }
+    const Netem cut{"loss 100%"};
+    const Stopwatch watch;
+    assert_fails(pair.client.closed(ample).wait(), host_unreachable);
+    assert_in_range(watch.milliseconds(), 0, 1500);
+}
+
+TEST(the_device_repeats_a_lost_packet_before_the_peer_is_given_up) {
+    if (on_iwarp()) {
+        skip_test("TCP has its own timer");
+    }
+    Pair<Messages> pair{LinkOptions{}.peer_timeout(700ms)};
+    const long before = device_counter("completer_retry_err");
+    const Netem cut{"loss 100%"};
+    assert_fails(pair.client.closed(ample).wait(), host_unreachable);
+    assert_fails(pair.server.closed(ample).wait(), host_unreachable);
+    assert_in_range(device_counter("completer_retry_err") - before, 4, 40);
+}
+
+TEST(a_link_survives_a_momentary_neighbour_change) {
+    if (on_iwarp()) {
+        skip_test("only RoCE watches the neighbour table");
+    }
+    Pair<Messages> pair;
+    change_neighbour_and_back();
+    assert_fails(pair.client.closed(200ms).wait(), timed_out);
+    pair.client.send("alive", ample).get();
+    assert_true(pair.server.receive(ample).get().chars() == "alive");
 }
 
 TEST(a_cut_ends_every_wait_of_a_busy_stream) {

@@ -32,7 +32,8 @@ TEST(signals_forks_and_cancelling_spoil_no_message) {
 TEST(signals_forks_and_cancelling_spoil_no_stream) {
     disturb([](const std::stop_token& stop, std::atomic<int>& steps) {
         const Data data = pattern(40 * kib);
-        for (;; ++steps) {
+        // Data that arrives before the loop has seen the stop ends a receive with success.
+        for (; !stop.stop_requested(); ++steps) {
             Data room(data.size());
             Pair<Stream> pair{LinkOptions{}.direct_threshold(16 * kib)};
             auto receiving = pair.server.receive_all(room, {ample, stop});
@@ -52,7 +53,7 @@ TEST(signals_forks_and_cancelling_spoil_no_stream) {
 TEST(signals_forks_and_cancelling_spoil_no_block) {
     disturb([](const std::stop_token& stop, std::atomic<int>& steps) {
         const Data data = pattern(60 * kib);
-        for (;;) {
+        while (!stop.stop_requested()) {
             Loop loop;
             Data memory(20 * kib);
             BlockReceiver receiver = BlockReceiver::listen(loop, any_port(), Ring::divide(memory, 2)).get();

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -125,4 +126,18 @@ TEST(a_quiet_thread_blocks_signals_and_its_starter_does_not) {
     assert_int_equal(start_quiet_thread([=] { in_thread = blocks_sigterm(); }).error(), 0);
     assert_true(eventually([] { return in_thread == 1; }));
     assert_int_equal(blocks_sigterm(), 0);
+}
+
+TEST(a_log_line_that_cannot_be_written_raises_no_signal) {
+    Child{[] {
+        int ends[2];
+        assert_ok(pipe(ends));
+        close(ends[0]);
+        dup2(ends[1], STDERR_FILENO);
+        log_line(LogLevel::error, "to a closed pipe");
+        dup2(fileno(tmpfile()), STDERR_FILENO);
+        const rlimit none{0, 0};
+        assert_ok(setrlimit(RLIMIT_FSIZE, &none));
+        log_line(LogLevel::error, "to a file that may not grow");
+    }}.join();
 }

@@ -258,8 +258,11 @@ ssize_t __wrap_write(int fd, const void* bytes, size_t size) {
 
 ssize_t __wrap_writev(int fd, const iovec* pieces, int count) {
     ssize_t done = 0;
-    for (int index = 0; index < count && __wrap_write(fd, pieces[index].iov_base, pieces[index].iov_len) > 0;
-         ++index) {
+    for (int index = 0; index < count; ++index) {
+        const bool runs = index == 0 || !hawser::test::ScriptedKernel::get().joins_pieces;
+        if (runs && __wrap_write(fd, pieces[index].iov_base, pieces[index].iov_len) < 0) {
+            break;
+        }
         done += static_cast<ssize_t>(pieces[index].iov_len);
     }
     return done > 0 ? done : -1;

@@ -19,6 +19,7 @@ struct ScriptedKernel {
     int abi = 4;
     uint32_t last_command = UCMA_CMD_WRITE_CM_EVENT;
     bool reports_device_index = true;
+    bool joins_pieces = false;  // takes all of a writev() for one write, and so runs only its first command
     uint64_t guid = 0x11;
     uint32_t device_index = 0;
     uint8_t path_port = 1;  // where the path starts; ids are bound to port 1

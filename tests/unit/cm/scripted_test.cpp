@@ -55,6 +55,15 @@ TEST(a_path_from_the_other_port_takes_the_qp_there_before_rtr) {
     assert_int_equal(provider.transitions[1].attributes.port_num, 2);
 }
 
+TEST(commands_that_a_writev_left_unanswered_are_sent_singly) {
+    script.joins_pieces = true;
+    connected_client();
+    assert_int_equal(provider.transitions.size(), 3);
+    assert_int_equal(provider.transitions[1].attributes.qp_state, IBV_QPS_RTR);
+    assert_int_equal(provider.transitions[2].attributes.qp_state, IBV_QPS_RTS);
+    assert_int_equal(provider.transitions[2].mask, IBV_QP_STATE);
+}
+
 TEST(a_device_limit_above_255_does_not_wrap) {
     connected_client();
     const ucma_abi_conn_param sent = script.latest<ucma_abi_connect>(UCMA_CMD_CONNECT).conn_param;
@@ -125,11 +134,22 @@ TEST(a_device_that_failed_to_open_is_listed_once_it_opens) {
     assert_ptr_equal(list.get()[1]->device, &provider.adapters[0]);
 }
 
+// As when another thread takes the last descriptors during the scan.
+TEST(a_device_that_one_scan_misses_stays_open) {
+    const IdOwner first = connected_client();
+    provider.adapters[0].listed = false;
+    const Held<ibv_context*> list{rdma_get_devices(nullptr)};
+    assert_non_null(list.get());
+    provider.adapters[0].listed = true;
+    assert_ptr_equal(connected_client()->verbs, first->verbs);
+    assert_int_equal(provider.open_contexts, 1);
+}
+
 TEST(a_context_that_the_kernel_cannot_list_closes_at_the_next_scan) {
     provider.adapters.resize(2);
     provider.adapters[1].index = 1;
     rdma_free_devices(rdma_get_devices(nullptr));
-    provider.adapters.pop_front();
+    provider.adapters[0].listed = false;  // and the other has its place in sysfs
     rdma_free_devices(rdma_get_devices(nullptr));
     assert_int_equal(provider.open_contexts, 1);
 }

@@ -54,7 +54,9 @@ ibv_device** ibv_get_device_list(int* count) {
     *count = 0;
     for (ScriptedAdapter& adapter : adapters) {
         strcpy(adapter.dev_path, "/");
-        list[(*count)++] = &adapter;
+        if (adapter.listed) {
+            list[(*count)++] = &adapter;
+        }
     }
     return list;
 }

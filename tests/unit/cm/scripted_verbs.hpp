@@ -14,6 +14,7 @@ struct ScriptedAdapter : ibv_device {
     uint64_t guid = 0x11;
     int index = 0;
     int open_error = 0;
+    bool listed = true;
 };
 
 struct ScriptedVerbs {

@@ -1,9 +1,11 @@
 executable(
   'unit-cxx',
   'address_test.cpp',
+  'bonds_test.cpp',
   'loop_test.cpp',
   'reactor_test.cpp',
   'routing_header_test.cpp',
+  'verbs_test.cpp',
   dependencies: [test_dep, hawser_internal_dep],
   kwargs: test_program,
 )

@@ -1,10 +1,12 @@
 // The machines and answers that the guest can't provide. tests/kernel/diagnose provokes the rest.
+#include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
 
 #include <set>
 
 #include "base/scope_exit.hpp"
 #include "diagnose/machine.hpp"
+#include "diagnose/way.hpp"
 #include "diagnose/words.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
@@ -15,20 +17,36 @@ using test::SocketAddress;
 
 namespace {
 
+kernel::IpAddress ip(const char* address) {
+    return {SocketAddress{address, 0}.storage};
+}
+
 kernel::Interface live_interface(const char* name, unsigned index, const char* address) {
     return {.name = name,
             .index = index,
             .enabled = true,
             .carrier = true,
-            .addresses = {SocketAddress{address, 0}.storage}};
+            .addresses = {{ip(address), 24}},
+            .mtu = 1500};
+}
+
+kernel::GidEntry gid_entry(const char* gid, const char* interface) {
+    kernel::GidEntry entry{.interface = interface};
+    assert_int_equal(inet_pton(AF_INET6, gid, entry.gid.data()), 1);
+    return entry;
 }
 
 Machine healthy_machine() {
-    const kernel::DeviceRecord device{.name = "mlx5_0",
-                                      .verbs_file = kernel::DeviceFile{"/dev/infiniband/uverbs0"},
-                                      .ports = {{1, "ACTIVE", "Ethernet", {"eth0"}}}};
+    const kernel::DeviceRecord device{
+        .name = "mlx5_0",
+        .verbs_file = kernel::DeviceFile{"/dev/infiniband/uverbs0"},
+        .ports = {{1, "ACTIVE", "Ethernet", "eth0", {gid_entry("::ffff:192.0.2.1", "eth0")}}}};
     return {
-        .rdma = {.sysfs_mounted = true, .verbs_module = true, .cm_module = true, .devices = {device}},
+        .rdma = {.readable = true,
+                 .sysfs_mounted = true,
+                 .verbs_module = true,
+                 .cm_module = true,
+                 .devices = {device}},
         .provided = {"mlx5_0"},
         .interfaces = {live_interface("eth0", 2, "192.0.2.1"), live_interface("eth1", 3, "198.51.100.1")}};
 }
@@ -81,22 +99,113 @@ TEST(any_failure_gets_one_printable_line) {
     }
 }
 
-TEST(a_vlan_leads_to_the_device_below_it) {
+TEST(an_address_is_judged_by_the_gid_table) {
     Machine machine = healthy_machine();
     machine.interfaces.push_back(live_interface("vlan7", 4, "203.0.113.1"));
     assert_cause(explain_bind(machine, "203.0.113.1"), no_device_on_interface);
-    machine.interfaces.back().lower = {"bond0", "eth0"};
+    machine.interfaces.back().lower = 2;
+    assert_contains(explain_bind(machine, "203.0.113.1").fix, "the table may be full");
+    machine.rdma.devices[0].ports[0].gids.push_back(gid_entry("::ffff:203.0.113.1", "vlan7"));
     assert_cause(explain_bind(machine, "203.0.113.1"), unknown);
     machine.interfaces.back().enabled = false;
     assert_contains(explain_bind(machine, "203.0.113.1").fix, "ip link set vlan7 up");
 }
 
+TEST(a_card_serves_a_containers_macvlan_whatever_its_name) {
+    Machine machine = healthy_machine();
+    machine.interfaces = {live_interface("eth0", 9, "192.0.2.40")};
+    machine.port_interfaces[{"mlx5_0", 1}] = 0;
+    SocketAddress local{"192.0.2.40", 0};
+    assert_cause(way_fault(machine, local, nullptr).value(), no_device_on_interface);
+    machine.rdma.devices[0].ports[0].gids.push_back(gid_entry("::ffff:192.0.2.40", "eth0"));
+    assert_false(way_fault(machine, local, nullptr) || loss_fault(machine, local, nullptr));
+}
+
 TEST(infiniband_without_a_subnet_manager_or_ipoib) {
     Machine machine = healthy_machine();
-    kernel::DeviceRecord& device = machine.rdma.devices[0];
-    device.ports[0] = {1, "INIT", "InfiniBand", {}};
-    assert_contains(port_fault(machine, device, device.ports[0]).value().fix, "opensm");
-    assert_contains(unaddressed_port(machine, device, device.ports[0]).value().fix, "ib_ipoib");
+    machine.rdma.devices[0].ports[0] = {1, "INIT", "InfiniBand"};
+    assert_contains(port_fault(machine, all_ports(machine)[0]).value().fix, "opensm");
+    assert_contains(unaddressed_port(machine, all_ports(machine)[0]).fix, "ib_ipoib");
+}
+
+TEST(ipoib_is_traced_to_its_port_by_the_guid) {
+    Machine machine = healthy_machine();
+    const kernel::GidEntry entry = gid_entry("fe80::2:c903:1:2", "");
+    machine.rdma.devices[0].ports[0] = {1, "INIT", "InfiniBand", "", {entry}};
+    auto& hardware = machine.interfaces[1].hardware_address;
+    hardware.assign(20, 0);
+    assert_cause(explain_bind(machine, "198.51.100.1"), no_device_on_interface);
+    std::copy(entry.gid.begin(), entry.gid.end(), hardware.begin() + 4);
+    assert_contains(explain_bind(machine, "198.51.100.1").fix, "opensm");
+}
+
+TEST(roce_v1_is_blamed_only_beyond_a_router) {
+    Machine machine = healthy_machine();
+    machine.rdma.devices[0].ports[0].roce_v1 = true;
+    SocketAddress peer{"203.0.113.9", 7471};
+    const Failure failure{.step = Step::connect, .error = ETIMEDOUT, .peer = peer};
+    machine.route = kernel::Route{2, ip("192.0.2.1")};
+    assert_cause(explain(failure, machine), peer_silent);
+    machine.route = kernel::Route{2, ip("192.0.2.1"), ip("192.0.2.254")};
+    assert_cause(explain(failure, machine), roce_version);
+}
+
+TEST(what_could_not_be_read_is_not_reported_as_missing) {
+    SocketAddress local{"192.0.2.1", 7471};
+    for (const int error : {ENODEV, EADDRNOTAVAIL}) {
+        const Diagnosis found = explain({.step = Step::bind, .error = error, .local = local}, Machine{});
+        assert_cause(found, unknown);
+        assert_false(found.fix.empty());
+    }
+}
+
+TEST(a_fault_that_could_not_give_the_errno_is_not_blamed) {
+    Machine machine = healthy_machine();
+    machine.interfaces[0].carrier = false;
+    SocketAddress local{"192.0.2.1", 80};
+    Failure failure{.step = Step::bind, .error = EADDRNOTAVAIL, .local = local};
+    assert_cause(explain(failure, machine), port_in_use);
+    failure.error = EACCES;
+    assert_cause(explain(failure, machine), privileged_port);
+    machine.may_bind_privileged_ports = true;
+    assert_cause(explain(failure, machine), inherited_channel);
+}
+
+TEST(a_cgroup_is_blamed_only_for_a_limit_that_is_in_the_way) {
+    Machine machine = healthy_machine();
+    SocketAddress local{"192.0.2.1", 0};
+    const Failure failure{.step = Step::create_qp, .error = EAGAIN, .local = local};
+    machine.cgroup_limits = {{"/a", {"mlx5_0", "hca_handle", 1}, 1},
+                             {"/a", {"mlx5_1", "hca_object", 5}, 5},
+                             {"/a", {"mlx5_0", "hca_object", 100}, 5}};
+    assert_cause(explain(failure, machine), unknown);
+    assert_contains(explain(failure, machine).fix, "rdma.max");
+    machine.cgroup_limits.back().used = 99;
+    assert_contains(explain(failure, machine).what, "verbs objects on mlx5_0 to 100, with 99 in use");
+}
+
+TEST(the_rdma_controller_is_found_in_either_kind_of_hierarchy) {
+    const auto old = kernel::parse_cgroup_place("0::/b\n7:cpu,rdma:/a:1\n3:rdmax:/c").value();
+    assert_true(old.version_1 && old.path == "/a:1");
+    const auto unified = kernel::parse_cgroup_place("1:name=systemd:/c\n0::/b\n").value();
+    assert_true(!unified.version_1 && unified.path == "/b");
+}
+
+TEST(only_private_data_proves_that_a_program_rejected) {
+    for (const int status : {28, -ECONNRESET, -ECONNREFUSED}) {
+        Failure failure{.step = Step::connect, .event = RDMA_CM_EVENT_REJECTED, .status = status};
+        assert_contains(explain(failure).what, ", or ");
+        failure.peer_sent_data = true;
+        assert_contains(explain(failure).what, "rejected by the program at the peer (");
+    }
+}
+
+TEST(what_a_device_lacks_is_named) {
+    assert_contains(explain({.step = Step::join_multicast, .error = ENOSYS}).what, "no multicast");
+    assert_contains(explain({.step = Step::join_multicast, .error = 524}).fix, "IPv4 group");
+    assert_cause(explain({.step = Step::listen, .error = ENOSYS}), not_supported);
+    const sockaddr local{.sa_family = AF_UNIX};
+    assert_cause(explain({.step = Step::bind, .error = EINVAL, .local = &local}), address_family);
 }
 
 TEST(a_stalled_port_is_blamed_only_for_missing_connection_messages) {
@@ -126,15 +235,16 @@ TEST(loopback_is_no_fault_where_it_works) {
     Machine machine = healthy_machine();
     kernel::PortRecord& port = machine.rdma.devices[0].ports[0];
     assert_cause(explain_bind(machine, "::1"), loopback);
-    port.interfaces = {"lo"};
+    machine.interfaces.push_back(live_interface("lo", 1, "127.0.0.1"));
+    port.interface = "lo";
     assert_cause(explain_bind(machine, "127.0.0.1"), unknown);
-    port = {1, "ACTIVE", "InfiniBand", {"ib0"}};
+    port = {1, "ACTIVE", "InfiniBand"};
     assert_cause(explain_bind(machine, "127.0.0.1"), unknown);
 }
 
 TEST(a_broken_device_is_blamed_only_for_its_own_addresses) {
     Machine machine = healthy_machine();
-    machine.rdma.devices.push_back({.name = "irdma0", .ports = {{1, "ACTIVE", "Ethernet", {"eth1"}}}});
+    machine.rdma.devices.push_back({.name = "irdma0", .ports = {{1, "ACTIVE", "Ethernet", "eth1"}}});
     assert_contains(explain_bind(machine, "198.51.100.1").what, "no provider library for irdma0");
     assert_cause(explain_bind(machine, "192.0.2.1"), unknown);
 }
@@ -189,7 +299,7 @@ TEST(explaining_keeps_errno) {
     assert_int_equal(errno, EDOM);
 }
 
-TEST(the_inventory_of_a_two_port_infiniband_adapter) {
+TEST(the_inventory_of_a_two_port_adapter) {
     std::string root = test::shell("mktemp -d");
     root.pop_back();
     const base::ScopeExit tidy{[&] { test::shell("rm -r " + shell_word(root)); }};
@@ -198,16 +308,20 @@ TEST(the_inventory_of_a_two_port_infiniband_adapter) {
         put $device/ports/1/state '4: ACTIVE';  put $device/ports/2/state '2: INIT'
         put $device/device/net/ib0/dev_port 0;  put $device/device/net/ib1/dev_port 1
         put sys/class/infiniband_verbs/uverbs3/ibdev mlx4_0;  put sys/class/infiniband_cm/ucm0/ibdev mlx4_0
-        put sys/class/net/vlan7/lower_bond0 '';  put sys/class/net/bond0/lower_ib0 '')");
+        put $device/ports/1/link_layer Ethernet;  put $device/ports/1/gids/0 fe80:0000:0000:0000:0000:0000:0000:0001
+        put $device/ports/1/gid_attrs/types/0 'IB/RoCE v1')");
 
-    const kernel::Inventory found = kernel::read_inventory(root);
+    const kernel::Inventory found = kernel::read_inventory(kernel::GidScan::whole_table, root);
     assert_true(found.verbs_module && !found.cm_module);
     const kernel::DeviceRecord& device = found.devices.at(0);
     assert_true(device.has_ucm);
     assert_string_equal(device.verbs_file.value().path.c_str(), "/dev/infiniband/uverbs3");
     assert_int_equal(device.verbs_file.value().error, ENOENT);
     assert_true(device.ports.at(0).active() && !device.ports.at(1).active());
-    assert_true(device.ports[1].interfaces == std::vector<std::string>{"ib1"});
-    assert_true(kernel::lower_interfaces("vlan7", root) == (std::vector<std::string>{"bond0", "ib0"}));
-    assert_cause(stack_fault({.rdma = kernel::read_inventory(root + "/nowhere")}).value(), no_sysfs);
+    assert_true(device.ports[1].interface == "ib1");
+    assert_true(device.ports[0].roce_v1 && !device.ports[1].roce_v1);
+    assert_cause(
+        stack_fault({.rdma = kernel::read_inventory(kernel::GidScan::whole_table, root + "/nowhere")})
+            .value(),
+        no_sysfs);
 }

@@ -5,11 +5,21 @@
 #include <cstddef>
 #include <memory>
 
+#include "base/c_enum.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 #include "unit/ibcm/scripted_device.hpp"
 
 using namespace hawser::test;
+using hawser::base::number_of;
+using hawser::base::set_number;
+
+// The entry points as a C program may call them.
+extern "C" {
+int notify_by_number(ib_cm_id*, uint32_t) asm("ib_cm_notify");
+int reject_by_number(ib_cm_id*, uint32_t, void*, uint8_t, void*, uint8_t) asm("ib_cm_send_rej");
+int answer_path_by_number(ib_cm_id*, uint32_t, void*, uint8_t, void*, uint8_t) asm("ib_cm_send_apr");
+}
 
 namespace {
 
@@ -64,7 +74,7 @@ struct Opened {
         queue(type, present, fill, handle);
         ib_cm_event* event = nullptr;
         assert_ok(ib_cm_get_event(device, &event));
-        assert_int_equal(event->event, type);
+        assert_int_equal(number_of(event->event), type);
         held.reset(event);
         return *event;
     }
@@ -319,6 +329,41 @@ TEST(the_other_events) {
     };
     const auto lookup = opened.receive(IB_CM_SIDR_REQ_RECEIVED, 1, fill_lookup, 9).param.sidr_req_rcvd;
     assert_true(lookup.listen_id == opened.id && lookup.pkey == 0x8005 && lookup.port == 2);
+}
+
+TEST(numbers_that_an_enum_cannot_hold_pass_both_ways) {
+    constexpr uint32_t wild = 0x7777;
+    Opened opened;
+    const auto wild_at = [](size_t offset) {
+        return [offset](RawBytes body) { assert_int_equal(body.u32(offset), wild); };
+    };
+    scripted_ucm.expect(4, 8, 0, wild_at(4));
+    assert_ok(notify_by_number(opened.id, wild));
+    scripted_ucm.expect(10, 32, 0, wild_at(4));
+    assert_ok(reject_by_number(opened.id, wild, nullptr, 0, nullptr, 0));
+    scripted_ucm.expect(13, 32, 0, wild_at(4));
+    assert_ok(answer_path_by_number(opened.id, wild, nullptr, 0, nullptr, 0));
+
+    ib_cm_req_param req{&opened.path};
+    set_number(req.qp_type, wild);
+    scripted_ucm.expect(5, 64, 0, wild_at(8));
+    assert_ok(ib_cm_send_req(opened.id, &req));
+    ib_cm_sidr_rep_param rep{};
+    set_number(rep.status, wild);
+    scripted_ucm.expect(15, 40, 0, wild_at(12));
+    assert_ok(ib_cm_send_sidr_rep(opened.id, &rep));
+    ibv_qp_attr qp{};
+    int mask = 0;
+    set_number(qp.qp_state, wild);
+    scripted_ucm.expect(17, 16, 144, wild_at(12));
+    assert_ok(ib_cm_init_qp_attr(opened.id, &qp, &mask));
+
+    const auto fill = [](RawBytes to) { to.put(0, uint32_t{wild}); };
+    assert_int_equal(number_of(opened.receive(IB_CM_REJ_RECEIVED, 0, fill).param.rej_rcvd.reason), wild);
+    assert_int_equal(number_of(opened.receive(IB_CM_APR_RECEIVED, 0, fill).param.apr_rcvd.ap_status), wild);
+    assert_int_equal(number_of(opened.receive(IB_CM_SIDR_REP_RECEIVED, 0, fill).param.sidr_rep_rcvd.status),
+                     wild);
+    assert_int_equal(number_of(opened.receive(wild, 0, fill).param.send_status), wild);
 }
 
 TEST(errors_reach_the_caller) {

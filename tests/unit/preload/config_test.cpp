@@ -7,8 +7,16 @@
 
 namespace hawser::preload {
 
-TEST(with_no_valid_line_every_stream_is_selected) {
-    for (const char* text : {"", "# a comment\n\n", "nginx inet\n"}) {
+TEST(a_file_that_cannot_be_understood_selects_no_program) {
+    for (const Config& config : {Config::parse("nginx inet\n"), Config::parse("nginx,*,*,*"),
+                                 Config::parse({"\xff\xfen\0 \0*\0", 8}), Config::unreadable()}) {
+        assert_false(config.selects("nginx", AF_INET, SOCK_STREAM, 0));
+        assert_false(config.selects("any", AF_INET, SOCK_STREAM, 0));
+    }
+}
+
+TEST(a_file_with_nothing_but_comments_selects_every_stream) {
+    for (const char* text : {"", "# a comment\n\n"}) {
         const Config config = Config::parse(text);
         assert_true(config.selects("any", AF_INET, SOCK_STREAM, 0));
         assert_true(config.selects("any", AF_INET6, SOCK_STREAM, IPPROTO_TCP));

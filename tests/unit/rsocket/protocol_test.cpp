@@ -1,9 +1,8 @@
-// Credits, buffers and bursts, with no device.
+// Credits and buffers, with no device.
 #include <algorithm>
 #include <deque>
 #include <random>
 
-#include "rsocket/burst.hpp"
 #include "rsocket/protocol.hpp"
 #include "support/test.hpp"
 
@@ -203,27 +202,6 @@ TEST(only_a_goodbye_after_the_last_data_makes_the_input_whole) {
     assert_false(end.accepts(Opcode::data, 1));
     theirs.says_goodbye = false;
     assert_true(End(greeting_with(4, 100), theirs).protocol.input_is_whole());
-}
-
-TEST(only_a_burst_gets_a_leader) {
-    const auto first_leader = [](bool no_delay, int gap_us, int posting_us) {
-        hawser::base::Clock::time_point time{std::chrono::hours{1}};
-        const auto now = [&] { return time; };
-        Burst burst;
-        for (int send = 1; send < 100; ++send, time += std::chrono::microseconds{gap_us}) {
-            if (burst.leads(no_delay, now)) {
-                return send;
-            }
-            time += std::chrono::microseconds{posting_us};
-            burst.posted(now);
-        }
-        return 0;
-    };
-    assert_int_equal(first_leader(false, 50, 1), 3);
-    assert_int_equal(first_leader(false, 51, 100), 0);
-    assert_int_equal(first_leader(true, 4, 5), 16);
-    assert_int_equal(first_leader(true, 5, 5), 0);  // the device keeps up
-    assert_int_equal(first_leader(true, 51, 100), 0);
 }
 
 TEST(hosts_of_different_byte_order_agree_on_iwarp_messages) {

@@ -1,0 +1,33 @@
+#include "preload/rsockets/route.hpp"
+
+#include <new>
+
+#include "preload/descriptor_map.hpp"
+#include "rdmacm/private.h"
+
+namespace hawser::preload::rsockets {
+namespace {
+
+constinit DescriptorMap<std::atomic<int>> routes;
+
+}  // namespace
+
+Route route_of(int fd) {
+    const std::atomic<int>* code = routes.find(fd);
+    const Route route{code != nullptr ? code->load(std::memory_order_acquire) : 0};
+    return route.is_ordinary() || hawser_rsocket_inside() != 0 ? Route::ordinary() : route;
+}
+
+void set_route(int fd, Route route) {
+    std::atomic<int>* code = routes.make(fd);
+    if (code == nullptr) {
+        throw std::bad_alloc{};
+    }
+    code->store(route.code_, std::memory_order_release);
+}
+
+int route_limit() {
+    return routes.limit();
+}
+
+}  // namespace hawser::preload::rsockets

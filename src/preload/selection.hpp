@@ -1,0 +1,103 @@
+// select's three sets, seen as entries for poll.
+#pragma once
+
+#include <poll.h>
+#include <sys/select.h>
+
+#include <algorithm>
+#include <span>
+
+#include "base/result.hpp"
+
+namespace hawser::preload {
+
+// Programs may allocate the sets larger than FD_SETSIZE, which FD_SET forbids.
+class Selection {
+public:
+    Selection(fd_set* read, fd_set* write, fd_set* except)
+        : kinds_{{read, POLLIN | POLLRDNORM | POLLRDBAND, POLLHUP | POLLERR},
+                 {write, POLLOUT | POLLWRNORM | POLLWRBAND, POLLERR},
+                 {except, POLLPRI, 0}} {}
+
+    [[nodiscard]] short events_of(int fd) const {
+        int events = 0;
+        for (const Kind& kind : kinds_) {
+            events |= kind.set != nullptr && (kind.word(fd) & bit(fd)) != 0 ? kind.asked : 0;
+        }
+        return static_cast<short>(events);
+    }
+
+    // Returns the part of `room` that it has filled.
+    [[nodiscard]] std::span<pollfd> list(int count, std::span<pollfd> room) const {
+        size_t used = 0;
+        for (int fd = 0; fd < count; ++fd) {
+            if (const short events = events_of(fd); events != 0) {
+                room[used++] = {fd, events, 0};
+            }
+        }
+        return room.first(used);
+    }
+
+    // Calls `poll` on the entries until select would return, and fills the sets.
+    template <class Poll>
+    base::Result<int> wait(int count, std::span<pollfd> entries, Poll poll) const {
+        int ready = 0;
+        while (ready == 0 && HAWSER_TRY(poll(entries)) != 0) {
+            ready = HAWSER_TRY(count_ready(entries));
+            // poll reports a hang-up to all, and select only to readers; the others sleep on.
+            for (pollfd& entry : entries) {
+                entry.fd = ready == 0 && entry.revents != 0 ? -1 : entry.fd;
+            }
+        }
+        store(entries, count);
+        return ready;
+    }
+
+private:
+    struct Kind {
+        fd_set* set;
+        short asked;
+        short unasked;
+
+        [[nodiscard]] unsigned long& word(int fd) const {
+            return reinterpret_cast<unsigned long*>(set)[fd / NFDBITS];
+        }
+        [[nodiscard]] bool fired(const pollfd& entry) const {
+            return (entry.events & asked) != 0 && (entry.revents & (asked | unasked)) != 0;
+        }
+    };
+
+    static unsigned long bit(int fd) { return 1UL << (fd % NFDBITS); }
+
+    [[nodiscard]] base::Result<int> count_ready(std::span<const pollfd> entries) const {
+        int ready = 0;
+        for (const pollfd& entry : entries) {
+            if ((entry.revents & POLLNVAL) != 0) {
+                return base::Errno{EBADF};
+            }
+            for (const Kind& kind : kinds_) {
+                ready += kind.fired(entry) ? 1 : 0;
+            }
+        }
+        return ready;
+    }
+
+    void store(std::span<const pollfd> entries, int count) const {
+        for (const Kind& kind : kinds_) {
+            if (kind.set != nullptr) {
+                std::fill_n(&kind.word(0), (count + NFDBITS - 1) / NFDBITS, 0);
+            }
+        }
+        for (const pollfd& entry : entries) {
+            for (const Kind& kind : kinds_) {
+                if (kind.fired(entry)) {
+                    kind.word(entry.fd) |= bit(entry.fd);
+                }
+            }
+        }
+    }
+
+    Kind kinds_[3];
+};
+
+}  // namespace hawser::preload

@@ -1,0 +1,49 @@
+// The locks of the TCP-first way. They are taken in this order: the keeper's gate, the table, one socket, and
+// the keeper's mailbox. Taking one makes no system call unless it is contended.
+#pragma once
+
+#include <mutex>
+
+#include "preload/signals.hpp"
+
+namespace hawser::preload::tcp {
+
+// Above zero while the thread does our own work. Its libc calls then go straight to libc.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local unsigned inside_depth = 0;
+
+class Inside {
+public:
+    Inside() { ++inside_depth; }
+    ~Inside() noexcept(false) { --inside_depth; }
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+
+private:
+    Deferral deferral_;
+};
+
+class Guard {
+public:
+    explicit Guard(std::mutex& mutex) : lock_(mutex) {}
+
+private:
+    Inside inside_;
+    std::lock_guard<std::mutex> lock_;
+};
+
+// For the child of a fork. False if one of the parent's other threads held it.
+inline bool unlock_in_child(std::mutex& mutex) {
+    if (!mutex.try_lock()) {
+        new (&mutex) std::mutex;
+        return false;
+    }
+    mutex.unlock();
+    return true;
+}
+
+// Held by the keeper while it works, and so while it may open a descriptor.
+inline constinit std::mutex gate_mutex;
+// Guards which descriptor is which record.
+inline constinit std::mutex table_mutex;
+
+}  // namespace hawser::preload::tcp

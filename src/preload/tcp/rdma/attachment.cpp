@@ -1,0 +1,187 @@
+#include "preload/tcp/rdma/attachment.hpp"
+
+#include <sys/eventfd.h>
+
+#include "base/log.hpp"
+#include "preload/kernel_socket.hpp"
+#include "preload/tcp/policy.hpp"
+#include "preload/tcp/rdma/keeper.hpp"
+#include "preload/tcp/watches.hpp"
+
+namespace hawser::preload::tcp {
+namespace {
+
+using Sending = moving::Protocol::Sending;
+using Receiving = moving::Protocol::Receiving;
+using WakeFor = verbs::Completions::WakeFor;
+
+constexpr uint32_t input_events = POLLIN | POLLRDNORM;
+constexpr uint32_t output_events = POLLOUT | POLLWRNORM;
+constexpr moving::Time sleep_beside_rung_bell{1};
+
+std::atomic<uint64_t> last_serial{0};
+
+}  // namespace
+
+Attachment::Attachment(Socket& socket, const moving::Terms& terms, QueuePair& queue_pair, int bell,
+                       unsigned slot)
+    : socket_(socket),
+      queue_pair_(queue_pair),
+      kernel_port_(socket),
+      protocol_(terms, kernel_port_, queue_pair),
+      label_(socket),
+      serial_(++last_serial),
+      slot_(slot),
+      bell_(bell) {
+    socket.attachment = this;
+    attached_sockets[slot] = &socket;
+    ++attached_count;
+    read_blocking_mode();
+    take_over_watches(socket);
+}
+
+void Attachment::read_blocking_mode() {
+    const int fd = socket_.fds.first();
+    blocking_ = !is_nonblocking(fd);
+    receive_timeout_ = kernel_option<timeval>(fd, SOL_SOCKET, SO_RCVTIMEO);
+    send_timeout_ = kernel_option<timeval>(fd, SOL_SOCKET, SO_SNDTIMEO);
+}
+
+bool Attachment::advance(bool look_at_tcp) {
+    const Sending sending = protocol_.sending();
+    const Receiving receiving = protocol_.receiving();
+    protocol_.advance(now(), look_at_tcp);
+    if (queue_pair_.completions().armed() == WakeFor::solicited && protocol_.awaits_any_completion()) {
+        arm();
+        protocol_.advance(now(), false);
+    }
+    if (sending != protocol_.sending() || receiving != protocol_.receiving()) {
+        note_change(sending, receiving);
+    }
+    if (protocol_.is_finished()) {
+        detach();
+        return false;
+    }
+    if (!keeper_attends && !protocol_.is_settled()) {
+        keeper_attends = true;
+        keeper::wake();
+    }
+    return true;
+}
+
+void Attachment::note_change(Sending sending, Receiving receiving) {
+    const bool sends = sending != Sending::rdma && protocol_.sending() == Sending::rdma;
+    const bool receives = receiving != Receiving::rdma && protocol_.receiving() == Receiving::rdma;
+    if ((sends || receives) && protocol_.cause() == moving::Cause::none && !std::exchange(has_moved_, true)) {
+        HAWSER_LOG(info, "preload: %s moves to RDMA: it is busy, and both ends are preloaded", label_.text);
+        socket_.last_obstacle = nullptr;
+    }
+    for (Watch& watch : socket_.watches) {
+        watch.edge = watch.kernel_news = true;
+    }
+    wake_sleepers();
+    keeper::wake();
+}
+
+void Attachment::detach() {
+    const char* why = protocol_.cause() == moving::Cause::asked ? why_ : text_of(protocol_.cause());
+    if (has_moved_) {
+        HAWSER_LOG(info, "preload: %s moves back to TCP: %s", label_.text, why);
+    } else {
+        report_stay(socket_, why);
+    }
+    wake_sleepers();
+    give_back_watches(socket_);
+    note_setback();
+    socket_.attachment = nullptr;
+    attached_sockets[slot_] = nullptr;
+    --attached_count;
+    detached_ = true;
+    keeper::wake();
+}
+
+void Attachment::note_setback() {
+    const moving::Cause cause = protocol_.cause();
+    const bool failed = cause != moving::Cause::asked && cause != moving::Cause::peer_left &&
+                        cause != moving::Cause::peer_is_not_reading;
+    back_off(socket_, failed || !has_moved_ ? Setback::failure : Setback::return_to_tcp, now() - since_);
+}
+
+void Attachment::leave(const char* why) {
+    why_ = why_ != nullptr ? why_ : why;
+    protocol_.leave(moving::Cause::asked);
+}
+
+void Attachment::hand_over(const char* why) {
+    leave(why);
+    protocol_.hand_over();
+}
+
+uint32_t Attachment::ring_events(uint32_t wanted) const {
+    return wanted &
+           ((protocol_.readable() > 0 ? input_events : 0) | (protocol_.is_writable() ? output_events : 0));
+}
+
+uint32_t Attachment::kernel_interest(uint32_t wanted) const {
+    return wanted & ((protocol_.receives_by_tcp() ? input_events | POLLPRI | POLLRDBAND | POLLRDHUP : 0) |
+                     (protocol_.sends_by_tcp() ? output_events | POLLWRBAND : 0));
+}
+
+void Attachment::arm() {
+    if (protocol_.path_has_failed()) {
+        return;  // nobody polls the queue any more, and some cards would report its entries at every arming
+    }
+    queue_pair_.completions().arm(protocol_.awaits_any_completion() ? WakeFor::any : WakeFor::solicited);
+}
+
+void Attachment::take_wake_up() {
+    queue_pair_.completions().take_wake_up();
+    wake_sleepers();
+}
+
+void Attachment::wake_sleepers() {
+    if (sleepers_ > 0) {
+        if (unwoken_ == 0) {
+            ::eventfd_write(bell_, 1);
+        }
+        unwoken_ += std::exchange(sleepers_, 0);
+        ++round_;
+        rung_at_ = now();
+    }
+    wake_watchers(socket_);
+}
+
+void Attachment::silence_bell() {
+    eventfd_t rings = 0;
+    ::eventfd_read(bell_, &rings);
+    unwoken_ = 0;
+}
+
+Attachment::Sleep Attachment::begin_sleep() {
+    if (unwoken_ > 0 && now() - rung_at_ > longest_sleep) {
+        silence_bell();
+    }
+    ++sleepers_;
+    return {{pollfd{completion_fd(), POLLIN, 0}, pollfd{unwoken_ == 0 ? bell_ : -1, POLLIN, 0}},
+            unwoken_ == 0 ? longest_sleep : sleep_beside_rung_bell,
+            serial_,
+            round_};
+}
+
+void Attachment::end_sleep(const Sleep& sleep) {
+    if (sleep.attachment != serial_) {
+        return;
+    }
+    if (sleep.round == round_) {
+        --sleepers_;
+    } else if (unwoken_ == 1) {
+        silence_bell();
+    } else if (unwoken_ > 1) {
+        --unwoken_;
+    }
+    if (sleep.fds[0].revents != 0) {
+        take_wake_up();
+    }
+}
+
+}  // namespace hawser::preload::tcp

@@ -1,0 +1,225 @@
+#include "preload/tcp/watches.hpp"
+
+#include "preload/kernel_socket.hpp"
+#include "preload/tcp/rdma/attachment.hpp"
+
+namespace hawser::preload::tcp {
+namespace {
+
+// No pointer has these high bits, and no pair of small numbers.
+constexpr uint64_t tag_prefix = 0xa57e'c91d'6b3f'4000;
+constexpr uint64_t tag_bits = (2 * most_attachments) - 1;
+constexpr uint32_t all_socket_edges = EPOLLIN | EPOLLPRI | EPOLLOUT | EPOLLRDHUP | EPOLLET;
+constexpr uint32_t mode_flags = EPOLLET | EPOLLONESHOT | EPOLLWAKEUP;
+
+base::Result<int> control(const Watch& watch, int operation, int fd, epoll_event event) {
+    return base::from_syscall(libc::epoll_ctl(watch.set->fds.first(), operation, fd, &event));
+}
+
+epoll_event tagged(const Socket& socket, uint32_t events, bool is_channel = false) {
+    return {events, {.u64 = Tag{socket.attachment->slot(), is_channel}.encode()}};
+}
+
+void set_membership(const Socket& socket, const Watch& watch, bool member) {
+    const unsigned slot = socket.attachment->slot();
+    const uint64_t bit = uint64_t{1} << (slot % 64);
+    member ? watch.set->attached[slot / 64].fetch_or(bit) : watch.set->attached[slot / 64].fetch_and(~bit);
+}
+
+// `operation` is how the socket's own entry gets our tag.
+bool take_over(Socket& socket, Watch& watch, int operation) {
+    tags_exist = true;
+    const int channel = socket.attachment->completion_fd();
+    if (!control(watch, EPOLL_CTL_ADD, channel, tagged(socket, EPOLLIN, true))) {
+        return false;
+    }
+    set_membership(socket, watch, true);
+    if (!control(watch, operation, watch.fd, tagged(socket, all_socket_edges))) {
+        (void)control(watch, EPOLL_CTL_DEL, channel, {});
+        set_membership(socket, watch, false);
+        return false;
+    }
+    watch.taken_over = watch.edge = watch.kernel_news = true;
+    return true;
+}
+
+void give_back(Socket& socket, Watch& watch) {
+    (void)control(watch, EPOLL_CTL_DEL, socket.attachment->completion_fd(), {});
+    // The kernel can't be told to disarm an entry, so a spent one keeps a tag until the program's next
+    // change.
+    (void)control(watch, watch.deleted ? EPOLL_CTL_DEL : EPOLL_CTL_MOD, watch.fd,
+                  watch.spent ? tagged(socket, EPOLLONESHOT) : watch.event);
+    set_membership(socket, watch, false);
+    watch = watch.deleted ? Watch{} : Watch{watch.set, watch.set_generation, watch.fd, watch.event};
+}
+
+template <class Matches>
+Watch* find_watch(Socket& socket, Matches matches) {
+    const auto found = std::find_if(socket.watches.begin(), socket.watches.end(), matches);
+    return found != socket.watches.end() ? &*found : nullptr;
+}
+
+Watch* watch_in(Socket& socket, const EpollSet& set) {
+    return find_watch(socket, [&](const Watch& watch) { return watch.is_used() && watch.set == &set; });
+}
+
+Watch* free_watch(Socket& socket) {
+    if (Watch* unused = find_watch(socket, [](const Watch& watch) { return !watch.is_used(); })) {
+        return unused;
+    }
+    Watch* deleted = find_watch(socket, [](const Watch& watch) { return watch.deleted; });
+    if (deleted != nullptr) {
+        give_back(socket, *deleted);
+    }
+    return deleted;
+}
+
+void wake(const Socket& socket, const Watch& watch) {
+    // The socket is writable while RDMA carries its bytes, so this makes an edge.
+    if (watch.is_used() && watch.taken_over && watch.set->sleepers > 0) {
+        (void)control(watch, EPOLL_CTL_MOD, watch.fd, tagged(socket, all_socket_edges));
+    }
+}
+
+base::Result<int> control_taken_over(Socket& socket, Watch& watch, int operation, const epoll_event* event) {
+    if ((operation == EPOLL_CTL_ADD) != watch.deleted) {
+        return base::Errno{watch.deleted ? ENOENT : EEXIST};
+    }
+    watch.deleted = operation == EPOLL_CTL_DEL;
+    if (!watch.deleted) {
+        watch.event = *event;
+        watch.spent = false;
+        watch.edge = watch.kernel_news = true;
+        wake(socket, watch);
+    }
+    return 0;
+}
+
+}  // namespace
+
+std::optional<Tag> Tag::decode(uint64_t data) {
+    if ((data & ~tag_bits) != tag_prefix) {
+        return std::nullopt;
+    }
+    return Tag{static_cast<unsigned>((data & tag_bits) / 2), data % 2 != 0};
+}
+
+uint64_t Tag::encode() const {
+    return tag_prefix + (2 * slot) + (is_channel ? 1 : 0);
+}
+
+// Only the kernel knows whether a one-shot entry has fired, so that waits for the program's next change.
+void take_over_watches(Socket& socket) {
+    for (Watch& watch : socket.watches) {
+        if (watch.is_used() && (watch.event.events & EPOLLONESHOT) == 0) {
+            take_over(socket, watch, EPOLL_CTL_MOD);
+        }
+    }
+}
+
+void give_back_watches(Socket& socket) {
+    for (Watch& watch : socket.watches) {
+        if (watch.is_used() && watch.taken_over) {
+            give_back(socket, watch);
+        }
+    }
+}
+
+void drop_watches(Socket& socket, const EpollSet& set) {
+    if (Watch* watch = watch_in(socket, set); watch != nullptr && watch->taken_over) {
+        watch->deleted = true;
+        give_back(socket, *watch);
+    }
+}
+
+void wake_watchers(Socket& socket) {
+    for (const Watch& watch : socket.watches) {
+        wake(socket, watch);
+    }
+}
+
+std::optional<base::Result<int>> control_watch(Socket& socket, EpollSet& set, int epfd, int operation, int fd,
+                                               epoll_event* event) {
+    const auto in_kernel = [&] { return base::from_syscall(libc::epoll_ctl(epfd, operation, fd, event)); };
+    const bool changes = operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD;
+    if (changes ? event == nullptr : operation != EPOLL_CTL_DEL) {
+        return in_kernel();  // for its error
+    }
+    Watch* watch = watch_in(socket, set);
+    if ((watch != nullptr && watch->fd != fd) || (changes && (event->events & EPOLLEXCLUSIVE) != 0)) {
+        return std::nullopt;
+    }
+    if (watch != nullptr && watch->taken_over) {
+        return control_taken_over(socket, *watch, operation, event);
+    }
+    if ((watch == nullptr) != (operation == EPOLL_CTL_ADD)) {
+        return watch == nullptr && changes ? std::nullopt : std::optional{in_kernel()};
+    }
+    if (operation == EPOLL_CTL_DEL) {
+        *watch = {};
+        return in_kernel();
+    }
+    watch = watch != nullptr ? watch : free_watch(socket);
+    if (watch == nullptr) {
+        return std::nullopt;
+    }
+    Watch changed{&set, set.generation, fd, *event};
+    if (socket.attachment != nullptr && !take_over(socket, changed, operation)) {
+        return std::nullopt;
+    }
+    const base::Result<int> result = socket.attachment != nullptr ? 0 : in_kernel();
+    if (result) {
+        *watch = changed;
+        socket.was_waited_for = true;
+    }
+    return result;
+}
+
+void note_tag(Socket& socket, const EpollSet& set, Tag tag) {
+    Watch* watch = watch_in(socket, set);
+    if (watch == nullptr || !watch->taken_over) {
+        return;
+    }
+    if (watch->deleted) {
+        give_back(socket, *watch);
+    } else if (tag.is_channel) {
+        socket.attachment->take_wake_up();
+    } else {
+        watch->kernel_news = true;
+    }
+}
+
+std::optional<epoll_event> pending_event(Socket& socket, const EpollSet& set, bool take) {
+    Watch* watch = watch_in(socket, set);
+    if (watch == nullptr || !watch->taken_over || watch->deleted || watch->spent) {
+        return std::nullopt;
+    }
+    Attachment& attachment = *socket.attachment;
+    const uint32_t wanted = watch->event.events & ~mode_flags;
+    const uint32_t interest = attachment.kernel_interest(wanted);
+    const uint32_t from_rings = attachment.ring_events(wanted);
+    uint32_t from_kernel = 0;
+    if (interest != 0 && watch->kernel_news) {
+        from_kernel = static_cast<uint16_t>(kernel_events(watch->fd, static_cast<short>(interest)));
+        watch->kernel_news = from_kernel != 0;
+    }
+    const bool edge_triggered = (watch->event.events & EPOLLET) != 0;
+    const bool edge =
+        watch->edge || from_kernel != 0 ||
+        ((from_rings & EPOLLIN) != 0 && watch->arrived_seen != attachment.protocol().arrived()) ||
+        ((from_rings & EPOLLOUT) != 0 && watch->refusals_seen != attachment.refusals);
+    if ((from_rings | from_kernel) == 0 || (edge_triggered && !edge)) {
+        return std::nullopt;
+    }
+    if (take) {
+        watch->spent = (watch->event.events & EPOLLONESHOT) != 0;
+        watch->edge = false;
+        watch->kernel_news = watch->kernel_news && !edge_triggered;
+        watch->arrived_seen = attachment.protocol().arrived();
+        // Room that was missing at a report is an edge when it comes.
+        watch->refusals_seen = attachment.refusals - ((from_rings & EPOLLOUT) != 0 ? 0 : 1);
+    }
+    return epoll_event{from_rings | from_kernel, watch->event.data};
+}
+
+}  // namespace hawser::preload::tcp

@@ -1,0 +1,9 @@
+# Optimised, since an emulated processor makes and checks every byte.
+executable(
+  'peer',
+  'peer.cpp',
+  'peer_links.cpp',
+  'peer_rsockets.cpp',
+  dependencies: [hawser_dep, rdmacm_dep, threads_dep],
+  override_options: ['optimization=1', 'unity=on'],
+)

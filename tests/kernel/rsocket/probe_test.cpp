@@ -1,0 +1,37 @@
+// Probes on a connection that is in use. Needs root.
+#include <optional>
+
+#include "sockets.hpp"
+#include "support/netem.hpp"
+
+using namespace hawser::test;
+
+// The small TCP buffer keeps the device in the middle of a send for most of the time.
+TEST(probes_leave_a_busy_iwarp_sender_unharmed) {
+    const std::string setting = "/proc/sys/net/ipv4/tcp_wmem";
+    const std::string usual = shell("cat " + setting);
+    shell("echo 4096 4096 4096 >" + setting);
+    std::optional<Netem> slow{"delay 10ms"};
+    Child child{[] {
+        const Pair pair = rs.pair();
+        rs.set(pair.client, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+        rs.set(pair.client, SOL_SOCKET, SO_KEEPALIVE, 1);
+        const std::string piece = pattern(200'000);
+        std::jthread sender{[&] {
+            for (const Stopwatch watch; watch.milliseconds() < 3500;) {
+                rs.put(pair.server, piece);
+            }
+            assert_ok(rshutdown(pair.server, SHUT_WR));
+        }};
+        int pieces = 0;
+        for (std::string got; !(got = rs.take(pair.client, piece.size())).empty(); ++pieces) {
+            assert_bytes(got, piece);
+        }
+        assert_true(pieces > 0);
+    }};
+    eventually([&] { return child.has_ended(); }, std::chrono::seconds{50});
+    shell("echo '" + usual + "' >" + setting);
+    slow.reset();
+    assert_true(child.has_ended());
+    child.join();
+}
