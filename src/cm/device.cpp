@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
+#include "base/cancellation.hpp"
+#include "base/deadline.hpp"
 #include "base/log.hpp"
 #include "kernel/chardev.hpp"
 #include "kernel/rdma_cm_commands.hpp"
@@ -13,6 +16,8 @@
 
 namespace hawser::cm {
 namespace {
+
+constexpr std::chrono::seconds time_for_channels_to_go{1};
 
 uint8_t clamp_to_byte(int limit) {
     return static_cast<uint8_t>(std::clamp(limit, 0, UINT8_MAX));
@@ -77,8 +82,9 @@ base::Status Device::open() {
     fabrics_.assign(limits.phys_port_cnt, Fabric::unknown);
     max_responder_resources_ = clamp_to_byte(limits.max_qp_rd_atom);
     max_initiator_depth_ = clamp_to_byte(limits.max_qp_init_rd_atom);
-    const base::Result<unsigned> objects = kernel::count_verbs_objects(opened->cmd_fd);
-    provider_objects_ = objects ? *objects : 0;
+    const auto objects = kernel::count_verbs_objects(opened->cmd_fd);
+    provider_objects_ = objects ? objects->domains_and_queues : 0;
+    waited_for_channels_ = false;
     context_ = opened.release();
     return {};
 }
@@ -144,11 +150,26 @@ bool Device::close_if_abandoned(bool even_if_unsure) {
     return close_if_empty(even_if_unsure);
 }
 
+// Nothing would come back to close the device later, so channels that may be on their way out get a moment.
+base::Result<bool> Device::has_objects() {
+    const base::Deadline limit = base::Deadline::after(time_for_channels_to_go);
+    while (true) {
+        const kernel::VerbsObjects objects = HAWSER_TRY(kernel::count_verbs_objects(context_->cmd_fd));
+        if (objects.domains_and_queues > provider_objects_ || objects.completion_channels == 0) {
+            return objects.domains_and_queues > provider_objects_;
+        }
+        if (waited_for_channels_ || limit.expired()) {
+            return waited_for_channels_ = true;
+        }
+        const base::CancelShield shield;
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+}
+
 bool Device::close_if_empty(bool even_if_unsure) {
     drop_defaults();
     // Programs often destroy the id first and their PD or CQ after it; those calls need the context.
-    const base::Result<unsigned> objects = kernel::count_verbs_objects(context_->cmd_fd);
-    if (objects ? *objects > provider_objects_ : !even_if_unsure) {
+    if (const base::Result<bool> in_use = has_objects(); in_use ? *in_use : !even_if_unsure) {
         return false;
     }
     HAWSER_LOG(info, "closing the device %s", listed_->name);

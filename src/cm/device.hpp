@@ -49,6 +49,7 @@ private:
     // True if nothing of it is left. `even_if_unsure` is for when the kernel can't list its objects.
     bool close_if_abandoned(bool even_if_unsure);
     bool close_if_empty(bool even_if_unsure);
+    base::Result<bool> has_objects();  // besides the provider's own
 
     ibv_device* listed_;  // kept alive by the latest listing, or else by the context
     uint64_t guid_;
@@ -64,6 +65,7 @@ private:
     uint8_t max_initiator_depth_ = 0;
     unsigned users_ = 0;
     std::atomic<bool> unplugged_{false};
+    bool waited_for_channels_ = false;
     bool hidden_ = false;     // missing from the latest listing, so it could not be opened again
     bool inherited_ = false;  // the context is the parent process's, and not ours to change
 };

@@ -37,18 +37,19 @@ base::Result<uint32_t> count_handles(int command_fd, uint32_t driver, uint64_t k
 
 }  // namespace
 
-base::Result<unsigned> count_verbs_objects(int command_fd) {
+base::Result<VerbsObjects> count_verbs_objects(int command_fd) {
     // A request must name the device's driver, which netlink no longer tells once removal has begun.
     uint32_t driver = 0;
     while (driver < highest_driver_id &&
            count_handles(command_fd, driver, UVERBS_OBJECT_PD).error() == EINVAL) {
         ++driver;
     }
-    unsigned objects = HAWSER_TRY(count_handles(command_fd, driver, UVERBS_OBJECT_PD));
+    VerbsObjects objects{HAWSER_TRY(count_handles(command_fd, driver, UVERBS_OBJECT_PD))};
     for (const uint64_t kind : {UVERBS_OBJECT_CQ, UVERBS_OBJECT_COMP_CHANNEL, UVERBS_OBJECT_XRCD}) {
         // This fails for a kind that the device doesn't have.
         if (const auto count = count_handles(command_fd, driver, kind); count) {
-            objects += *count;
+            (kind == UVERBS_OBJECT_COMP_CHANNEL ? objects.completion_channels : objects.domains_and_queues) +=
+                *count;
         }
     }
     return objects;

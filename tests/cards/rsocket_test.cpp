@@ -1,5 +1,6 @@
 // rsockets on a card.
 #include <algorithm>
+#include <filesystem>
 #include <vector>
 
 #include "cards/removal.hpp"
@@ -83,6 +84,30 @@ TEST(nothing_is_left_of_sockets_whose_card_has_gone) {
             assert_ok(rclose(fd));
         }
     }
+    expect_nothing_left_of_removed_card(descriptors);
+}
+
+// A copy of each descriptor stands for a thread that is still asleep in poll() on it.
+TEST(a_removed_card_is_closed_though_the_kernel_frees_its_completion_channels_late) {
+    static_cast<void>(rs.listener("0.0.0.0"));
+    const int descriptors = open_descriptors();
+    const std::vector<Pair> pairs = small_pairs(address_b(), 1);
+    std::vector<int> copies;
+    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+        if (read_symlink(entry) == "anon_inode:[infinibandevent]") {
+            copies.push_back(std::stoi(entry.path().filename()));
+        }
+    }
+    assert_true(copies.size() >= 2);
+    for (int& fd : copies) {
+        assert_ok(fd = fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    }
+    const std::jthread replugging = replug_second_device();
+    assert_true(eventually([] { return mapped_queues() == 0; }));
+    usleep(50'000);
+    std::ranges::for_each(copies, close);
+    assert_ok(rclose(pairs[0].client));
+    assert_ok(rclose(pairs[0].server));
     expect_nothing_left_of_removed_card(descriptors);
 }
 
