@@ -2,7 +2,7 @@
 # Shared by abi/record and abi/compare. Both run from the top of the tree, with $BUILD set.
 
 # Each shared library of the build, as a path below it.
-libraries() { (cd "$BUILD" && find src -maxdepth 2 -name 'lib*.so' | sort); }
+libraries() { (cd "$BUILD" && find src -maxdepth 3 -name 'lib*.so' | sort); }
 
 dump_file() { echo "abi/$(basename "$1" .so).abi"; }
 

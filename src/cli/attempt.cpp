@@ -8,8 +8,8 @@
 #include <hawser/bytes.hpp>
 
 #include "cli/mpa_check.hpp"
-#include "transport/handshake.hpp"
-#include "verbs/traits.hpp"
+#include "common/verbs/traits.hpp"
+#include "libhawser/link/handshake.hpp"
 
 namespace hawser::cli {
 namespace {

@@ -7,9 +7,9 @@
 
 #include <hawser/address.hpp>
 
-#include "base/deadline.hpp"
 #include "cli/commands.hpp"
-#include "diagnose/diagnose.hpp"
+#include "common/base/deadline.hpp"
+#include "common/diagnose/diagnose.hpp"
 
 namespace hawser::cli {
 

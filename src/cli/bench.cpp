@@ -5,12 +5,12 @@
 
 #include <hawser/messages.hpp>
 
-#include "base/scope_exit.hpp"
 #include "cli/bench_tests.hpp"
 #include "cli/json.hpp"
 #include "cli/link_options.hpp"
 #include "cli/probe.hpp"
 #include "cli/terminal.hpp"
+#include "common/base/scope_exit.hpp"
 
 namespace hawser::cli {
 namespace {

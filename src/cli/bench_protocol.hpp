@@ -10,8 +10,8 @@
 #include <optional>
 #include <span>
 
-#include "base/byte_order.hpp"
 #include "cli/commands.hpp"
+#include "common/base/byte_order.hpp"
 
 namespace hawser::cli {
 

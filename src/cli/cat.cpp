@@ -9,12 +9,12 @@
 
 #include <hawser/stream.hpp>
 
-#include "base/fd.hpp"
 #include "cli/commands.hpp"
 #include "cli/link_options.hpp"
 #include "cli/probe.hpp"
 #include "cli/terminal.hpp"
 #include "cli/worker.hpp"
+#include "common/base/fd.hpp"
 
 namespace hawser::cli {
 namespace {

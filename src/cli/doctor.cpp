@@ -4,20 +4,20 @@
 
 #include <algorithm>
 
-#include "base/fd.hpp"
-#include "base/scope_exit.hpp"
-#include "base/text.hpp"
 #include "cli/attempt.hpp"
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
 #include "cli/json.hpp"
 #include "cli/probe.hpp"
 #include "cli/terminal.hpp"
-#include "diagnose/limits.hpp"
-#include "diagnose/machine.hpp"
-#include "diagnose/way.hpp"
-#include "diagnose/words.hpp"
-#include "kernel/ibcmd_socket.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/scope_exit.hpp"
+#include "common/base/text.hpp"
+#include "common/diagnose/limits.hpp"
+#include "common/diagnose/machine.hpp"
+#include "common/diagnose/way.hpp"
+#include "common/diagnose/words.hpp"
+#include "common/kernel/ibcmd_socket.hpp"
 
 namespace hawser::cli {
 namespace {

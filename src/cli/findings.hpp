@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/diagnose.hpp"
+#include "common/diagnose/diagnose.hpp"
 
 namespace hawser::cli {
 

@@ -42,7 +42,7 @@ executable(
   'probe.cpp',
   'run.cpp',
   'terminal.cpp',
-  '../transport/handshake.cpp',
+  '../libhawser/link/handshake.cpp',
   cpp_args: [
     '-DHAWSER_RDMACM_FOLDER="@0@"'.format(from_bindir / rdmacm_libdir),
     '-DHAWSER_PRELOAD_FOLDER="@0@"'.format(from_bindir / rdmacm_libdir / 'rsocket'),

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/fd.hpp"
+#include "common/base/fd.hpp"
 
 namespace hawser::cli {
 namespace {

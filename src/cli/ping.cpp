@@ -6,10 +6,10 @@
 
 #include <hawser/listener.hpp>
 
-#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/probe.hpp"
 #include "cli/terminal.hpp"
+#include "common/base/text.hpp"
 
 namespace hawser::cli {
 namespace {

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/host_and_port.hpp"
-#include "base/scope_exit.hpp"
-#include "base/text.hpp"
 #include "cli/attempt.hpp"
-#include "diagnose/machine.hpp"
-#include "diagnose/way.hpp"
-#include "diagnose/words.hpp"
+#include "common/base/host_and_port.hpp"
+#include "common/base/scope_exit.hpp"
+#include "common/base/text.hpp"
+#include "common/diagnose/machine.hpp"
+#include "common/diagnose/way.hpp"
+#include "common/diagnose/words.hpp"
 
 namespace hawser::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
-#include "diagnose/topology.hpp"
+#include "common/diagnose/topology.hpp"
 
 namespace hawser::cli {
 

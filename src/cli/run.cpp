@@ -9,9 +9,9 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "common/base/text.hpp"
 #include "preload/settings.hpp"
 
 namespace hawser::cli {
@@ -90,7 +90,7 @@ void complain_about_preload_settings() {
 }
 
 void prepare_environment(const RunOptions& options) {
-    put_in_front(find_library("librdmacm.so.1", HAWSER_RDMACM_FOLDER, "../rdmacm"));
+    put_in_front(find_library("librdmacm.so.1", HAWSER_RDMACM_FOLDER, "../librdmacm/api"));
     if (options.sockets) {
         complain_about_preload_settings();
         put_in_front(find_library("librspreload.so", HAWSER_PRELOAD_FOLDER, "../preload"));

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <thread>
 
-#include "base/text.hpp"
+#include "common/base/text.hpp"
 
 namespace hawser::cli {
 namespace {

@@ -9,7 +9,7 @@
 
 #include <hawser/loop.hpp>
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
 
 namespace hawser::cli {
 

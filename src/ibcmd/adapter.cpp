@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 #include "ibcmd/timing.hpp"
 
 namespace hawser::ibcmd {

@@ -1,6 +1,6 @@
 #include "ibcmd/broker.hpp"
 
-#include "base/log.hpp"
+#include "common/base/log.hpp"
 
 namespace hawser::ibcmd {
 

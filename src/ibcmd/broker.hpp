@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "common/kernel/ibcmd_frames.hpp"
 #include "ibcmd/limits.hpp"
 #include "ibcmd/machine.hpp"
 #include "ibcmd/usage.hpp"
-#include "kernel/ibcmd_frames.hpp"
 
 namespace hawser::ibcmd {
 

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "base/byte_order.hpp"
-#include "base/log.hpp"
+#include "common/base/byte_order.hpp"
+#include "common/base/log.hpp"
 #include "ibcmd/broker.hpp"
 #include "ibcmd/qp_attributes.hpp"
 

@@ -8,9 +8,9 @@
 
 #include <cstring>
 
-#include "base/scope_exit.hpp"
+#include "common/base/scope_exit.hpp"
+#include "common/kernel/ibcmd_socket.hpp"
 #include "ibcmd/failure.hpp"
-#include "kernel/ibcmd_socket.hpp"
 
 namespace hawser::ibcmd {
 namespace {

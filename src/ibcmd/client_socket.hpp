@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "base/fd.hpp"
-#include "kernel/ibcmd_frames.hpp"
+#include "common/base/fd.hpp"
+#include "common/kernel/ibcmd_frames.hpp"
 
 namespace hawser::ibcmd {
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "base/text.hpp"
+#include "common/base/text.hpp"
 
 namespace hawser::ibcmd {
 

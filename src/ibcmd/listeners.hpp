@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <map>
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
 #include "ibcmd/connection.hpp"
 
 namespace hawser::ibcmd {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 #include "ibcmd/limits.hpp"
 
 namespace hawser::ibcmd {

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
+#include "common/kernel/ucm_commands.hpp"
 #include "ibcmd/connection.hpp"
 #include "ibcmd/listeners.hpp"
-#include "kernel/ucm_commands.hpp"
 
 namespace hawser::ibcmd {
 

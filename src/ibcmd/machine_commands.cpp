@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/byte_order.hpp"
-#include "base/log.hpp"
+#include "common/base/byte_order.hpp"
+#include "common/base/log.hpp"
 #include "ibcmd/machine.hpp"
 
 namespace hawser::ibcmd {

@@ -1,5 +1,5 @@
 // What the machine does with messages for an id that exists. Those that fit no id or state are dropped.
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 #include "ibcmd/machine.hpp"
 
 namespace hawser::ibcmd {

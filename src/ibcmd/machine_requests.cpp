@@ -1,7 +1,7 @@
 // What the machine does with the messages that make a new id: REQ and SIDR_REQ.
 #include <algorithm>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 #include "ibcmd/machine.hpp"
 
 namespace hawser::ibcmd {

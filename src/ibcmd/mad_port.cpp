@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 
 namespace hawser::ibcmd {
 namespace {

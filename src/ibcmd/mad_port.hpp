@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "base/fd.hpp"
+#include "common/base/fd.hpp"
 #include "ibcmd/adapter.hpp"
 
 namespace hawser::ibcmd {

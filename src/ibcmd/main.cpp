@@ -9,7 +9,7 @@
 #include <exception>
 #include <string>
 
-#include "base/text.hpp"
+#include "common/base/text.hpp"
 #include "ibcmd/service.hpp"
 
 namespace hawser::ibcmd {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 
 namespace hawser::ibcmd {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <rdma/ib_user_verbs.h>
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
 #include "ibcmd/connection.hpp"
 
 namespace hawser::ibcmd {

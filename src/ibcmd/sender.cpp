@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
-#include "base/log.hpp"
-#include "base/text.hpp"
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
 
 namespace hawser::ibcmd {
 

@@ -12,8 +12,8 @@
 #include <cstdio>
 #include <memory>
 
-#include "base/log.hpp"
-#include "base/scope_exit.hpp"
+#include "common/base/log.hpp"
+#include "common/base/scope_exit.hpp"
 #include "ibcmd/failure.hpp"
 #include "ibcmd/interruptions.hpp"
 

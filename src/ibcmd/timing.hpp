@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "base/deadline.hpp"
+#include "common/base/deadline.hpp"
 
 namespace hawser::ibcmd {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/byte_order.hpp"
-#include "base/fd.hpp"
+#include "common/base/byte_order.hpp"
+#include "common/base/fd.hpp"
 #include "ibcmd/failure.hpp"
 
 namespace hawser::ibcmd {

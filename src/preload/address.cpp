@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "diagnose/diagnose.hpp"
+#include "common/diagnose/diagnose.hpp"
 
 namespace hawser::preload {
 namespace {

@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "base/text.hpp"
+#include "common/base/text.hpp"
 
 namespace hawser::preload {
 namespace {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <span>
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
 
 namespace hawser::preload {
 

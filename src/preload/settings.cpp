@@ -9,11 +9,11 @@
 #include <cstring>
 #include <span>
 
-#include "base/fd.hpp"
-#include "base/first_use.hpp"
-#include "base/log.hpp"
-#include "base/text.hpp"
-#include "base/whole_number.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/first_use.hpp"
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
+#include "common/base/whole_number.hpp"
 
 namespace hawser::preload {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <sys/time.h>
 
-#include "base/deadline.hpp"
-#include "base/result.hpp"
+#include "common/base/deadline.hpp"
+#include "common/base/result.hpp"
 
 namespace hawser::preload {
 

@@ -13,7 +13,7 @@ MIB = 1 << 20
 class Workloads:
     def __init__(self, build, near, far, links):
         self.build, self.near, self.far, self.links = build, near, far, links
-        self.ours = f"{build}/src/rdmacm"
+        self.ours = f"{build}/src/librdmacm/api"
         self.ports = itertools.count(11000, 2)
 
     @staticmethod

@@ -5,7 +5,7 @@
 
 #include "cards/removal.hpp"
 #include "kernel/rsocket/raw_peer.hpp"
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "support/load.hpp"
 
 using namespace hawser::test;

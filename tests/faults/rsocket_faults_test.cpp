@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "faults/injector.hpp"
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 

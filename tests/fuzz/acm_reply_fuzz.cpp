@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "cm/acm_message.hpp"
+#include "librdmacm/cm/lookup/acm_message.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto answer = hawser::cm::decode_acm_reply(std::as_bytes(std::span{data, size}), 0);

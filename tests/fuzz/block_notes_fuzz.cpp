@@ -3,8 +3,8 @@
 // The input is, for each note: a byte that chooses the sender, a byte of length, and the note.
 #include <cstdlib>
 
-#include "transport/block_notes.hpp"
-#include "transport/ledger.hpp"
+#include "libhawser/blocks/block_notes.hpp"
+#include "libhawser/blocks/ledger.hpp"
 
 using namespace hawser::transport;
 

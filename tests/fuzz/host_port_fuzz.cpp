@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "cxx/host_port.hpp"
+#include "libhawser/address/host_port.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const std::string_view text{reinterpret_cast<const char*>(data), size};

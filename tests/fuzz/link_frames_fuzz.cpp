@@ -4,8 +4,8 @@
 // end does first, a byte of length, and the frame.
 
 #include "fuzz/require.hpp"
-#include "transport/grammar.hpp"
-#include "transport/window.hpp"
+#include "libhawser/link/record_order.hpp"
+#include "libhawser/link/window.hpp"
 
 using namespace hawser::transport;
 

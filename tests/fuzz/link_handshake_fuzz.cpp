@@ -1,7 +1,7 @@
 // A handshake that is accepted is within the limits, and survives encoding.
 #include <cstdlib>
 
-#include "transport/handshake.hpp"
+#include "libhawser/link/handshake.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     using namespace hawser::transport;

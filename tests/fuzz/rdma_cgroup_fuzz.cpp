@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/kernel/rdma_cgroup.hpp"
 #include "fuzz/require.hpp"
-#include "kernel/rdma_cgroup.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const std::string text{reinterpret_cast<const char*>(data), size};

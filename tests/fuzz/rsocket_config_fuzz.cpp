@@ -1,8 +1,8 @@
 // The text of the files in /etc/rdma/rsocket.
 
 #include "fuzz/require.hpp"
-#include "rsocket/config.hpp"
-#include "rsocket/wire.hpp"
+#include "librdmacm/rsocket/config.hpp"
+#include "librdmacm/rsocket/stream/wire.hpp"
 
 using namespace hawser::rsocket;
 

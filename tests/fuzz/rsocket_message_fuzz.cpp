@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 #include "fuzz/require.hpp"
-#include "rsocket/datagram_wire.hpp"
-#include "rsocket/protocol.hpp"
+#include "librdmacm/rsocket/datagram/datagram_wire.hpp"
+#include "librdmacm/rsocket/stream/protocol.hpp"
 
 using namespace hawser::rsocket;
 

@@ -7,7 +7,7 @@
 
 #include <span>
 
-#include "base/c_edge.hpp"
+#include "common/base/c_edge.hpp"
 #include "preload/calls/confinement.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"

@@ -1,7 +1,7 @@
 // Sending and receiving.
 #include <sys/uio.h>
 
-#include "base/signal_hold.hpp"
+#include "common/base/signal_hold.hpp"
 #include "preload/blocking.hpp"
 #include "preload/calls/data.hpp"
 #include "preload/kernel_socket.hpp"

@@ -2,7 +2,7 @@
 #include <aio.h>
 #include <unistd.h>
 
-#include "base/c_edge.hpp"
+#include "common/base/c_edge.hpp"
 #include "preload/calls/data.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"

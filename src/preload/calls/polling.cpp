@@ -1,8 +1,8 @@
 // The poll, select and epoll families.
 #include <climits>
 
-#include "base/c_edge.hpp"
-#include "base/select_limit.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/select_limit.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/scratch.hpp"

@@ -1,7 +1,7 @@
 // stdio, which makes its system calls inside the C library, out of our sight.
 #include <cstring>
 
-#include "base/log.hpp"
+#include "common/base/log.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/tcp/descriptors.hpp"

@@ -1,15 +1,15 @@
 // Accepting.
 #include <rdma/rsocket.h>
 
-#include "base/log.hpp"
-#include "base/scope_exit.hpp"
+#include "common/base/log.hpp"
+#include "common/base/scope_exit.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
 #include "preload/rsockets/fork_mode.hpp"
 #include "preload/rsockets/listener.hpp"
 #include "preload/rsockets/options.hpp"
 #include "preload/rsockets/waiting.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

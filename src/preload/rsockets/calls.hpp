@@ -11,8 +11,8 @@
 #include <cstdio>
 #include <span>
 
-#include "base/deadline.hpp"
-#include "base/result.hpp"
+#include "common/base/deadline.hpp"
+#include "common/base/result.hpp"
 #include "preload/rsockets/route.hpp"
 #include "preload/transfer_call.hpp"
 

@@ -3,15 +3,15 @@
 #include <fcntl.h>
 #include <rdma/rsocket.h>
 
-#include "base/log.hpp"
-#include "base/text.hpp"
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/rsockets/keeper.hpp"
 #include "preload/rsockets/listener.hpp"
 #include "preload/rsockets/options.hpp"
 #include "preload/rsockets/process.hpp"
 #include "preload/rsockets/records.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

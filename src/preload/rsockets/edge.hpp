@@ -1,7 +1,7 @@
 // How an interposed call does its work on one of our sockets.
 #pragma once
 
-#include "base/c_edge.hpp"
+#include "common/base/c_edge.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/lock.hpp"
 #include "preload/rsockets/records.hpp"

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 
-#include "base/c_edge.hpp"
-#include "base/log.hpp"
-#include "base/text.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
 #include "preload/rsockets/fork_mode.hpp"
 #include "preload/rsockets/listener.hpp"
 #include "preload/rsockets/records.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

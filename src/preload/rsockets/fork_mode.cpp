@@ -2,14 +2,14 @@
 
 #include <rdma/rsocket.h>
 
-#include "base/log.hpp"
+#include "common/base/log.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/rsockets/connector.hpp"
 #include "preload/rsockets/keeper.hpp"
 #include "preload/rsockets/listener.hpp"
 #include "preload/rsockets/options.hpp"
 #include "preload/rsockets/records.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -8,9 +8,9 @@
 #include <map>
 #include <utility>
 
-#include "base/c_edge.hpp"
-#include "base/log.hpp"
-#include "base/quiet_thread.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/log.hpp"
+#include "common/base/quiet_thread.hpp"
 #include "preload/rsockets/epoll_set.hpp"
 #include "preload/rsockets/lock.hpp"
 #include "preload/rsockets/records.hpp"

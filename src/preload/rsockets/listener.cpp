@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "base/c_edge.hpp"
-#include "base/first_use.hpp"
-#include "base/log.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/first_use.hpp"
+#include "common/base/log.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/rsockets/connector.hpp"
 #include "preload/rsockets/keeper.hpp"
 #include "preload/rsockets/lock.hpp"
@@ -15,7 +16,6 @@
 #include "preload/rsockets/process.hpp"
 #include "preload/rsockets/records.hpp"
 #include "preload/settings.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/scope_exit.hpp"
+#include "common/base/scope_exit.hpp"
 #include "preload/libc.hpp"
 #include "preload/settings.hpp"
 

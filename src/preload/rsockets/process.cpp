@@ -9,9 +9,10 @@
 #include <optional>
 #include <utility>
 
-#include "base/c_edge.hpp"
-#include "base/first_use.hpp"
-#include "base/log.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/first_use.hpp"
+#include "common/base/log.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/connector.hpp"
@@ -22,7 +23,6 @@
 #include "preload/rsockets/lock.hpp"
 #include "preload/rsockets/records.hpp"
 #include "preload/settings.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -7,11 +7,11 @@
 
 #include <cstring>
 
+#include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
 #include "preload/rsockets/options.hpp"
 #include "preload/rsockets/process.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "base/first_use.hpp"
+#include "common/base/first_use.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/epoll_set.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <new>
 
+#include "librdmacm/api/private.h"
 #include "preload/descriptor_map.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

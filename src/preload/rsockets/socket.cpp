@@ -7,14 +7,14 @@
 
 #include <utility>
 
-#include "base/network_namespace.hpp"
+#include "common/base/network_namespace.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/rsockets/epoll_set.hpp"
 #include "preload/rsockets/keeper.hpp"
 #include "preload/rsockets/lock.hpp"
 #include "preload/rsockets/options.hpp"
 #include "preload/rsockets/records.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 

@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "base/deadline.hpp"
-#include "base/fd.hpp"
+#include "common/base/deadline.hpp"
+#include "common/base/fd.hpp"
 #include "preload/address.hpp"
 #include "preload/holders.hpp"
 #include "preload/kernel_socket.hpp"

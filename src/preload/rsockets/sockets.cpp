@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/connector.hpp"
 #include "preload/rsockets/edge.hpp"
@@ -13,7 +14,6 @@
 #include "preload/rsockets/process.hpp"
 #include "preload/rsockets/waiting.hpp"
 #include "preload/settings.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

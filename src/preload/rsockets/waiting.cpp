@@ -4,13 +4,13 @@
 
 #include <vector>
 
-#include "base/signal_hold.hpp"
+#include "common/base/signal_hold.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
 #include "preload/rsockets/fork_mode.hpp"
 #include "preload/rsockets/listener.hpp"
 #include "preload/rsockets/process.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "base/c_edge.hpp"
+#include "common/base/c_edge.hpp"
 #include "preload/libc.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/rdma/attachment.hpp"

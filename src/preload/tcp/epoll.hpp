@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
 #include "preload/callback.hpp"
 #include "preload/tcp/socket.hpp"
 

@@ -1,6 +1,6 @@
 #include "preload/tcp/hand_over.hpp"
 
-#include "base/log.hpp"
+#include "common/base/log.hpp"
 #include "preload/libc.hpp"
 #include "preload/tcp/process.hpp"
 #include "preload/tcp/rdma/attachment.hpp"

@@ -6,8 +6,8 @@
 #include <csignal>
 #include <span>
 
-#include "base/deadline.hpp"
-#include "base/result.hpp"
+#include "common/base/deadline.hpp"
+#include "common/base/result.hpp"
 #include "preload/callback.hpp"
 
 namespace hawser::preload::tcp {

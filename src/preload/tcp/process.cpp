@@ -7,16 +7,16 @@
 
 #include <cstdlib>
 
-#include "base/c_edge.hpp"
-#include "base/first_use.hpp"
-#include "base/log.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/first_use.hpp"
+#include "common/base/log.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/settings.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
 #include "preload/tcp/rdma/keeper.hpp"
 #include "preload/tcp/rdma/own_descriptors.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::tcp {
 namespace {

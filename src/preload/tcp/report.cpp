@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "base/log.hpp"
+#include "common/base/log.hpp"
 #include "preload/address.hpp"
 #include "preload/libc.hpp"
 

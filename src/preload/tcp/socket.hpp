@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/cancellation.hpp"
+#include "common/base/cancellation.hpp"
 #include "preload/holders.hpp"
 #include "preload/moving/protocol.hpp"
 #include "preload/tcp/locks.hpp"

@@ -5,7 +5,7 @@
 // events. Everything here needs the socket's lock.
 #pragma once
 
-#include "base/result.hpp"
+#include "common/base/result.hpp"
 #include "preload/tcp/socket.hpp"
 
 namespace hawser::preload::tcp {

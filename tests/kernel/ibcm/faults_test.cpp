@@ -6,8 +6,8 @@
 #include <set>
 #include <thread>
 
+#include "common/kernel/ibcmd_socket.hpp"
 #include "kernel/ibcm/rig.hpp"
-#include "kernel/ibcmd_socket.hpp"
 #include "support/netem.hpp"
 
 using namespace hawser::test;

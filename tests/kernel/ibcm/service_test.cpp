@@ -10,10 +10,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/fd.hpp"
+#include "common/base/fd.hpp"
+#include "common/kernel/ibcmd_frames.hpp"
+#include "common/kernel/ibcmd_socket.hpp"
 #include "kernel/ibcm/rig.hpp"
-#include "kernel/ibcmd_frames.hpp"
-#include "kernel/ibcmd_socket.hpp"
 
 using namespace hawser;
 using namespace hawser::test;

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "kernel/preload/sockets.hpp"
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "support/sanitizer.hpp"
 
 namespace hawser::test {

@@ -8,8 +8,8 @@
 #include <thread>
 #include <vector>
 
-#include "cm/acm_message.hpp"
 #include "kernel/rdmacm/fixtures.hpp"
+#include "librdmacm/cm/lookup/acm_message.hpp"
 
 using namespace hawser::test;
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <utility>
 
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "sockets.hpp"
 #include "support/sanitizer.hpp"
 

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "sockets.hpp"
 #include "support/crowded_ports.hpp"
 #include "support/peer_to_peer_client.hpp"

@@ -1,5 +1,5 @@
 // The kernel sends UNREACHABLE when the peer's ARP entry changes, even for a moment. Needs root.
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "sockets.hpp"
 #include "support/neighbour_change.hpp"
 #include "support/netem.hpp"

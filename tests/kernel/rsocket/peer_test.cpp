@@ -4,7 +4,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "sockets.hpp"
 
 using namespace hawser::test;

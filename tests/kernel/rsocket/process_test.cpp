@@ -2,7 +2,7 @@
 #include <array>
 #include <csignal>
 
-#include "rdmacm/private.h"
+#include "librdmacm/api/private.h"
 #include "sockets.hpp"
 #include "support/sanitizer.hpp"
 

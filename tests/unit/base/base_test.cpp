@@ -7,15 +7,15 @@
 #include <memory>
 #include <thread>
 
-#include "base/byte_order.hpp"
-#include "base/c_edge.hpp"
-#include "base/deadline.hpp"
-#include "base/event_count.hpp"
-#include "base/fd.hpp"
-#include "base/host_and_port.hpp"
-#include "base/log.hpp"
-#include "base/quiet_thread.hpp"
-#include "base/text.hpp"
+#include "common/base/byte_order.hpp"
+#include "common/base/c_edge.hpp"
+#include "common/base/deadline.hpp"
+#include "common/base/event_count.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/host_and_port.hpp"
+#include "common/base/log.hpp"
+#include "common/base/quiet_thread.hpp"
+#include "common/base/text.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 

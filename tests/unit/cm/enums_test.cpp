@@ -1,5 +1,5 @@
 // Numbers that C programs and kernels can put in an enum, and C++ can't read from one.
-#include "base/c_enum.hpp"
+#include "common/base/c_enum.hpp"
 #include "kernel/rdmacm/fixtures.hpp"
 #include "unit/cm/scripted_kernel.hpp"
 

@@ -6,7 +6,7 @@
 #include <deque>
 #include <vector>
 
-#include "verbs/transition.hpp"
+#include "common/verbs/transition.hpp"
 
 namespace hawser::test {
 

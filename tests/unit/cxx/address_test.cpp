@@ -1,6 +1,6 @@
 #include <hawser/hawser.hpp>
 
-#include "cxx/host_port.hpp"
+#include "libhawser/address/host_port.hpp"
 #include "support/test.hpp"
 
 using namespace hawser;

@@ -1,4 +1,4 @@
-#include "kernel/bonds.hpp"
+#include "common/kernel/bonds.hpp"
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>

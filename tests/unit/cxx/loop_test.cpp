@@ -7,8 +7,8 @@
 
 #include <hawser/hawser.hpp>
 
-#include "base/fd.hpp"
-#include "cxx/timer_heap.hpp"
+#include "common/base/fd.hpp"
+#include "libhawser/loop/timer_heap.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 

@@ -1,4 +1,4 @@
-#include "cxx/reactor.hpp"
+#include "libhawser/loop/reactor.hpp"
 
 #include "support/guest.hpp"
 #include "support/test.hpp"

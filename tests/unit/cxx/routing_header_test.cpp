@@ -1,5 +1,5 @@
 // The headers that cards deliver, of which Soft-RoCE shows only some.
-#include "cxx/routing_header.hpp"
+#include "libhawser/datagram/routing_header.hpp"
 
 #include <arpa/inet.h>
 

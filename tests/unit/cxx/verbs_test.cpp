@@ -1,7 +1,7 @@
 #include <vector>
 
+#include "common/verbs/domain_pool.hpp"
 #include "support/test.hpp"
-#include "verbs/domain_pool.hpp"
 
 using namespace hawser;
 

@@ -4,10 +4,10 @@
 
 #include <set>
 
-#include "base/scope_exit.hpp"
-#include "diagnose/machine.hpp"
-#include "diagnose/way.hpp"
-#include "diagnose/words.hpp"
+#include "common/base/scope_exit.hpp"
+#include "common/diagnose/machine.hpp"
+#include "common/diagnose/way.hpp"
+#include "common/diagnose/words.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2317  # check calls these functions
 source tests/support/check.sh
 
-exported() { nm -D --defined-only "$BUILD/src/ibcm/libibcm.so.1" | awk '$2 != "A" {print $3}' | sort; }
+exported() { nm -D --defined-only "$BUILD/src/libibcm/libibcm.so.1" | awk '$2 != "A" {print $3}' | sort; }
 
 exports_the_api_and_nothing_else() {
   diff <(exported) <({
@@ -11,7 +11,7 @@ exports_the_api_and_nothing_else() {
       init_qp_attr send_{req,rep,rtu,dreq,drep,rej,mra,lap,apr,sidr_req,sidr_rep}
     printf 'ib_cm_%s@@IBCM_1.1\n' get_event_timed query_state event_state
   } | sort)
-  [[ $(readelf -d "$BUILD/src/ibcm/libibcm.so.1") == *'soname: [libibcm.so.1]'* ]]
+  [[ $(readelf -d "$BUILD/src/libibcm/libibcm.so.1") == *'soname: [libibcm.so.1]'* ]]
 }
 
 headers_stand_alone() {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "base/c_enum.hpp"
+#include "common/base/c_enum.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 #include "unit/ibcm/scripted_device.hpp"

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 #include "ibcmd/broker.hpp"
 
 namespace hawser::ibcmd::test {

@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <thread>
 
-#include "base/fd.hpp"
-#include "kernel/ibcmd_frames.hpp"
-#include "kernel/ibcmd_socket.hpp"
+#include "common/base/fd.hpp"
+#include "common/kernel/ibcmd_frames.hpp"
+#include "common/kernel/ibcmd_socket.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
 #include "unit/ibcm/scripted_device.hpp"

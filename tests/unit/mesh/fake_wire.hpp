@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "mesh/peer.hpp"
-#include "transport/message_memory.hpp"
+#include "libhawser/channel/message_memory.hpp"
+#include "libhawser/mesh/peer.hpp"
 
 namespace hawser::test {
 

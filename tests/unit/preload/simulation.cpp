@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/scope_exit.hpp"
+#include "common/base/scope_exit.hpp"
 
 namespace hawser::preload::moving::simulation {
 

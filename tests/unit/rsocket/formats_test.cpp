@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "rsocket/config.hpp"
-#include "rsocket/datagram_wire.hpp"
-#include "rsocket/wire.hpp"
+#include "librdmacm/rsocket/config.hpp"
+#include "librdmacm/rsocket/datagram/datagram_wire.hpp"
+#include "librdmacm/rsocket/stream/wire.hpp"
 #include "support/test.hpp"
 
 using namespace hawser::rsocket;

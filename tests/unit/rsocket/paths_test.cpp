@@ -1,5 +1,5 @@
 // Paths on InfiniBand, which no test kernel has.
-#include "rsocket/paths.hpp"
+#include "librdmacm/rsocket/paths.hpp"
 
 #include <arpa/inet.h>
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <random>
 
-#include "rsocket/protocol.hpp"
+#include "librdmacm/rsocket/stream/protocol.hpp"
 #include "support/test.hpp"
 
 using namespace hawser::rsocket;

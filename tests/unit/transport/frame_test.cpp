@@ -2,10 +2,10 @@
 #include <random>
 #include <string>
 
+#include "libhawser/blocks/block_notes.hpp"
+#include "libhawser/link/handshake.hpp"
+#include "libhawser/link/record_order.hpp"
 #include "support/test.hpp"
-#include "transport/block_notes.hpp"
-#include "transport/grammar.hpp"
-#include "transport/handshake.hpp"
 
 using namespace hawser::transport;
 

@@ -1,5 +1,5 @@
 // Strides and the ring's account, against a byte-by-byte model.
-#include "transport/ledger.hpp"
+#include "libhawser/blocks/ledger.hpp"
 
 #include <random>
 

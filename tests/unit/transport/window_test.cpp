@@ -1,5 +1,5 @@
 // Two windows joined by wires of any delay, under seeded schedules.
-#include "transport/window.hpp"
+#include "libhawser/link/window.hpp"
 
 #include <deque>
 #include <random>

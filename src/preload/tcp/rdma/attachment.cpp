@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include "base/log.hpp"
+#include "common/base/log.hpp"
 #include "preload/kernel_socket.hpp"
 #include "preload/tcp/policy.hpp"
 #include "preload/tcp/rdma/keeper.hpp"

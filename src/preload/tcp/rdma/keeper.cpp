@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/quiet_thread.hpp"
+#include "common/base/quiet_thread.hpp"
 #include "preload/libc.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/policy.hpp"

@@ -8,12 +8,12 @@
 #include <list>
 #include <vector>
 
-#include "base/c_edge.hpp"
+#include "common/base/c_edge.hpp"
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/policy.hpp"
 #include "preload/tcp/rdma/move.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::tcp::keeper {
 namespace {

@@ -7,11 +7,11 @@
 
 #include <map>
 
-#include "base/fd.hpp"
+#include "common/base/fd.hpp"
+#include "common/verbs/domain_pool.hpp"
 #include "preload/address.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
 #include "preload/tcp/rdma/own_descriptors.hpp"
-#include "verbs/domain_pool.hpp"
 
 namespace hawser::preload::tcp {
 

@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
-#include "rdmacm/private.h"
 
 namespace hawser::preload::tcp {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/byte_order.hpp"
+#include "common/base/byte_order.hpp"
 
 namespace hawser::preload::tcp {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "common/verbs/completions.hpp"
+#include "common/verbs/memory.hpp"
 #include "preload/moving/ports.hpp"
-#include "verbs/completions.hpp"
-#include "verbs/memory.hpp"
 
 namespace hawser::preload::tcp {
 

@@ -1,0 +1,94 @@
+#include "common/base/log.hpp"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <iterator>
+
+namespace hawser::base {
+namespace {
+
+constexpr const char* level_names[] = {"off", "error", "info", "debug"};
+constexpr int level_unread = -1;
+constexpr size_t longest_message = 1024;
+
+std::atomic<int> chosen_level{level_unread};
+
+int level_from_environment() {
+    const char* setting = ::secure_getenv("HAWSER_LOG");
+    if (setting == nullptr || *setting == '\0') {
+        return static_cast<int>(LogLevel::off);
+    }
+    for (size_t level = 0; level < std::size(level_names); ++level) {
+        if (::strcasecmp(setting, level_names[level]) == 0) {
+            return static_cast<int>(level);
+        }
+    }
+    log_line(LogLevel::error, "HAWSER_LOG=%.40s is not off, error, info or debug; using error", setting);
+    return static_cast<int>(LogLevel::error);
+}
+
+// A closed pipe, or a limit on the size of files, must not kill the program for a line of ours. The raw calls
+// don't act on cancellation.
+void write_without_signals(const char* line, size_t length) {
+    sigset_t signals;
+    sigset_t before;
+    ::sigemptyset(&signals);
+    ::sigaddset(&signals, SIGPIPE);
+    ::sigaddset(&signals, SIGXFSZ);
+    ::pthread_sigmask(SIG_BLOCK, &signals, &before);
+    if (::syscall(SYS_write, STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        ::sigdelset(&signals, errno == EPIPE ? SIGXFSZ : SIGPIPE);
+        const timespec no_time{};
+        ::syscall(SYS_rt_sigtimedwait, &signals, nullptr, &no_time, _NSIG / 8);
+    }
+    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+}  // namespace
+
+bool log_enabled(LogLevel level) {
+    int chosen = chosen_level.load(std::memory_order_relaxed);
+    if (chosen == level_unread) {
+        chosen = level_from_environment();
+        chosen_level.store(chosen, std::memory_order_relaxed);
+    }
+    return static_cast<int>(level) <= chosen;
+}
+
+void log_line(LogLevel level, const char* pattern, ...) {
+    const int saved = errno;
+    char message[longest_message];
+    va_list arguments;
+    va_start(arguments, pattern);
+    std::vsnprintf(message, sizeof message, pattern, arguments);
+    va_end(arguments);
+
+    timespec now{};
+    ::clock_gettime(CLOCK_MONOTONIC, &now);
+    char line[(4 * longest_message) + 80];
+    int length = std::snprintf(line, sizeof line, "hawser[%d] %lld.%06ld %s: ", ::getpid(),
+                               static_cast<long long>(now.tv_sec), now.tv_nsec / 1000,
+                               level_names[static_cast<int>(level)]);
+    for (const char* letter = message; *letter != '\0'; ++letter) {
+        if (*letter >= ' ' && *letter <= '~') {
+            line[length++] = *letter;
+        } else {
+            length += std::snprintf(line + length, 5, "\\x%02x", static_cast<unsigned char>(*letter));
+        }
+    }
+    line[length++] = '\n';
+    write_without_signals(line, static_cast<size_t>(length));
+    errno = saved;
+}
+
+}  // namespace hawser::base

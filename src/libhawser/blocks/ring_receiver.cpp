@@ -1,0 +1,264 @@
+#include "libhawser/blocks/ring_receiver.hpp"
+
+namespace hawser::transport {
+namespace {
+
+constexpr size_t most_unread_senders = 256;
+
+bool any_overlap(std::vector<ByteSpan> blocks) {
+    std::sort(blocks.begin(), blocks.end(),
+              [](ByteSpan a, ByteSpan b) { return std::less{}(a.data(), b.data()); });
+    return std::adjacent_find(blocks.begin(), blocks.end(), [](ByteSpan a, ByteSpan b) {
+               return std::less{}(b.data(), a.data() + a.size());
+           }) != blocks.end();
+}
+
+const char* fault_in_ring(const Ring& ring) {
+    if (ring.blocks.empty() || ring.blocks.size() > most_ring_blocks) {
+        return "a ring has 1 to 4096 blocks";
+    }
+    if (ring.senders == 0 || ring.senders > most_block_peers) {
+        return "a ring has 1 to 64 senders";
+    }
+    const size_t size = ring.blocks.front().size();
+    const auto unlike = [&](ByteSpan block) { return block.size() != size || block.empty(); };
+    if (std::any_of(ring.blocks.begin(), ring.blocks.end(), unlike) || any_overlap(ring.blocks)) {
+        return "a ring's blocks must be of one size, not empty, and must not overlap";
+    }
+    if (ring.slice_size == 0 ? ring.slice_offset != 0
+                             : ring.slice_size > size || ring.slice_offset > size - ring.slice_size) {
+        return "the slice must have a size, and lie within the block";
+    }
+    return nullptr;
+}
+
+std::vector<ByteSpan> offered_parts(const Ring& ring) {
+    std::vector<ByteSpan> parts = ring.blocks;
+    for (ByteSpan& part : parts) {
+        part = ring.slice_size != 0 ? part.subspan(ring.slice_offset, ring.slice_size) : part;
+    }
+    return parts;
+}
+
+}  // namespace
+
+Operation<BlockReceiver> RingReceiver::listen(Loop& loop, std::string_view address, const Ring& ring,
+                                              const Until& until, const LinkSettings& settings) {
+    const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
+    if (!reactor) {
+        return cxx::on_empty_handle<BlockReceiver>();
+    }
+    return start_operation<BlockReceiver>(*reactor, Step::listen, [&](auto& promise) -> Result<> {
+        if (const char* fault = fault_in_ring(ring)) {
+            return cxx::make_error(std::errc::invalid_argument, {Step::listen}, fault);
+        }
+        auto receiver = std::make_shared<RingReceiver>(reactor, offered_parts(ring), ring.senders, settings);
+        HAWSER_CHECK(receiver->listener_->listen(address));
+        hand_over_when_settled(promise, std::move(receiver), until);
+        return {};
+    });
+}
+
+RingReceiver::RingReceiver(std::shared_ptr<cxx::Reactor> reactor, std::vector<ByteSpan> blocks,
+                           unsigned senders, const LinkSettings& settings)
+    : reactor_(std::move(reactor)),
+      blocks_(std::move(blocks)),
+      ledger_(blocks_.front().size(), blocks_.size(), senders),
+      joined_(*reactor_),
+      completed_(*reactor_),
+      controls_(*reactor_),
+      listener_(std::make_shared<LinkListener>(reactor_, LinkKind::blocks, settings,
+                                               LinkListener::factory<NoteChannel>)),
+      job_(*reactor_, [this] { advance(); }) {
+    listener_->on_settled = [this](Result<> outcome) { std::exchange(on_settled, {})(std::move(outcome)); };
+    listener_->on_link = [this](std::shared_ptr<Channel> channel) { admit(std::move(channel)); };
+    listener_->on_failure = [this] { job_.schedule(); };
+    listener_->has_room = [this, most = size_t{senders} + settings.backlog](size_t held) {
+        return held + peers_.size() < most && completed_.size() < blocks_.size() + most_unread_senders;
+    };
+}
+
+RingReceiver::Peer::Peer(cxx::Reactor& reactor, std::shared_ptr<NoteChannel> its_channel)
+    : channel(std::move(its_channel)), patience(reactor, [this] {
+          channel->link().end(Error{std::errc::timed_out, Step::handshake}, Goodbye::dropped);
+      }) {}
+
+// A peer may stay without a seat, or after it has finished, only for a while.
+void RingReceiver::admit(std::shared_ptr<Channel> channel) noexcept {
+    try {
+        Peer& peer =
+            peers_.emplace_back(*reactor_, std::static_pointer_cast<NoteChannel>(std::move(channel)));
+        peer.channel->on_progress = [this] { job_.schedule(); };
+        peer.patience.set_after(peer.channel->link().settings().peer_timeout);
+    } catch (const std::bad_alloc&) {
+        return;  // the link is dropped, which tells the peer
+    }
+}
+
+void RingReceiver::advance() noexcept {
+    try {
+        peers_.remove_if([this](Peer& peer) { return read_notes(peer); });
+        deliver();
+    } catch (const std::bad_alloc&) {
+        peers_.clear();
+        listener_->drop();
+        close_mailboxes(Error{std::errc::not_enough_memory, Step::receive});
+    }
+    // A program that hears of the end may leave at once, so the senders get their confirmation first.
+    const auto seated = [](const Peer& peer) { return peer.seat.has_value(); };
+    if (ledger_.over() && std::none_of(peers_.begin(), peers_.end(), seated)) {
+        close_mailboxes(cxx::make_error(std::errc::no_message_available, {Step::receive, local_address()},
+                                        "the senders have finished"));
+    } else if (listener_->failure() && peers_.empty()) {
+        close_mailboxes(*listener_->failure());
+    }
+}
+
+void RingReceiver::close_mailboxes(const Error& why) {
+    joined_.close(why);
+    completed_.close(why);
+    controls_.close(why);
+}
+
+// Returns whether the peer is gone. Its QP has been destroyed by then, so it can write no more.
+bool RingReceiver::read_notes(Peer& peer) {
+    const bool seated = peer.seat.has_value();
+    const bool gone = peer.channel->read_notes(seated ? &controls_ : nullptr, peer.seat.value_or(0),
+                                               [&](const Note& received) { return on_note(peer, received); });
+    if (gone && peer.seat && !peer.done) {
+        report_loss(peer);
+    }
+    return gone;
+}
+
+Violation RingReceiver::on_note(Peer& peer, const Note& received) {
+    const auto* hello = std::get_if<note::Hello>(&received);
+    if (peer.done || peer.seat.has_value() == (hello != nullptr)) {
+        return "a note out of turn";
+    }
+    if (hello != nullptr) {
+        greet(peer, *hello);
+    } else if (const auto* filled = std::get_if<note::Filled>(&received)) {
+        return ledger_.filled(*peer.seat, filled->sequence, filled->bytes);
+    } else if (std::holds_alternative<note::Finish>(received)) {
+        peer.done = true;
+        peer.regions.clear();
+        ledger_.finish(*peer.seat);
+        peer.patience.set_after(peer.channel->link().settings().peer_timeout);
+    } else {
+        return "a note that only a receiver sends";
+    }
+    return nullptr;
+}
+
+void RingReceiver::greet(Peer& peer, const note::Hello& hello) {
+    Link& link = peer.channel->link();
+    if (link.ended()) {
+        peer.done = true;
+        return;
+    }
+    if (const char* no_seat = ledger_.refusal_of(hello.stripes)) {
+        refuse(peer, no_seat);
+        return;
+    }
+    SenderInfo info{0, link.site(Step::accept).peer, std::string{hello.header}};
+    Result<note::Welcome> welcome = expose_ring(peer);
+    if (!welcome) {
+        refuse(peer, welcome.error().cause());
+        completed_.put(welcome.error());
+        return;
+    }
+    info.index = ledger_.join(hello.stripes);
+    peer.seat = info.index;
+    peer.patience.cancel();
+    welcome->first_sequence = ledger_.next_sequence(info.index);
+    peer.channel->tell(std::move(*welcome));
+    if (joined_.size() >= most_unread_senders) {
+        joined_.drop_oldest();
+    }
+    joined_.put(std::move(info));
+}
+
+void RingReceiver::refuse(Peer& peer, std::string_view why) {
+    peer.done = true;
+    peer.regions.clear();
+    peer.channel->tell(note::Refused{why});
+    peer.channel->start_closing();
+}
+
+// Blocks that adjoin share a registration. Nothing between or beside them is covered.
+Result<note::Welcome> RingReceiver::expose_ring(Peer& peer) {
+    const size_t size = blocks_.front().size();
+    note::Welcome welcome{size, 0, ledger_.limit(), {}};
+    for (size_t first = 0, end = 0; first < blocks_.size(); first = end) {
+        do {
+            ++end;
+        } while (end < blocks_.size() && blocks_[end].data() == blocks_[end - 1].data() + size);
+        peer.regions.push_back(HAWSER_CHECK(RegionState::expose(peer.channel->link().regions(),
+                                                                {blocks_[first].data(), (end - first) * size},
+                                                                RemoteAccess::write)));
+        const RemoteMemory start = peer.regions.back().remote();
+        for (size_t index = first; index < end; ++index) {
+            welcome.places.push_back({start.address + (index - first) * size, start.key});
+        }
+    }
+    return welcome;
+}
+
+// The blocks that it completed come before the report, and those that its loss damages after it.
+void RingReceiver::report_loss(Peer& peer) {
+    const Link& link = peer.channel->link();
+    const std::string_view cause = link.failure().cause();
+    deliver();
+    peer.regions.clear();
+    ledger_.lose(*peer.seat);
+    completed_.put(cxx::format_error(std::errc::connection_reset, link.site(Step::receive), {},
+                                     "sender %u was lost at block %llu: %.*s", *peer.seat,
+                                     static_cast<unsigned long long>(ledger_.next_sequence(*peer.seat)),
+                                     static_cast<int>(cause.size()), cause.data()));
+    deliver();
+}
+
+void RingReceiver::deliver() {
+    while (const std::optional<Ledger::Completed> done = ledger_.take_completed()) {
+        const auto index = static_cast<size_t>(done->sequence % blocks_.size());
+        const Block::Fill partial = done->damaged ? Block::Fill::damaged : Block::Fill::cut_short;
+        Block block;
+        block.facts_ = {blocks_[index].first(static_cast<size_t>(done->extent)),
+                        static_cast<size_t>(done->size), index, done->sequence,
+                        done->whole ? Block::Fill::whole : partial};
+        block.receiver_ = weak_from_this();
+        completed_.put(std::move(block));
+    }
+}
+
+void RingReceiver::give_back(uint64_t sequence) noexcept {
+    const uint64_t before = ledger_.limit();
+    ledger_.give_back(sequence);
+    for (Peer& peer : peers_) {
+        if (ledger_.limit() != before && peer.seat && !peer.done && !reactor_->inherited()) {
+            peer.channel->tell(note::Free{ledger_.limit()});
+        }
+    }
+}
+
+Operation<ControlMessage> RingReceiver::receive_control(const Until& until) {
+    job_.schedule();
+    return controls_.take(until);
+}
+
+Result<> RingReceiver::send_control(std::optional<unsigned> sender, std::string_view key,
+                                    std::string_view value) noexcept {
+    std::optional<Result<>> outcome;
+    for (Peer& peer : peers_) {
+        if (peer.seat && !peer.done && (!sender || sender == peer.seat)) {
+            Result<> sent = peer.channel->send_control(key, value);
+            outcome = outcome && !*outcome ? *outcome : sent;
+        }
+    }
+    return outcome ? *outcome
+                   : cxx::make_error(std::errc::not_connected, {Step::send, local_address()},
+                                     "no such sender is connected");
+}
+
+}  // namespace hawser::transport

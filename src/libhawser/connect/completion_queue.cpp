@@ -1,0 +1,203 @@
+#include "libhawser/connect/completion_queue.hpp"
+
+#include <algorithm>
+
+namespace hawser::cxx {
+namespace {
+
+constexpr int poll_batch = 32;
+
+// A queue serves many connections, so a failed poll or arming is tried again and blamed on none of them.
+constexpr std::chrono::milliseconds retry_interval{10};
+
+// One less than powers of two, to which devices round up. Each new queue is four times the last.
+constexpr unsigned smallest_queue = 255;
+constexpr unsigned largest_shared_queue = 32767;
+
+}  // namespace
+
+// One device's completion channel on one loop.
+class DeviceQueues {
+public:
+    DeviceQueues(Reactor& owner, ibv_context* opened)
+        : reactor(owner), context(opened), watch_(owner, [this] { read_event(); }) {}
+
+    base::Status open(const Domain& domain) {
+        ibv_comp_channel* opened = HAWSER_TRY(verbs::create(ibv_create_comp_channel, context)).release();
+        channel_.reset(opened, [guard = ForkGuard{}, device = domain.device()](ibv_comp_channel* unwanted) {
+            if (guard.may_destroy(unwanted)) {
+                ibv_destroy_comp_channel(unwanted);
+            }
+        });
+        HAWSER_TRY(base::set_nonblocking(opened->fd));
+        return watch_.start(opened->fd);
+    }
+
+    base::Result<std::shared_ptr<ibv_cq>> create_cq(unsigned entries) {
+        ibv_cq* cq = HAWSER_TRY(verbs::create(ibv_create_cq, context, static_cast<int>(entries), nullptr,
+                                              channel_.get(), 0))
+                         .release();
+        return std::shared_ptr<ibv_cq>{cq, [guard = ForkGuard{}, channel = channel_](ibv_cq* unwanted) {
+                                           if (guard.may_destroy(unwanted)) {
+                                               verbs::Destroy{}(unwanted);
+                                           }
+                                       }};
+    }
+
+    Reactor& reactor;
+    ibv_context* context;
+    std::vector<CompletionQueue*> queues;
+
+private:
+    void read_event() {
+        ibv_cq* cq = nullptr;
+        void* queue = nullptr;
+        if (ibv_get_cq_event(channel_.get(), &cq, &queue) != 0) {
+            if (errno == EIO) {
+                watch_.stop();  // the device is gone, and would be readable for ever
+            }
+            return;
+        }
+        ibv_ack_cq_events(cq, 1);
+        if (queue != nullptr) {
+            static_cast<CompletionQueue*>(queue)->poll_soon();
+        }
+    }
+
+    std::shared_ptr<ibv_comp_channel> channel_;
+    Watch watch_;
+};
+
+namespace {
+
+class LoopDevices {
+public:
+    explicit LoopDevices(Reactor& reactor) : reactor_(reactor) {}
+
+    base::Result<std::shared_ptr<DeviceQueues>> of(const Domain& domain) {
+        std::erase_if(devices_, [](const auto& device) { return device.expired(); });
+        for (const auto& weak : devices_) {
+            if (auto device = weak.lock(); device->context == domain.context()) {
+                return device;
+            }
+        }
+        auto device = std::make_shared<DeviceQueues>(reactor_, domain.context());
+        HAWSER_TRY(device->open(domain));
+        devices_.push_back(device);
+        return device;
+    }
+
+private:
+    Reactor& reactor_;
+    std::vector<std::weak_ptr<DeviceQueues>> devices_;
+};
+
+}  // namespace
+
+base::Result<std::shared_ptr<CompletionQueue>> CompletionQueue::with_room(Reactor& reactor,
+                                                                          const Domain& domain,
+                                                                          unsigned entries) {
+    auto device = HAWSER_TRY(reactor.service<LoopDevices>().of(domain));
+    unsigned capacity = smallest_queue;
+    for (CompletionQueue* queue : device->queues) {
+        if (queue->reserved_ + entries <= queue->capacity_) {
+            return queue->shared_from_this();
+        }
+        capacity = std::max(capacity, std::min(queue->capacity_ * 4 + 3, largest_shared_queue));
+    }
+    capacity = std::min<unsigned>(std::max(capacity, entries), domain.limits().max_cqe);
+    auto cq = HAWSER_TRY(device->create_cq(capacity));
+    return std::make_shared<CompletionQueue>(std::move(device), std::move(cq), capacity);
+}
+
+CompletionQueue::CompletionQueue(std::shared_ptr<DeviceQueues> device, std::shared_ptr<ibv_cq> cq,
+                                 unsigned capacity)
+    : device_(std::move(device)),
+      cq_(std::move(cq)),
+      capacity_(capacity),
+      polled_(poll_batch),
+      retry_(device_->reactor, [this] { poll_soon(); }) {
+    device_->queues.push_back(this);
+    cq_->cq_context = this;
+    poll_soon();
+}
+
+CompletionQueue::~CompletionQueue() {
+    cq_->cq_context = nullptr;
+    std::erase(device_->queues, this);
+}
+
+void CompletionQueue::attach(uint32_t qp_number, unsigned entries, CompletionSink& sink) {
+    if (may_hold_stale_) {
+        discard_stale();
+    }
+    members_.emplace(qp_number, Member{&sink, entries});
+    reserved_ += entries;
+}
+
+void CompletionQueue::detach(uint32_t qp_number) noexcept {
+    if (const auto member = members_.find(qp_number); member != members_.end()) {
+        reserved_ -= member->second.entries;
+        members_.erase(member);
+        may_hold_stale_ = true;
+    }
+}
+
+// Some devices leave a destroyed QP's completions in the queue. They take up room that is about to
+// be given away, and the new QP may have the same number.
+void CompletionQueue::discard_stale() {
+    for (int got = poll_batch; got == poll_batch && end_ - next_ < capacity_;) {
+        polled_.resize(std::max(polled_.size(), end_ + poll_batch));
+        got = fetch(&polled_[end_]);
+        end_ += got;
+        poll_soon();
+    }
+    const auto stale = [this](const ibv_wc& completion) { return !members_.contains(completion.qp_num); };
+    end_ = std::remove_if(polled_.data() + next_, polled_.data() + end_, stale) - polled_.data();
+    may_hold_stale_ = false;
+}
+
+void CompletionQueue::poll_soon() {
+    device_->reactor.poll_soon(*this);
+}
+
+void CompletionQueue::arm() {
+    if (ibv_req_notify_cq(cq_.get(), 0) != 0) {
+        retry_.set_after(retry_interval);
+    }
+}
+
+int CompletionQueue::fetch(ibv_wc* batch) {
+    const int got = ibv_poll_cq(cq_.get(), poll_batch, batch);
+    if (got < 0) {
+        retry_.set_after(retry_interval);
+    }
+    return std::max(0, got);
+}
+
+bool CompletionQueue::refill() {
+    next_ = 0;
+    end_ = fetch(polled_.data());
+    return end_ != 0;
+}
+
+// Delivers at least all that were there at the start, yet ends however fast more arrive.
+bool CompletionQueue::poll() {
+    if (next_ == end_ && !refill()) {
+        return false;
+    }
+    const auto keep = shared_from_this();
+    size_t budget = end_ - next_ + capacity_;
+    do {
+        const ibv_wc completion = polled_[next_++];
+        if (const auto member = members_.find(completion.qp_num); member != members_.end()) {
+            member->second.sink->on_completion(completion);
+        }
+    } while (--budget != 0 && (next_ != end_ || refill()));
+    if (budget == 0) {
+        poll_soon();
+    }
+    return true;
+}
+
+}  // namespace hawser::cxx

@@ -1,0 +1,53 @@
+// Completion queues that the QPs of one loop share. Each device has one completion channel, and as
+// few queues as will hold its QPs' work; all of it goes when the last QP does.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "libhawser/connect/queue_pair.hpp"
+
+namespace hawser::cxx {
+
+class DeviceQueues;
+
+class CompletionQueue final : public Poller, public std::enable_shared_from_this<CompletionQueue> {
+public:
+    // Finds or makes a queue with that many entries to spare. All of these may throw bad_alloc.
+    static base::Result<std::shared_ptr<CompletionQueue>> with_room(Reactor& reactor, const Domain& domain,
+                                                                    unsigned entries);
+    void attach(uint32_t qp_number, unsigned entries, CompletionSink& sink);
+    void detach(uint32_t qp_number) noexcept;
+
+    CompletionQueue(std::shared_ptr<DeviceQueues> device, std::shared_ptr<ibv_cq> cq, unsigned capacity);
+    ~CompletionQueue();
+
+    [[nodiscard]] const std::shared_ptr<ibv_cq>& native() const { return cq_; }  // any thread may drop it
+    void poll_soon();
+
+private:
+    struct Member {
+        CompletionSink* sink;
+        unsigned entries;
+    };
+
+    bool poll() override;
+    void arm() override;
+    int fetch(ibv_wc* batch);
+    bool refill();
+    void discard_stale();
+
+    std::shared_ptr<DeviceQueues> device_;
+    std::shared_ptr<ibv_cq> cq_;
+    unsigned capacity_;
+    unsigned reserved_ = 0;
+    std::unordered_map<uint32_t, Member> members_;
+    std::vector<ibv_wc> polled_;  // those from next_ to end_ are not yet delivered
+    size_t next_ = 0;
+    size_t end_ = 0;
+    bool may_hold_stale_ = false;
+    Timer retry_;
+};
+
+}  // namespace hawser::cxx

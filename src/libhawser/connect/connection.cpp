@@ -1,0 +1,99 @@
+#include <hawser/connection.hpp>
+
+#include "libhawser/connect/connection_state.hpp"
+
+namespace hawser {
+
+Operation<Connection> connect(Loop& loop, std::string_view target, const Until& until,
+                              const Options& options) {
+    return cxx::Session::connect(detail::Access::reactor(loop), target, detail::Access::settings(options),
+                                 until);
+}
+
+Connection::Connection() noexcept = default;
+Connection::Connection(std::shared_ptr<cxx::Session> session) noexcept : session_(std::move(session)) {}
+Connection::Connection(Connection&& other) noexcept = default;
+Connection& Connection::operator=(Connection&& other) noexcept = default;
+Connection::~Connection() = default;
+
+bool Connection::is_open() const noexcept {
+    return session_ && session_->is_open();
+}
+
+Address Connection::local_address() const noexcept {
+    return session_ ? session_->endpoint().site(Step::wait).local : Address{};
+}
+
+Address Connection::peer_address() const noexcept {
+    return session_ ? session_->endpoint().site(Step::wait).peer : Address{};
+}
+
+Bytes Connection::peer_data() const noexcept {
+    return session_ ? session_->endpoint().peer_data() : Bytes{};
+}
+
+Result<Device> Connection::device() const noexcept {
+    if (!session_) {
+        return detail::missing_result(nullptr);
+    }
+    const std::shared_ptr<cxx::Domain>& domain = session_->endpoint().domain();
+    HAWSER_CHECK(domain->keep_open(local_address()));
+    return detail::Access::make<Device>(domain);
+}
+
+Result<Memory> Connection::allocate(std::size_t size, RemoteAccess access) const noexcept {
+    return HAWSER_CHECK(device()).allocate(size, access);
+}
+
+Clock::duration Connection::time_of(Step step) const noexcept {
+    return session_ ? session_->endpoint().time_of(step) : Clock::duration{};
+}
+
+std::any& Connection::user_data() {
+    if (!session_) {
+        throw Exception{detail::missing_result(nullptr)};
+    }
+    return session_->user_data();
+}
+
+Operation<> Connection::accept(const Until& until) {
+    return session_ ? session_->accept(until) : cxx::on_empty_handle<void>();
+}
+
+Operation<> Connection::send(Slice from, const Until& until) {
+    return session_ ? session_->transmit(Step::send, from, {}, until) : cxx::on_empty_handle<void>();
+}
+
+Operation<std::size_t> Connection::receive(Slice into, const Until& until) {
+    return session_ ? session_->receive(into, until) : cxx::on_empty_handle<size_t>();
+}
+
+Operation<> Connection::read(Slice into, RemoteMemory from, const Until& until) {
+    return session_ ? session_->transmit(Step::read, into, from, until) : cxx::on_empty_handle<void>();
+}
+
+Operation<> Connection::write(Slice from, RemoteMemory to, const Until& until) {
+    return session_ ? session_->transmit(Step::write, from, to, until) : cxx::on_empty_handle<void>();
+}
+
+Operation<> Connection::closed(const Until& until) {
+    return session_ ? session_->closed(until) : cxx::on_empty_handle<void>();
+}
+
+Operation<> Connection::close(const Until& until) {
+    return session_ ? session_->close(until) : cxx::on_empty_handle<void>();
+}
+
+rdma_cm_id* Connection::native_id() const noexcept {
+    return session_ ? session_->endpoint().id() : nullptr;
+}
+
+ibv_qp* Connection::native_qp() const noexcept {
+    return session_ ? session_->endpoint().qp() : nullptr;
+}
+
+Operation<ibv_wc> Connection::next_completion(const Until& until) {
+    return session_ ? session_->next_completion(until) : cxx::on_empty_handle<ibv_wc>();
+}
+
+}  // namespace hawser

@@ -1,0 +1,71 @@
+#include <hawser/datagram.hpp>
+
+#include "libhawser/datagram/membership.hpp"
+
+namespace hawser {
+
+Address Destination::address() const noexcept {
+    return route_ ? route_->address : Address{};
+}
+
+std::uint32_t Destination::qp_number() const noexcept {
+    return route_ ? route_->qp_number : 0;
+}
+
+MulticastGroup::MulticastGroup() noexcept = default;
+MulticastGroup::MulticastGroup(std::unique_ptr<cxx::Membership> membership) noexcept
+    : membership_(std::move(membership)) {}
+MulticastGroup::MulticastGroup(MulticastGroup&& other) noexcept = default;
+MulticastGroup& MulticastGroup::operator=(MulticastGroup&& other) noexcept = default;
+MulticastGroup::~MulticastGroup() = default;
+
+Destination MulticastGroup::destination() const noexcept {
+    return membership_ ? detail::Access::make<Destination>(membership_->route()) : Destination{};
+}
+
+Operation<DatagramEndpoint> open_datagram(Loop& loop, std::string_view address, const Until& until,
+                                          const Options& options) {
+    return cxx::DatagramPort::open(detail::Access::reactor(loop), address, detail::Access::settings(options),
+                                   until);
+}
+
+DatagramEndpoint::DatagramEndpoint() noexcept = default;
+DatagramEndpoint::DatagramEndpoint(std::shared_ptr<cxx::DatagramPort> port) noexcept
+    : port_(std::move(port)) {}
+DatagramEndpoint::DatagramEndpoint(DatagramEndpoint&& other) noexcept = default;
+DatagramEndpoint& DatagramEndpoint::operator=(DatagramEndpoint&& other) noexcept = default;
+DatagramEndpoint::~DatagramEndpoint() = default;
+
+Address DatagramEndpoint::local_address() const noexcept {
+    return port_ ? port_->local_address() : Address{};
+}
+
+std::size_t DatagramEndpoint::max_size() const noexcept {
+    return port_ ? port_->max_size() : 0;
+}
+
+rdma_cm_id* DatagramEndpoint::native_id() const noexcept {
+    return port_ ? port_->id() : nullptr;
+}
+
+ibv_qp* DatagramEndpoint::native_qp() const noexcept {
+    return port_ ? port_->qp() : nullptr;
+}
+
+Operation<Destination> DatagramEndpoint::resolve(std::string_view target, const Until& until) {
+    return port_ ? cxx::resolve_destination(*port_, target, until) : cxx::on_empty_handle<Destination>();
+}
+
+Operation<MulticastGroup> DatagramEndpoint::join(std::string_view group, const Until& until) {
+    return port_ ? cxx::Membership::join(*port_, group, until) : cxx::on_empty_handle<MulticastGroup>();
+}
+
+Operation<> DatagramEndpoint::send(const Destination& to, Bytes data, const Until& until) {
+    return port_ ? port_->send(detail::Access::route(to), data, until) : cxx::on_empty_handle<void>();
+}
+
+Operation<Datagram> DatagramEndpoint::receive(std::span<std::byte> into, const Until& until) {
+    return port_ ? port_->receive(into, until) : cxx::on_empty_handle<Datagram>();
+}
+
+}  // namespace hawser

@@ -1,0 +1,139 @@
+#include "libhawser/link/frame.hpp"
+
+namespace hawser::transport {
+namespace {
+
+struct RecordShape {
+    Lane lane;
+    size_t least;
+    size_t most;
+};
+
+constexpr RecordShape shape_of(RecordType type) {
+    switch (type) {
+        case RecordType::bytes:
+            return {Lane::data, 1, SIZE_MAX};
+        case RecordType::message:
+            return {Lane::data, 0, SIZE_MAX};
+        case RecordType::begin:
+        case RecordType::wrote:
+            return {Lane::data, 4, 4};
+        case RecordType::abandon:
+        case RecordType::end:
+            return {Lane::data, 0, 0};
+        case RecordType::want:
+            return {Lane::data, 8, 8};
+        case RecordType::grant:
+            return {Lane::control, 20, 20};
+        case RecordType::offer:
+            return {Lane::control, 28, 28};
+        case RecordType::withdraw:
+            return {Lane::control, 4, 4};
+        case RecordType::goodbye:
+            return {Lane::farewell, 4, 4};
+    }
+    return {Lane{}, 0, 0};
+}
+
+Violation vet_records(Lane lane, ByteView records) {
+    while (!records.empty()) {
+        FieldReader fields{records};
+        const auto word = fields.get<uint32_t>();
+        const size_t size = fields.take(word & 0xffffff).size();
+        if (fields.overrun()) {
+            return "a record that runs past its frame";
+        }
+        const RecordShape shape = shape_of(static_cast<RecordType>(word >> 24));
+        if (shape.lane != lane) {
+            return "a record of an unknown type, or in the wrong lane";
+        }
+        if (size < shape.least || size > shape.most) {
+            return "a record of the wrong size";
+        }
+        records = fields.take_rest();
+    }
+    return nullptr;
+}
+
+}  // namespace
+
+FieldWriter SmallRecord::start(RecordType type) {
+    const size_t body_size = shape_of(type).most;
+    put_record_header(bytes_.data(), type, body_size);
+    size_ = record_header_size + body_size;
+    return FieldWriter{bytes_.data() + record_header_size};
+}
+
+SmallRecord::SmallRecord(RecordType type) {
+    start(type);
+}
+
+SmallRecord::SmallRecord(RecordType type, uint32_t number) {
+    start(type).put(number);
+}
+
+SmallRecord::SmallRecord(const Want& want) {
+    start(RecordType::want).put(want.serial).put(want.size);
+}
+
+SmallRecord::SmallRecord(const Grant& grant) {
+    start(RecordType::grant).put(grant.serial).put(grant.size).put(grant.address).put(grant.key);
+}
+
+SmallRecord::SmallRecord(const Offer& offer) {
+    start(RecordType::offer)
+        .put(offer.name)
+        .put(offer.access)
+        .put(offer.address)
+        .put(offer.size)
+        .put(offer.key);
+}
+
+Want decode_want(const Record& record) {
+    FieldReader fields{record.body};
+    return {fields.get<uint32_t>(), fields.get<uint32_t>()};
+}
+
+Grant decode_grant(const Record& record) {
+    FieldReader fields{record.body};
+    return {fields.get<uint32_t>(), fields.get<uint32_t>(), fields.get<uint64_t>(), fields.get<uint32_t>()};
+}
+
+Offer decode_offer(const Record& record) {
+    FieldReader fields{record.body};
+    return {fields.get<uint32_t>(), fields.get<uint32_t>(), fields.get<uint64_t>(), fields.get<uint64_t>(),
+            fields.get<uint32_t>()};
+}
+
+void put_frame_header(std::byte* to, const FrameHeader& header) {
+    FieldWriter{to}
+        .put(static_cast<uint8_t>(header.lane))
+        .put(header.flags)
+        .put(header.sequence)
+        .put(header.control_limit)
+        .put(header.data_limit)
+        .put(header.data_seen);
+}
+
+Violation vet_frame(ByteView frame, FrameHeader& into) {
+    FieldReader fields{frame};
+    into = {static_cast<Lane>(fields.get<uint8_t>()),
+            fields.get<uint8_t>(),
+            fields.get<uint8_t>(),
+            fields.get<uint8_t>(),
+            fields.get<uint16_t>(),
+            fields.get<uint16_t>()};
+    if (fields.overrun()) {
+        return "a frame shorter than its header";
+    }
+    if (into.lane != Lane::data && into.lane != Lane::control && into.lane != Lane::farewell) {
+        return "a frame in an unknown lane";
+    }
+    const ByteView records = fields.take_rest();
+    if (into.lane == Lane::farewell && records.size() != record_header_size + sizeof(Goodbye)) {
+        return "a farewell without exactly one reason";
+    }
+    return vet_records(into.lane, records);
+}
+
+}  // namespace hawser::transport

@@ -1,0 +1,69 @@
+// The private data of a link's connect, accept and reject. See docs/wire-format.md.
+#pragma once
+
+#include <array>
+
+#include "libhawser/link/fields.hpp"
+
+namespace hawser::transport {
+
+constexpr uint8_t wire_major = 1;
+constexpr uint8_t wire_minor = 0;
+constexpr size_t handshake_size = 56;
+
+constexpr uint32_t min_buffer_size = 128;
+constexpr uint32_t max_buffer_size = 8U << 20;
+constexpr uint32_t min_buffer_count = 2;
+constexpr uint32_t max_buffer_count = 4096;
+constexpr uint64_t max_link_memory = 128U << 20;
+constexpr uint32_t max_message_limit = 1U << 30;
+
+// Receives that data never uses: three for control frames and one for the farewell.
+constexpr unsigned control_credits = 3;
+constexpr unsigned reserved_receives = control_credits + 1;
+
+// The sender answers `want` records, so large data may go by RDMA write.
+constexpr uint32_t feature_direct_writes = 1;
+
+enum class LinkKind : uint8_t { stream = 1, messages = 2, blocks = 3 };
+
+enum class Refusal : uint8_t {
+    none = 0,
+    stranger = 1,
+    version = 2,
+    kind = 3,
+    sizes = 4,
+    resources = 5,
+    busy = 6,
+};
+
+struct Handshake {
+    uint8_t major = wire_major;
+    uint8_t minor = wire_minor;
+    LinkKind kind = LinkKind::stream;
+    Refusal refusal = Refusal::none;
+    uint32_t features = 0;
+    uint32_t buffer_size = 0;
+    uint16_t buffer_count = 0;
+    uint16_t first_window = 0;
+    uint32_t max_message = 0;
+    uint64_t beacon_address = 0;  // one byte for the peer's probes to read
+    uint32_t beacon_key = 0;
+    std::array<std::byte, 16> tag{};
+};
+
+using HandshakeBytes = std::array<std::byte, handshake_size>;
+
+HandshakeBytes encode_handshake(const Handshake& handshake);
+HandshakeBytes encode_refusal(LinkKind own_kind, Refusal why);
+
+// False if these bytes are not from Hawser.
+[[nodiscard]] bool decode_handshake(ByteView data, Handshake& into);
+
+// Decodes a peer's request or reply, and says what is wrong with it.
+Refusal vet_handshake(ByteView data, LinkKind own_kind, Handshake& into);
+
+bool buffers_allowed(uint64_t size, uint64_t count);
+const char* kind_name(LinkKind kind);
+
+}  // namespace hawser::transport

@@ -1,0 +1,35 @@
+// The inside of LinkOptions.
+#pragma once
+
+#include <hawser/link.hpp>
+
+#include "libhawser/connect/connect_settings.hpp"
+
+namespace hawser::transport {
+
+struct LinkSettings {
+    // The peer's time-out is cut into this many periods. The first may have had traffic, a probe goes
+    // after the second, and the rest are for an answer.
+    static constexpr unsigned watch_periods = 5;
+
+    size_t buffer_size = 4096;
+    unsigned buffer_count = 128;
+    size_t max_message = size_t{1} << 20;
+    unsigned max_waiting = 1024;
+    size_t direct_threshold = size_t{256} << 10;
+    std::chrono::milliseconds peer_timeout{7500};
+    unsigned backlog = 128;
+    LinkTag tag{};
+    cxx::Settings connection;
+
+    // How many buffers an idle link keeps, for data coming in and going out.
+    [[nodiscard]] unsigned first_window() const;
+    [[nodiscard]] unsigned first_send_buffers() const;
+
+    // The longest ACK time-out that lets the device repeat a lost packet before the peer is given up.
+    [[nodiscard]] unsigned longest_ack_timeout() const;
+};
+
+Result<> check_settings(const LinkSettings& settings, Step step) noexcept;
+
+}  // namespace hawser::transport

@@ -1,0 +1,61 @@
+#include "libhawser/link/record_order.hpp"
+
+namespace hawser::transport {
+
+Violation Grammar::check(const Record& record) {
+    if (ended_) {
+        return "data after its end";
+    }
+    if ((wanted_ != 0) != (record.type == RecordType::wrote)) {
+        return "a direct write out of turn";
+    }
+    switch (record.type) {
+        case RecordType::bytes:
+            return take_payload(record.body.size());
+        case RecordType::message:
+            return start_message(record.body.size(), true);
+        case RecordType::begin:
+            return start_message(record.number(), false);
+        case RecordType::abandon:
+            return std::exchange(missing_, 0) != 0 ? nullptr : "the abandonment of no message";
+        case RecordType::want:
+            wanted_ = decode_want(record).size;
+            return wanted_ == 0 || (messages_ && wanted_ > missing_) ? "a direct write of a wrong size"
+                                                                     : nullptr;
+        case RecordType::wrote:
+            return record.number() > std::exchange(wanted_, 0) ? "a direct write longer than announced"
+                                                               : take_payload(record.number());
+        case RecordType::end:
+            ended_ = true;
+            return messages_ ? "a half-close on a link for messages" : nullptr;
+        default:
+            return "a record in the wrong lane";
+    }
+}
+
+Violation Grammar::start_message(size_t size, bool whole) {
+    if (!messages_) {
+        return "a message on a stream";
+    }
+    if (missing_ != 0) {
+        return "a message inside another";
+    }
+    if (size > limit_) {
+        return "a message over the size limit";
+    }
+    missing_ = whole ? 0 : static_cast<uint32_t>(size);
+    return whole || size != 0 ? nullptr : "an empty message in parts";
+}
+
+Violation Grammar::take_payload(size_t size) {
+    if (!messages_) {
+        return nullptr;
+    }
+    if (size > missing_) {
+        return "more bytes than its message has";
+    }
+    missing_ -= static_cast<uint32_t>(size);
+    return nullptr;
+}
+
+}  // namespace hawser::transport

@@ -1,0 +1,112 @@
+#include <hawser/loop.hpp>
+
+#include "libhawser/errors/errors.hpp"
+#include "libhawser/loop/background.hpp"
+#include "libhawser/loop/promise.hpp"
+
+namespace hawser {
+namespace {
+
+void refuse_inside_callback(const cxx::Reactor& reactor) {
+    if (reactor.in_user_job()) {
+        throw Exception{cxx::make_error(std::errc::resource_deadlock_would_occur, {Step::wait},
+                                        "the loop was run from inside one of its own callbacks",
+                                        "use spawn(), co_await or Operation::wait() there")};
+    }
+}
+
+// Takes the reactor by value, since a callback may destroy the Loop.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+bool run_stoppably(std::shared_ptr<cxx::Reactor> reactor, const Until& until, bool (*done)(cxx::Reactor&)) {
+    refuse_inside_callback(*reactor);
+    cxx::Background& background = reactor->background();
+    bool finished = false;  // not asked again afterwards, since another thread may post at any time
+    reactor->run_until(
+        [&] {
+            finished = !reactor->closed() && done(*reactor);
+            return finished || reactor->closed() || background.stop_requested();
+        },
+        until);
+    background.clear_stop();
+    return finished;
+}
+
+}  // namespace
+
+Loop::Loop() : reactor_(cxx::Reactor::create().value()) {}
+Loop::Loop(std::shared_ptr<cxx::Reactor> reactor) noexcept : reactor_(std::move(reactor)) {}
+Loop::Loop(Loop&& other) noexcept = default;
+
+Result<Loop> Loop::create() noexcept {
+    return Loop{HAWSER_CHECK(cxx::Reactor::create())};
+}
+
+Loop& Loop::operator=(Loop&& other) noexcept {
+    const Loop old{std::exchange(reactor_, std::exchange(other.reactor_, nullptr))};
+    return *this;
+}
+
+Loop::~Loop() {
+    if (reactor_) {
+        reactor_->close();
+    }
+}
+
+void Loop::run(const Until& until) {
+    run_stoppably(reactor_, until, [](cxx::Reactor&) { return false; });
+}
+
+bool Loop::finish(const Until& until) {
+    return run_stoppably(reactor_, until, [](cxx::Reactor& reactor) {
+        return !reactor.operations().has_detached() && !reactor.background().has_work();
+    });
+}
+
+void Loop::run_coroutine(std::coroutine_handle<> coroutine) {
+    cxx::Reactor& reactor = *reactor_;
+    refuse_inside_callback(reactor);
+    const cxx::Reactor::Driving driving{reactor};
+    coroutine.resume();
+    reactor.run_until([&] { return coroutine.done() || reactor.closed(); }, forever);
+    if (!coroutine.done()) {
+        throw Exception{cxx::make_error(std::errc::operation_canceled, {Step::wait},
+                                        "the loop was destroyed, or belongs to the parent process")};
+    }
+}
+
+void Loop::spawn(Task<> task) {
+    reactor_->background().spawn(task.handle_, task.handle_.promise());
+    task.handle_ = nullptr;
+}
+
+int Loop::fd() {
+    return reactor_->fd();
+}
+
+void Loop::process() {
+    reactor_->process();
+}
+
+Operation<> Loop::sleep(const Until& until) {
+    cxx::Promise<> promise;
+    Operation<> operation = promise.start(*reactor_, Step::wait);
+    std::move(promise).succeed_at(until);
+    return operation;
+}
+
+void Loop::spin_for(std::chrono::nanoseconds time) noexcept {
+    reactor_->spin_for(time);
+}
+
+// These two keep the reactor: the loop's thread may destroy the Loop as soon as it sees their effect.
+void Loop::post(Callback<void()> callback) {
+    const std::shared_ptr<cxx::Reactor> reactor = reactor_;
+    reactor->background().post(std::move(callback));
+}
+
+void Loop::stop() noexcept {
+    const std::shared_ptr<cxx::Reactor> reactor = reactor_;
+    reactor->background().request_stop();
+}
+
+}  // namespace hawser

@@ -1,0 +1,83 @@
+#include "libhawser/mesh/format.hpp"
+
+namespace hawser::mesh {
+namespace {
+
+using transport::FieldReader;
+using transport::FieldWriter;
+
+constexpr uint32_t badge_magic = 0x4d455348;  // "MESH"
+constexpr uint8_t hello_type = 1;
+constexpr uint8_t trailer_type = 2;
+
+}  // namespace
+
+// FNV-1a. The zone of a link-local address is left out, since each machine has its own name for it.
+Badge Badge::of(const NodeList& nodes, NodeId node) {
+    uint64_t hash = 0xcbf29ce484222325;
+    bool in_zone = false;
+    for (const char c : nodes[node]) {
+        in_zone = c == '%' || (in_zone && c != ']');
+        hash = in_zone ? hash : (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+    }
+    return {format_version, node, hash};
+}
+
+LinkTag encode_badge(const Badge& badge) {
+    LinkTag tag{};
+    FieldWriter{tag.data()}
+        .put(badge_magic)
+        .put(badge.version)
+        .put(uint8_t{0})
+        .put(static_cast<uint16_t>(badge.node))
+        .put(badge.address_hash);
+    return tag;
+}
+
+std::optional<Badge> decode_badge(const LinkTag& tag) {
+    FieldReader fields{tag};
+    if (fields.get<uint32_t>() != badge_magic) {
+        return std::nullopt;
+    }
+    const auto version = fields.get<uint8_t>();
+    fields.take(1);
+    return Badge{version, fields.get<uint16_t>(), fields.get<uint64_t>()};
+}
+
+HelloBytes encode_hello(const Hello& hello) {
+    HelloBytes bytes{};
+    FieldWriter{bytes.data()}
+        .put(hello.incarnation)
+        .put(hello.known)
+        .put(hello.era)
+        .put(hello.links)
+        .put(hello.queue_size)
+        .put(hello.max_message)
+        .put(hello_type);
+    return bytes;
+}
+
+std::optional<Hello> decode_hello(Bytes message) {
+    FieldReader fields{message};
+    const Hello hello{fields.get<uint64_t>(), fields.get<uint64_t>(), fields.get<uint64_t>(),
+                      fields.get<uint64_t>(), fields.get<uint32_t>(), fields.get<uint32_t>()};
+    const bool whole = fields.get<uint8_t>() == hello_type && fields.ended_exactly();
+    return whole && hello.incarnation != 0 && hello.queue_size != 0 ? std::optional{hello} : std::nullopt;
+}
+
+void encode_trailer(const Trailer& trailer, std::byte* to) {
+    FieldWriter{to}.put(trailer.number).put(trailer.confirmed).put(trailer_type);
+}
+
+std::optional<Trailer> decode_trailer(Bytes message) {
+    if (message.size() < Trailer::size) {
+        return std::nullopt;
+    }
+    FieldReader fields{message.last(Trailer::size)};
+    const Trailer trailer{fields.get<uint64_t>(), fields.get<uint64_t>()};
+    const bool valid =
+        fields.get<uint8_t>() == trailer_type && (trailer.number != 0 || message.size() == Trailer::size);
+    return valid ? std::optional{trailer} : std::nullopt;
+}
+
+}  // namespace hawser::mesh

@@ -1,0 +1,53 @@
+// The mesh's bytes on a link of messages. See docs/mesh.md.
+#pragma once
+
+#include <hawser/mesh.hpp>
+
+#include "libhawser/link/fields.hpp"
+
+namespace hawser::mesh {
+
+constexpr uint8_t format_version = 1;
+
+// Who is at one end of a link. It travels in the handshake's tag.
+struct Badge {
+    uint8_t version = format_version;
+    NodeId node = 0;
+    uint64_t address_hash = 0;
+
+    static Badge of(const NodeList& nodes, NodeId node);
+    bool operator==(const Badge&) const = default;
+};
+
+LinkTag encode_badge(const Badge& badge);
+std::optional<Badge> decode_badge(const LinkTag& tag);
+
+// The first message each way.
+struct Hello {
+    uint64_t incarnation = 0;  // random for each join(), and never 0
+    uint64_t known = 0;        // the receiver's incarnation, as last adopted
+    uint64_t era = 0;          // how often the sender has started this pair's numbering
+    uint64_t links = 0;        // how many links to the receiver it has adopted
+    uint32_t queue_size = 0;
+    uint32_t max_message = 0;
+};
+
+using HelloBytes = std::array<std::byte, 41>;
+HelloBytes encode_hello(const Hello& hello);
+std::optional<Hello> decode_hello(Bytes message);
+
+// It ends every later message, so that the program's bytes stay aligned where they arrive.
+struct Trailer {
+    static constexpr size_t size = 17;
+
+    uint64_t number = 0;     // of this message, from 1; 0 if there is none
+    uint64_t confirmed = 0;  // the last one that the sender's program has had
+};
+
+void encode_trailer(const Trailer& trailer, std::byte* to);
+std::optional<Trailer> decode_trailer(Bytes message);
+
+// A link's limit on messages is the mesh's and this much.
+constexpr size_t format_allowance = 64;
+
+}  // namespace hawser::mesh

@@ -1,0 +1,248 @@
+#include "libhawser/mesh/peer.hpp"
+
+#include <algorithm>
+
+#include "libhawser/errors/errors.hpp"
+
+namespace hawser::mesh {
+namespace {
+
+// A confirmation waits this long for a message to ride on.
+constexpr std::chrono::milliseconds confirmation_delay{1};
+constexpr Clock::time_point no_time = Clock::time_point::max();
+
+}  // namespace
+
+Peer::Peer(NodeId node, const PeerTerms& terms, Entries& events, Dial dial)
+    : node_(node),
+      terms_(terms),
+      events_(events),
+      dial_(std::move(dial)),
+      session_(node, node == terms.self, terms.bounds, events) {}
+
+Result<> Peer::status() const {
+    if (up()) {
+        return {};
+    }
+    return trouble_ ? *trouble_
+                    : cxx::format_error(std::errc::not_connected, {Step::connect}, {},
+                                        "node %u has not answered yet", node_);
+}
+
+Error Peer::violation(const char* what) const {
+    return cxx::format_error(std::errc::protocol_error, {Step::receive}, {}, "node %u sent %s", node_, what);
+}
+
+void Peer::on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now) {
+    if (leaving_) {
+        return;
+    }
+    if (candidates_.size() >= most_candidates) {
+        candidates_.pop_front();
+    }
+    candidates_.push_back({std::move(wire), now + terms_.connect_time});
+}
+
+void Peer::on_given(const Entry& entry) {
+    if (entry.event.kind == MeshEvent::Kind::up || entry.event.kind == MeshEvent::Kind::down) {
+        --unread_changes_;
+    } else {
+        session_.on_given(entry);
+    }
+}
+
+Clock::time_point Peer::advance(Clock::time_point now) noexcept {
+    if (node_ == terms_.self) {
+        return no_time;
+    }
+    try {
+        read_link();
+        review_candidates(now);
+        dial_if_due(now);
+    } catch (const std::bad_alloc&) {
+        lose(Error{std::errc::not_enough_memory, Step::receive});
+        dial_at_ = now + terms_.redial_interval;
+    }
+    report();
+    transmit();
+    confirm_if_due(now);
+
+    const Clock::time_point next = wire_ || leaving_ ? confirm_at_ : dial_at_;
+    return candidates_.empty() ? next : std::min(next, candidates_.front().deadline);
+}
+
+// A dial that gets no answer doesn't delay the next.
+void Peer::dial_if_due(Clock::time_point now) {
+    if (wire_ || leaving_ || now < dial_at_) {
+        return;
+    }
+    dial_at_ = now + terms_.redial_interval;
+    size_t dials = 0;
+    for (const Candidate& candidate : candidates_) {
+        if (candidate.dialled && (candidate.wire->came_up() || ++dials == most_dials)) {
+            return;
+        }
+    }
+    const Clock::time_point deadline = now + terms_.connect_time;
+    if (Result<std::unique_ptr<Wire>> wire = dial_(deadline)) {
+        candidates_.push_back({std::move(*wire), deadline, true});
+    } else {
+        trouble_ = wire.error();
+    }
+}
+
+void Peer::greet(Wire& wire) const {
+    wire.write(encode_hello({terms_.incarnation, theirs_.incarnation, session_.era(), links_,
+                             static_cast<uint32_t>(terms_.bounds.queue_size),
+                             static_cast<uint32_t>(terms_.bounds.max_message)}));
+}
+
+void Peer::review_candidates(Clock::time_point now) {
+    for (auto next = candidates_.begin(); next != candidates_.end();) {
+        const auto candidate = next++;
+        Wire& wire = *candidate->wire;
+        const bool usable = wire.came_up() && !wire.failure();
+        if (usable && !leads() && !std::exchange(candidate->greeted, true)) {
+            greet(wire);
+        }
+        if (const std::optional<Message> first = usable && !session_.swamped() ? wire.read() : std::nullopt) {
+            const std::optional<Hello> hello = decode_hello(first->bytes());
+            if (hello && !is_duplicate(*hello)) {
+                adopt(std::move(candidate->wire), *hello);
+                return;
+            }
+            drop_candidate(candidate, violation("no hello"));
+            continue;
+        }
+        if (now >= candidate->deadline) {
+            wire.time_out();
+        }
+        if (const std::optional<Error> why = wire.failure()) {
+            drop_candidate(candidate, *why);
+        }
+    }
+}
+
+void Peer::drop_candidate(std::list<Candidate>::iterator candidate, const Error& why) {
+    if (!wire_ && candidate->wire->came_up() && why == std::errc::connection_reset) {
+        trouble_ = cxx::format_error(
+            std::errc::connection_reset, {Step::handshake, why.local_address(), why.peer_address()},
+            "if this lasts, give both the same list of nodes", "node %u dropped a new link", node_);
+    } else if (!wire_) {
+        trouble_ = why;
+    }
+    candidates_.erase(candidate);
+}
+
+// The follower said this hello before it had the answer on the link that is in use.
+bool Peer::is_duplicate(const Hello& hello) const {
+    return leads() && wire_ && hello.incarnation == theirs_.incarnation && hello.links <= theirs_.links;
+}
+
+void Peer::adopt(std::unique_ptr<Wire> wire, const Hello& hello) {
+    candidates_.clear();
+    if (wire_) {
+        lose(cxx::format_error(std::errc::connection_reset, {Step::wait}, {}, "node %u has replaced the link",
+                               node_));
+    }
+    // An end also starts afresh if the other has meanwhile been linked to another run of this node.
+    const bool forgotten = leads() ? hello.known != terms_.incarnation && hello.links > their_links_at_era_
+                                   : hello.era != theirs_.era;
+    if (hello.incarnation != theirs_.incarnation || forgotten) {
+        restart_unreported_ = theirs_.incarnation != 0;
+        their_links_at_era_ = hello.links;
+        session_.start_era(cxx::format_error(std::errc::connection_reset, {Step::send}, {},
+                                             "node %u restarted before it confirmed this message", node_));
+    }
+    theirs_ = hello;
+    ++links_;
+    wire_ = std::move(wire);
+    session_.start_link({hello.queue_size, hello.max_message});
+    if (leads()) {
+        greet(*wire_);
+    }
+    report();
+    read_link();
+}
+
+void Peer::read_link() {
+    while (wire_ && !session_.swamped()) {
+        std::optional<Message> message = wire_->read();
+        if (!message) {
+            break;
+        }
+        if (const char* fault = session_.on_message(std::move(*message))) {
+            lose(violation(fault));
+        }
+    }
+    if (const std::optional<Error> why = wire_ ? wire_->failure() : std::nullopt) {
+        lose(*why);
+    }
+}
+
+void Peer::transmit() noexcept {
+    while (wire_ && !leaving_ && wire_->has_room()) {
+        const std::optional<Bytes> message = session_.next_message();
+        if (!message) {
+            break;
+        }
+        wire_->write(*message);
+    }
+}
+
+void Peer::confirm_if_due(Clock::time_point now) {
+    if (!wire_ || leaving_ || !session_.owes_confirmation() || !wire_->has_room()) {
+        confirm_at_ = no_time;
+    } else if (now >= confirm_at_ || session_.owes_much()) {
+        wire_->write(session_.confirmation());
+        confirm_at_ = no_time;
+    } else {
+        confirm_at_ = std::min(confirm_at_, now + confirmation_delay);
+    }
+}
+
+void Peer::lose(const Error& why) noexcept {
+    wire_.reset();
+    trouble_ = why;
+    report();
+}
+
+// A program that reads no events misses ups and downs in pairs, and still ends with the truth.
+void Peer::report() noexcept {
+    try {
+        while (!leaving_ && unread_changes_ < most_unread_changes &&
+               (reported_up_ ? !wire_ || restart_unreported_ : wire_ != nullptr)) {
+            events_.push_back({{.kind = MeshEvent::Kind::up, .node = node_}});
+            MeshEvent& event = events_.back().event;
+            if (reported_up_) {
+                event.kind = MeshEvent::Kind::down;
+                event.error = trouble_;
+            } else {
+                event.restarted = std::exchange(restart_unreported_, false);
+            }
+            reported_up_ = !reported_up_;
+            ++unread_changes_;
+        }
+    } catch (const std::bad_alloc&) {
+        return;  // until the next advance()
+    }
+}
+
+void Peer::leave() noexcept {
+    candidates_.clear();
+    if (!std::exchange(leaving_, true) && wire_) {
+        if (session_.owes_confirmation()) {
+            wire_->write(session_.confirmation());
+        }
+        wire_->close();
+    }
+}
+
+void Peer::abandon(const Error& why) noexcept {
+    leaving_ = true;
+    candidates_.clear();
+    lose(why);
+    session_.hand_back_all(why);
+}
+
+}  // namespace hawser::mesh

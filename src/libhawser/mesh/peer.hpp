@@ -1,0 +1,100 @@
+// Keeps one link to one node: dials, picks among duplicates and notices restarts. It does no I/O of
+// its own and reads no clock.
+//
+// Both ends dial. On each new link the follower says hello; the leader, which is the end with the
+// lower number, answers on the one that it adopts. An end that adopts a link drops all its others.
+#pragma once
+
+#include "libhawser/session/session.hpp"
+
+namespace hawser::mesh {
+
+// A link of messages to the right node, or an attempt at one. Destroying it drops it.
+class Wire {
+public:
+    virtual ~Wire() = default;
+
+    [[nodiscard]] virtual bool came_up() const = 0;
+    [[nodiscard]] virtual std::optional<Error> failure() const = 0;  // what came before can still be read
+    [[nodiscard]] virtual bool has_room() const = 0;
+    virtual void write(Bytes message) = 0;  // copies it, room or not, or else fails the wire
+    virtual std::optional<Message> read() = 0;
+    virtual void close() = 0;     // it fails once what was written has arrived
+    virtual void time_out() = 0;  // it fails now
+};
+
+struct PeerTerms {
+    NodeId self = 0;
+    uint64_t incarnation = 0;
+    Bounds bounds;
+    Clock::duration redial_interval = std::chrono::seconds{1};
+    Clock::duration connect_time = default_connect_time;
+};
+
+class Peer {
+public:
+    using Dial = Callback<Result<std::unique_ptr<Wire>>(Clock::time_point deadline)>;
+    static constexpr size_t most_dials = 3;
+    static constexpr size_t most_candidates = 8;
+    static constexpr unsigned most_unread_changes = 64;
+
+    Peer(NodeId node, const PeerTerms& terms, Entries& events, Dial dial);
+
+    [[nodiscard]] Session& session() { return session_; }
+    [[nodiscard]] bool up() const { return wire_ != nullptr || (node_ == terms_.self && !leaving_); }
+    [[nodiscard]] Result<> status() const;
+
+    void on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now);  // may throw bad_alloc
+    void on_given(const Entry& entry);                                    // of any event about this node
+
+    // Call it when a wire has changed, when the program has had events, and at the time that it returns.
+    Clock::time_point advance(Clock::time_point now) noexcept;
+    void transmit() noexcept;
+
+    void leave() noexcept;  // confirms what it can, closes the link and makes no other
+    void abandon(const Error& why) noexcept;
+
+private:
+    struct Candidate {
+        std::unique_ptr<Wire> wire;
+        Clock::time_point deadline;
+        bool dialled = false;
+        bool greeted = false;
+    };
+
+    [[nodiscard]] bool leads() const { return terms_.self < node_; }
+    [[nodiscard]] Error violation(const char* what) const;
+    void greet(Wire& wire) const;
+    void dial_if_due(Clock::time_point now);
+    void read_link();
+    void review_candidates(Clock::time_point now);
+    void drop_candidate(std::list<Candidate>::iterator candidate, const Error& why);
+    [[nodiscard]] bool is_duplicate(const Hello& hello) const;
+    void adopt(std::unique_ptr<Wire> wire, const Hello& hello);
+    void confirm_if_due(Clock::time_point now);
+    void lose(const Error& why) noexcept;
+    void report() noexcept;
+
+    NodeId node_;
+    PeerTerms terms_;
+    Entries& events_;
+    Dial dial_;
+    Session session_;
+
+    std::unique_ptr<Wire> wire_;
+    std::list<Candidate> candidates_;
+    std::optional<Error> trouble_;
+    Clock::time_point dial_at_{};
+    Clock::time_point confirm_at_ = Clock::time_point::max();
+    bool leaving_ = false;
+
+    Hello theirs_;                     // from the link adopted last
+    uint64_t their_links_at_era_ = 0;  // their count of links when this era began
+    uint64_t links_ = 0;
+
+    bool reported_up_ = false;
+    bool restart_unreported_ = false;
+    unsigned unread_changes_ = 0;
+};
+
+}  // namespace hawser::mesh

@@ -1,0 +1,95 @@
+// The messages between this node and one other: numbering, confirmation, replay and bounds. No I/O.
+#pragma once
+
+#include <list>
+
+#include "libhawser/mesh/format.hpp"
+
+namespace hawser::mesh {
+
+// Messages move between queues by splicing, so handing one back can't fail.
+struct Entry {
+    MeshEvent event;
+    uint64_t mark = 0;  // going out: how many were accepted before it; coming in: its era
+};
+using Entries = std::list<Entry>;
+
+struct Bounds {
+    size_t queue_size = size_t{4} << 20;
+    size_t max_message = size_t{1} << 20;
+};
+
+class Session {
+public:
+    // What the program is to hear of is added to `events`.
+    Session(NodeId node, bool is_self, const Bounds& bounds, Entries& events)
+        : node_(node), is_self_(is_self), bounds_(bounds), events_(events) {}
+
+    // From the program.
+    [[nodiscard]] bool has_room() const {
+        return (is_self_ ? unread_ : queued_) < bounds_.queue_size && !swamped();
+    }
+    void accept(Bytes message);  // may throw bad_alloc
+    [[nodiscard]] uint64_t accepted() const { return accepted_; }
+    [[nodiscard]] uint64_t settled() const;  // the first this many are confirmed or handed back
+    [[nodiscard]] uint64_t handed_back() const { return handed_back_; }
+    [[nodiscard]] uint64_t taken_back() const { return taken_back_; }  // those of them that it was given
+
+    // To the program: it is given a message's event, and later is known to have had all it was given.
+    void on_given(const Entry& entry);
+    void confirm() { confirmed_ = given_; }
+
+    void start_era(const Error& why);  // numbers start again; what may have arrived is handed back
+    void start_link(const Bounds& peers);
+    void hand_back_all(const Error& why);
+    [[nodiscard]] uint64_t era() const { return era_; }
+
+    // To the link. The bytes last until the next call of any function here.
+    std::optional<Bytes> next_message();
+    Bytes confirmation();
+    [[nodiscard]] bool owes_confirmation() const { return told_ < confirmed_; }
+    [[nodiscard]] bool owes_much() const { return given_untold_ >= window_ / 4; }
+
+    // From the link. Returns what is wrong with the message, or null. May throw bad_alloc.
+    const char* on_message(Message message);
+
+    // While the program reads no events, restarts and messages that come back can cause this.
+    [[nodiscard]] bool swamped() const;
+
+private:
+    void hand_back(Entries& from, const Error& why);
+    void write_trailer(uint64_t number, std::byte* to);
+
+    NodeId node_;
+    bool is_self_;
+    Bounds bounds_;
+    Entries& events_;
+    uint64_t era_ = 0;
+    size_t window_ = 0;
+    size_t peers_max_message_ = 0;
+
+    // Oldest first: written to this link, written only to an earlier one, and never written.
+    Entries in_flight_;
+    Entries to_replay_;
+    Entries fresh_;
+    uint64_t accepted_ = 0;
+    uint64_t handed_back_ = 0;
+    uint64_t taken_back_ = 0;
+    uint64_t peer_confirmed_ = 0;
+
+    // Numbers of incoming messages.
+    uint64_t received_ = 0;
+    uint64_t given_ = 0;
+    uint64_t confirmed_ = 0;
+    uint64_t told_ = 0;
+
+    // Sums of costs.
+    uint64_t queued_ = 0;
+    uint64_t flying_ = 0;
+    uint64_t unread_ = 0;
+    uint64_t given_untold_ = 0;
+
+    std::array<std::byte, Trailer::size> lone_trailer_{};
+};
+
+}  // namespace hawser::mesh

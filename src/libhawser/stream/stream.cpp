@@ -1,0 +1,133 @@
+#include <hawser/stream.hpp>
+
+#include "libhawser/channel/link_listener.hpp"
+#include "libhawser/stream/stream_channel.hpp"
+
+namespace hawser {
+namespace {
+
+using transport::empty_handle_error;
+
+transport::StreamChannel* as_stream(transport::Channel* channel) {
+    return static_cast<transport::StreamChannel*>(channel);
+}
+
+Operation<> move_bytes(transport::Channel* channel, transport::Transfer::Plan plan,
+                       const RemoteRegion* within, const Until& until) {
+    plan.raw_key = within == nullptr;
+    return channel != nullptr ? as_stream(channel)->one_sided().transfer(plan, within, until)
+                              : cxx::on_empty_handle<void>();
+}
+
+}  // namespace
+
+Operation<Stream> Stream::connect(Loop& loop, std::string_view target, const Until& until,
+                                  const LinkOptions& options) {
+    return transport::dial<Stream, transport::StreamChannel>(loop, target, until, options);
+}
+
+Operation<StreamListener> Stream::listen(Loop& loop, std::string_view address, const Until& until,
+                                         const LinkOptions& options) {
+    return transport::listen_for<StreamListener, transport::StreamChannel>(loop, transport::LinkKind::stream,
+                                                                           address, until, options);
+}
+
+Operation<> Stream::send(Bytes data, const Until& until) {
+    return send_gathered({&data, 1}, until);
+}
+
+Operation<> Stream::send_gathered(std::span<const Bytes> pieces, const Until& until) {
+    return channel() != nullptr ? channel()->writer().send(pieces, until) : cxx::on_empty_handle<void>();
+}
+
+Operation<std::size_t> Stream::receive(std::span<std::byte> into, const Until& until) {
+    return receive_scattered({&into, 1}, until);
+}
+
+Operation<std::size_t> Stream::receive_scattered(std::span<const std::span<std::byte>> pieces,
+                                                 const Until& until) {
+    return channel() != nullptr ? as_stream(channel())->receive(pieces, false, until)
+                                : cxx::on_empty_handle<size_t>();
+}
+
+Operation<std::size_t> Stream::receive_all(std::span<std::byte> into, const Until& until) {
+    return channel() != nullptr ? as_stream(channel())->receive({&into, 1}, true, until)
+                                : cxx::on_empty_handle<size_t>();
+}
+
+Operation<> Stream::shutdown(const Until& until) {
+    if (channel() != nullptr) {
+        channel()->writer().end_stream();
+    }
+    return flush(until);
+}
+
+bool Stream::has_data() {
+    return channel() == nullptr || as_stream(channel())->has_data();
+}
+
+Result<std::size_t> Stream::try_receive(std::span<std::byte> into) {
+    return channel() != nullptr ? as_stream(channel())->try_receive(into) : empty_handle_error(Step::receive);
+}
+
+Result<std::size_t> Stream::try_send(Bytes data) {
+    return channel() != nullptr ? as_stream(channel())->try_send(data) : empty_handle_error(Step::send);
+}
+
+Result<int> Stream::fd() {
+    return channel() != nullptr ? as_stream(channel())->fd() : empty_handle_error(Step::set_up);
+}
+
+Result<Region> Stream::expose(std::span<std::byte> memory, RemoteAccess access) noexcept {
+    if (!is_open()) {
+        return channel() != nullptr ? channel()->link().failure(Step::register_memory)
+                                    : empty_handle_error(Step::register_memory);
+    }
+    return transport::RegionState::expose(channel()->link().regions(), memory, access);
+}
+
+Result<> Stream::offer(std::uint32_t name, Region& region) noexcept {
+    return channel() != nullptr
+               ? as_stream(channel())->one_sided().offer(name, transport::Handles::state(region).get())
+               : empty_handle_error(Step::send);
+}
+
+Operation<RemoteRegion> Stream::find_region(std::uint32_t name, const Until& until) {
+    return channel() != nullptr ? as_stream(channel())->one_sided().find(name, until)
+                                : cxx::on_empty_handle<RemoteRegion>();
+}
+
+Operation<> Stream::write(Bytes from, const RemoteRegion& to, std::uint64_t offset, const Until& until) {
+    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, transport::as_source(from), to.start, {offset}}, &to,
+                      until);
+}
+
+Operation<> Stream::read(std::span<std::byte> into, const RemoteRegion& from, std::uint64_t offset,
+                         const Until& until) {
+    return move_bytes(channel(), {IBV_WR_RDMA_READ, into, from.start, {offset}}, &from, until);
+}
+
+Operation<> Stream::write(Bytes from, RemoteMemory to, const Until& until) {
+    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, transport::as_source(from), to}, nullptr, until);
+}
+
+Operation<> Stream::read(std::span<std::byte> into, RemoteMemory from, const Until& until) {
+    return move_bytes(channel(), {IBV_WR_RDMA_READ, into, from}, nullptr, until);
+}
+
+StreamListener::StreamListener() noexcept = default;
+StreamListener::StreamListener(StreamListener&& other) noexcept = default;
+StreamListener& StreamListener::operator=(StreamListener&& other) noexcept = default;
+StreamListener::~StreamListener() = default;
+StreamListener::StreamListener(std::shared_ptr<transport::LinkListener> listener) noexcept
+    : listener_(std::move(listener)) {}
+
+Address StreamListener::local_address() const noexcept {
+    return listener_ ? listener_->local_address() : Address{};
+}
+
+Operation<Stream> StreamListener::accept(const Until& until) {
+    return listener_ ? listener_->accept<Stream>(until) : cxx::on_empty_handle<Stream>();
+}
+
+}  // namespace hawser

@@ -1,0 +1,53 @@
+// An event as the program sees it. Destroying it acknowledges it.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <rdma/rdma_cma_abi.h>
+
+#include <memory>
+
+#include "common/base/event_count.hpp"
+#include "common/base/result.hpp"
+
+namespace hawser::cm {
+
+class Event : public rdma_cm_event {
+public:
+    Event();
+    ~Event();
+    Event(const Event&) = delete;
+    Event& operator=(const Event&) = delete;
+
+    static const char* name_of(unsigned type);
+
+    // What a synchronous call returns when this is its event.
+    [[nodiscard]] base::Status outcome() const;
+
+    [[nodiscard]] bool is_advisory() const { return advisory_; }
+
+private:
+    friend class Channel;
+    friend class Id;
+
+    [[nodiscard]] bool was_filled() const;
+    [[nodiscard]] bool is_timeout() const {
+        return event == RDMA_CM_EVENT_UNREACHABLE && status == -ETIMEDOUT;
+    }
+    [[nodiscard]] uint64_t argument() const;
+    void show_parameters(bool datagram);
+    void fail_as(rdma_cm_event_type type, base::Status cause);
+
+    void charge(base::EventCount& id_count, base::EventCount* group_count = nullptr);
+    void settle();
+
+    bool advisory_ = false;      // it ends no step, so a synchronous call goes on waiting
+    ucma_abi_event_resp raw_{};  // also holds the private data
+    base::EventCount* id_count_ = nullptr;
+    base::EventCount* group_count_ = nullptr;
+    unsigned generation_ = 0;       // of the process that was charged
+    rdma_cm_id* holder_ = nullptr;  // the synchronous id whose `event` this is
+};
+
+using EventPtr = std::unique_ptr<Event>;
+
+}  // namespace hawser::cm

@@ -1,0 +1,103 @@
+// A datagram rsocket: a kernel UDP socket, and a UD queue pair for each local address in use.
+// Datagrams go over UDP until the two ends know each other's queue pair, and whenever RDMA can't
+// carry them.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "librdmacm/rsocket/datagram/datagram_wire.hpp"
+#include "librdmacm/rsocket/datagram/ud_port.hpp"
+#include "librdmacm/rsocket/socket.hpp"
+
+namespace hawser::rsocket {
+
+class Datagram final : public Socket {
+public:
+    // `udp` is the program's descriptor, and stays open until after close().
+    Datagram(int family, Network network, int udp)
+        : Socket(family, std::move(network)), udp_(udp), udp_mark_(udp, CloseOnFork::Keep::number) {}
+
+    // datagram.cpp
+    base::Status set_option(OptionName option, OptionValue value) override;
+    base::Status get_option(OptionName option, OptionReply reply) override;
+    base::Status bind(const sockaddr* address, socklen_t length) override;
+    base::Status connect(const sockaddr* address, socklen_t length) override;
+    base::Status shutdown(int how) override;
+    base::Result<Address> local_address() override;
+    base::Result<Address> peer_address() override;
+    base::Result<size_t> send(Pieces& data, int flags, const sockaddr* to, socklen_t length) override;
+    base::Result<Received> receive(Pieces& space, int flags, Address* from) override;
+    void close() override;
+    void finish_flush(base::Deadline deadline) override;
+
+    // datagram_peers.cpp
+    void on_cm_event(CmEvent& event) override;
+
+private:
+    struct Peer {
+        Address local;           // our address, as it sees us
+        UdPort* port = nullptr;  // null if that has no queue pair
+        UdPort::Destination destination;
+        size_t largest_packet = 0;
+        base::Clock::time_point last_heard;
+        base::Clock::time_point last_used;
+        base::Clock::time_point next_resolution;
+    };
+
+    struct Resolution {
+        Address peer;
+        Ticket ticket;
+        cm::IdPtr id;
+    };
+
+    struct Packet {
+        Address from;
+        std::vector<uint8_t> payload;
+    };
+
+    // datagram.cpp
+    uint32_t progress() override;
+    [[nodiscard]] uint32_t events() const override;
+    [[nodiscard]] int wake_fd() const override { return wake_ ? wake_->get() : -1; }
+    void arm() override;
+    void take_wake_up() override;
+    base::Status start();
+    [[nodiscard]] base::Result<Address> udp_address() const;
+    base::Status send_over_udp(const Address& to, const Peer& peer, Pieces* data);
+    void finish_sends(base::Deadline deadline);
+    void read_udp();
+    [[nodiscard]] UdPort::Deliver delivery();
+    void deliver(const Address& from, std::span<const uint8_t> payload);
+    base::Errno take_error();
+
+    // datagram_peers.cpp
+    base::Result<Peer*> peer_at(const Address& address);
+    [[nodiscard]] base::Result<Address> source_for(const Address& peer) const;
+    UdPort* port_at(const Address& local);
+    base::Status open_port(const Address& local, std::unique_ptr<UdPort>& place);
+    bool follow_addresses() override;
+    void drop_port(const UdPort* port);
+    void on_introduction(const Address& from, const UdpHeader& header);
+    base::Status start_resolution(const Address& address, const Peer& peer);
+    base::Result<bool> advance(Resolution& resolution, const CmEvent& event);
+
+    const int udp_;
+    CloseOnFork udp_mark_;
+    std::optional<PrivateFd> wake_;  // an epoll over the UDP socket and the ports, from first use
+    std::map<Address, std::unique_ptr<UdPort>> ports_;  // null where none could be had
+    std::map<Address, Peer> peers_;
+    Peer stranger_;  // stands in for those that peers_ has no room for
+    base::Clock::time_point next_sweep_;
+    base::Clock::time_point next_port_retry_;
+    std::vector<Resolution> resolutions_;
+    std::optional<Address> connected_;
+    std::deque<Packet> inbox_;
+    uint64_t delivered_ = 0;
+    bool udp_is_due_ = false;
+    bool shut_read_ = false;
+    bool shut_write_ = false;
+    int error_ = 0;
+};
+
+}  // namespace hawser::rsocket

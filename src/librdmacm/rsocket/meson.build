@@ -1,0 +1,47 @@
+# The parts that do no I/O, for unit tests and fuzzing too.
+rsocket_logic_dep = declare_dependency(
+  dependencies: base_dep,
+  link_with: static_library(
+    'rsocket-logic',
+    'address.cpp',
+    'config.cpp',
+    'datagram/datagram_wire.cpp',
+    'paths.cpp',
+    'stream/protocol.cpp',
+    'stream/wire.cpp',
+    kwargs: internal_library,
+  ),
+)
+
+rsocket_dep = declare_dependency(
+  dependencies: [rsocket_logic_dep, cm_dep, diagnose_dep],
+  link_with: static_library(
+    'rsocket',
+    'stream/connection.cpp',
+    'stream/connection_iomap.cpp',
+    'datagram/datagram.cpp',
+    'datagram/datagram_peers.cpp',
+    'poll/epoll_set.cpp',
+    'stream/failover.cpp',
+    'stream/link.cpp',
+    'network.cpp',
+    'options.cpp',
+    'poll/poll.cpp',
+    'private_fd.cpp',
+    'service/process.cpp',
+    'service/service.cpp',
+    'poll/sleep.cpp',
+    'socket.cpp',
+    'stream/stream.cpp',
+    'stream/stream_close.cpp',
+    'stream/stream_connect.cpp',
+    'stream/stream_io.cpp',
+    'stream/stream_listen.cpp',
+    'stream/stream_options.cpp',
+    'stream/stream_probes.cpp',
+    'table.cpp',
+    'datagram/ud_port.cpp',
+    'poll/waker.cpp',
+    kwargs: internal_library,
+  ),
+)

@@ -1,0 +1,193 @@
+// Sending and receiving on a stream.
+#include <algorithm>
+#include <atomic>
+
+#include "librdmacm/rsocket/stream/stream.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+std::atomic<bool> every_send_flushes = false;
+constexpr std::chrono::seconds last_send_limit{2};
+constexpr std::chrono::milliseconds longest_hold{200};  // as with TCP
+
+// Bytes already moved outweigh an error, which the next call will meet again.
+base::Result<size_t> partial(const Pieces& pieces, base::Status ended) {
+    if (pieces.done() == 0) {
+        HAWSER_TRY(ended);
+    }
+    return pieces.done();
+}
+
+}  // namespace
+
+void Stream::flush_every_send() {
+    every_send_flushes = true;
+}
+
+// An error, or else the stream is live or being set up, or else `data` has been used up.
+base::Status Stream::check_sendable(Pieces& data) {
+    if (setting_up() || (live() && !shut_write_ && !peer_gone_)) {
+        return {};
+    }
+    if (state_ == State::connected && !shut_write_ && !broken_) {
+        // TCP takes one more send before the peer's reset comes back, unless its buffers are full.
+        if (data.done() > 0 || !connection_->peer_has_room()) {
+            break_off(ECONNRESET, nullptr);
+        } else {
+            data.pass_over(std::min<size_t>(data.left(), options_.sizes.send_buffer));
+            if (data.done() > 0) {
+                break_off(EPIPE, nullptr);
+            }
+            return base::Errno{data.done() > 0 ? EPIPE : 0};
+        }
+    }
+    return data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
+}
+
+base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*/, socklen_t /*length*/) {
+    if ((flags & MSG_OOB) != 0) {
+        return base::Errno{EOPNOTSUPP};
+    }
+    CallSignals signals;
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(flags, options_.send_timeout, signals);
+    base::Status status = check_sendable(data);
+    while (status && data.left() > 0) {
+        if (live() && connection_->writable()) {
+            connection_->write(data, (flags & MSG_MORE) != 0 || options_.cork != 0);
+            limit_holding();
+            probe_behind_sends();
+            patience.moved_bytes();
+            publish();
+        } else {
+            status = await(lock, POLLOUT | gained_room, patience);
+            status = status ? check_sendable(data) : status;
+        }
+    }
+    if (every_send_flushes.load(std::memory_order_relaxed)) {
+        take_leave();
+        await_delivery(lock, base::Deadline::after(last_send_limit));
+    }
+    return partial(data, status);
+}
+
+// The timer is not set again for each hold, so it may end a later one early.
+void Stream::limit_holding() {
+    if (connection_->unsent() > 0 && push_at_.is_never()) {
+        push_at_ = base::Deadline::after(longest_hold);
+        ticket_.call_at(push_at_);
+    }
+}
+
+void Stream::push() {
+    if (live() && connection_->unsent() > 0) {
+        connection_->push();
+        probe_behind_sends();
+        publish();
+    }
+}
+
+// Nothing more will come: an error once, or 0 for the end of the file.
+base::Errno Stream::end_of_input() {
+    if (state_ != State::connected) {
+        return take_error(connect_unreported_ ? 0 : ENOTCONN);
+    }
+    return peer_finished_ ? base::Errno{0} : take_error(0);
+}
+
+base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from*/) {
+    if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) {
+        return base::Errno{(flags & MSG_OOB) != 0 ? EINVAL : EAGAIN};
+    }
+    CallSignals signals;
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(flags, options_.receive_timeout, signals);
+    const bool peek = (flags & MSG_PEEK) != 0;
+    const size_t wanted = space.left();
+    size_t enough = (flags & MSG_WAITALL) != 0 ? wanted : std::min(wanted, low_water());
+    if (peek) {
+        enough = std::min(enough, sure_capacity());
+    }
+    enough = std::max<size_t>(enough, 1);
+
+    if (readable() < wanted) {
+        patience.looked = true;
+        refresh();
+    }
+    base::Status status;
+    for (size_t seen = 0; status;) {
+        if (!peek && readable() > 0) {
+            connection_->read(space, flags);
+            publish();
+        }
+        if (const size_t now = space.done() + readable(); now > std::exchange(seen, now)) {
+            patience.moved_bytes();
+        }
+        if (space.done() + readable() >= enough) {
+            break;
+        }
+        if (!setting_up() && (state_ != State::connected || read_ended())) {
+            status = space.done() + readable() > 0 ? base::Errno{0} : end_of_input();
+            break;
+        }
+        if (wanted == 0) {
+            break;
+        }
+        status = await(lock, POLLIN, patience);
+    }
+    if (peek && readable() > 0) {
+        connection_->read(space, flags);
+    }
+    return Received{HAWSER_TRY(partial(space, status))};
+}
+
+base::Result<uint64_t> Stream::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
+    const Lock lock = HAWSER_TRY(enter());
+    if (state_ != State::connected || length == 0 || length > UINT32_MAX) {
+        return base::Errno{EINVAL};
+    }
+    if (!live()) {
+        return take_error(EPIPE);
+    }
+    const auto mapped = connection_->map(buffer, length, for_peer, offset);
+    publish();
+    return mapped;
+}
+
+base::Status Stream::unmap(const void* buffer, size_t length) {
+    const Lock lock = HAWSER_TRY(enter());
+    HAWSER_TRY(connection_ ? connection_->unmap(buffer, length) : base::Errno{EINVAL});
+    publish();
+    return {};
+}
+
+base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int flags) {
+    CallSignals signals;
+    Lock lock = HAWSER_TRY(enter());
+    Patience patience = patience_for(flags, options_.send_timeout, signals);
+    base::Status status;
+    bool looked_for_mapping = false;
+    while (status && data.left() > 0) {
+        if (!setting_up() && (!live() || shut_write_ || peer_gone_)) {
+            status = data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
+            break;
+        }
+        push();
+        if (!live() || !connection_->can_write_mapped()) {
+            status = await(lock, made_progress, patience);
+        } else if (const std::optional<Region> target = connection_->mapped_at(offset + data.done())) {
+            connection_->write_mapped(data, *target);
+            probe_behind_sends();
+            patience.moved_bytes();
+        } else if (!std::exchange(looked_for_mapping, true)) {
+            refresh();
+        } else {
+            break;
+        }
+    }
+    publish();
+    return partial(data, status);
+}
+
+}  // namespace hawser::rsocket

@@ -1,0 +1,115 @@
+#include "librdmacm/rsocket/table.hpp"
+
+#include <array>
+#include <atomic>
+#include <climits>
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "common/base/leave_to_parent.hpp"
+
+namespace hawser::rsocket::table {
+namespace {
+
+struct Slot {
+    std::atomic<Kind> kind = Kind::ordinary;
+    std::shared_ptr<Descriptor> descriptor;  // guarded by the descriptor's stripe
+};
+
+// Three levels cover every int. Nodes are made on demand and never freed, so readers need no lock.
+constexpr unsigned fan = 1024;
+using Leaf = std::array<Slot, fan>;
+using Branch = std::array<std::atomic<Leaf*>, fan>;
+std::array<std::atomic<Branch*>, INT_MAX / fan / fan + 1> root;
+
+struct alignas(64) Stripe {
+    std::mutex mutex;
+};
+std::array<Stripe, 64> stripes;
+
+std::mutex& stripe_of(int fd) {
+    return stripes[static_cast<size_t>(fd) % stripes.size()].mutex;
+}
+
+Slot* existing_slot(int fd) {
+    const auto index = static_cast<unsigned>(fd);
+    const Branch* branch = fd < 0 ? nullptr : root[index / fan / fan].load(std::memory_order_acquire);
+    Leaf* leaf = branch == nullptr ? nullptr : (*branch)[index / fan % fan].load(std::memory_order_acquire);
+    return leaf == nullptr ? nullptr : &(*leaf)[index % fan];
+}
+
+template <class Node>
+Node& made(std::atomic<Node*>& link) {
+    Node* node = link.load();
+    if (node == nullptr) {
+        auto fresh = std::make_unique<Node>();
+        if (link.compare_exchange_strong(node, fresh.get())) {
+            node = fresh.release();
+        }
+    }
+    return *node;
+}
+
+Entry exchange(int fd, Slot& slot, Entry entry) {
+    const std::lock_guard lock{stripe_of(fd)};
+    return {slot.kind.exchange(entry.kind), std::exchange(slot.descriptor, std::move(entry.descriptor))};
+}
+
+void disown(Leaf& leaf) {
+    for (Slot& slot : leaf) {
+        if (const Kind kind = slot.kind; kind != Kind::ordinary) {
+            base::leave_to_parent(slot.descriptor);
+            slot.kind = kind == Kind::set ? Kind::ordinary : Kind::inherited;
+        }
+    }
+}
+
+}  // namespace
+
+Kind kind_of(int fd) {
+    const Slot* slot = existing_slot(fd);
+    return slot == nullptr ? Kind::ordinary : slot->kind.load(std::memory_order_acquire);
+}
+
+std::shared_ptr<Descriptor> find(int fd, Kind kind) {
+    const Slot* slot = existing_slot(fd);
+    if (slot == nullptr || slot->kind.load(std::memory_order_acquire) != kind) {
+        return nullptr;
+    }
+    const std::lock_guard lock{stripe_of(fd)};
+    return slot->kind.load(std::memory_order_relaxed) == kind ? slot->descriptor : nullptr;
+}
+
+void insert(int fd, Kind kind, std::shared_ptr<Descriptor> descriptor) {
+    const auto index = static_cast<unsigned>(fd);
+    Slot& slot = made(made(root[index / fan / fan])[index / fan % fan])[index % fan];
+    forget(fd);
+    exchange(fd, slot, {kind, std::move(descriptor)});
+}
+
+void forget(int fd) {
+    if (const Entry stale = remove(fd); stale.descriptor) {
+        stale.descriptor->close();
+    }
+}
+
+Entry remove(int fd) {
+    Slot* slot = existing_slot(fd);
+    return slot == nullptr ? Entry{} : exchange(fd, *slot, {});
+}
+
+void disown_after_fork() {
+    for (Stripe& stripe : stripes) {
+        new (&stripe) Stripe;
+    }
+    for (const Branch* branch : root) {
+        for (size_t i = 0; branch != nullptr && i < fan; ++i) {
+            if (Leaf* leaf = (*branch)[i]) {
+                disown(*leaf);
+            }
+        }
+    }
+}
+
+}  // namespace hawser::rsocket::table
