@@ -8,10 +8,10 @@
 
 namespace hawser {
 
-namespace transport {
+namespace detail {
 class RingReceiver;
 class RingSender;
-}  // namespace transport
+}  // namespace detail
 
 // Memory of the receiver's own. It must outlive the BlockReceiver.
 struct Ring {
@@ -85,7 +85,7 @@ public:
     void give_back() noexcept;
 
 private:
-    friend class transport::RingReceiver;
+    friend class detail::RingReceiver;
     struct Facts {
         std::span<std::byte> written;
         std::size_t size = 0;
@@ -94,7 +94,7 @@ private:
         Fill fill = Fill::whole;
     };
 
-    std::weak_ptr<transport::RingReceiver> receiver_;
+    std::weak_ptr<detail::RingReceiver> receiver_;
     Facts facts_;
 };
 
@@ -125,10 +125,10 @@ public:
     Operation<ControlMessage> receive_control(const Until& until);
 
 private:
-    friend struct transport::Handles;
-    explicit BlockReceiver(std::shared_ptr<transport::RingReceiver> state) noexcept;
+    friend struct detail::Handles;
+    explicit BlockReceiver(std::shared_ptr<detail::RingReceiver> state) noexcept;
 
-    std::shared_ptr<transport::RingReceiver> state_;
+    std::shared_ptr<detail::RingReceiver> state_;
 };
 
 // Destroying it before finish() has succeeded counts as its loss.
@@ -170,10 +170,10 @@ public:
     Operation<ControlMessage> receive_control(const Until& until);
 
 private:
-    friend struct transport::Handles;
-    explicit BlockSender(std::shared_ptr<transport::RingSender> state) noexcept;
+    friend struct detail::Handles;
+    explicit BlockSender(std::shared_ptr<detail::RingSender> state) noexcept;
 
-    std::shared_ptr<transport::RingSender> state_;
+    std::shared_ptr<detail::RingSender> state_;
 };
 
 }  // namespace hawser

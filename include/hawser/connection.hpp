@@ -15,8 +15,8 @@ struct rdma_cm_id;
 
 namespace hawser {
 
-namespace cxx {
-class Session;
+namespace detail {
+class ConnectionState;
 }
 
 // Destroying it disconnects without waiting, and ends its operations with operation_canceled.
@@ -68,9 +68,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Connection(std::shared_ptr<cxx::Session> session) noexcept;
+    explicit Connection(std::shared_ptr<detail::ConnectionState> session) noexcept;
 
-    std::shared_ptr<cxx::Session> session_;
+    std::shared_ptr<detail::ConnectionState> session_;
 };
 
 // The target is "name:port", "192.0.2.1:port" or "[2001:db8::1]:port". Each address of a name is

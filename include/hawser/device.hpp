@@ -12,7 +12,7 @@ struct ibv_pd;
 
 namespace hawser {
 
-namespace cxx {
+namespace detail {
 class Domain;
 }
 
@@ -44,9 +44,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Device(std::shared_ptr<cxx::Domain> domain) noexcept;
+    explicit Device(std::shared_ptr<detail::Domain> domain) noexcept;
 
-    std::shared_ptr<cxx::Domain> domain_;
+    std::shared_ptr<detail::Domain> domain_;
 };
 
 }  // namespace hawser

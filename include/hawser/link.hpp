@@ -11,10 +11,10 @@
 
 namespace hawser {
 
-namespace transport {
+namespace detail {
 class Channel;
 struct LinkSettings;
-}  // namespace transport
+}  // namespace detail
 
 inline constexpr std::chrono::seconds default_connect_time{3};
 
@@ -50,10 +50,10 @@ public:
     LinkOptions& connection(const Options& options);
 
 private:
-    friend struct transport::Handles;
-    transport::LinkSettings& settings();
+    friend struct detail::Handles;
+    detail::LinkSettings& settings();
 
-    std::unique_ptr<transport::LinkSettings> settings_;
+    std::unique_ptr<detail::LinkSettings> settings_;
 };
 
 struct LinkStats {
@@ -94,15 +94,15 @@ public:
 
 protected:
     LinkEnd() noexcept;
-    explicit LinkEnd(std::shared_ptr<transport::Channel> channel) noexcept;
+    explicit LinkEnd(std::shared_ptr<detail::Channel> channel) noexcept;
     LinkEnd(LinkEnd&& other) noexcept;
     LinkEnd& operator=(LinkEnd&& other) noexcept;
     ~LinkEnd();
 
-    [[nodiscard]] transport::Channel* channel() const noexcept { return channel_.get(); }
+    [[nodiscard]] detail::Channel* channel() const noexcept { return channel_.get(); }
 
 private:
-    std::shared_ptr<transport::Channel> channel_;
+    std::shared_ptr<detail::Channel> channel_;
 };
 
 }  // namespace hawser

@@ -5,10 +5,10 @@
 
 namespace hawser {
 
-namespace cxx {
+namespace detail {
 class Endpoint;
 class RequestQueue;
-}  // namespace cxx
+}  // namespace detail
 
 // A peer that asks to connect. Destroying it unanswered rejects it.
 class HAWSER_API Request {
@@ -30,10 +30,10 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Request(std::unique_ptr<cxx::Endpoint> endpoint) noexcept;
+    explicit Request(std::unique_ptr<detail::Endpoint> endpoint) noexcept;
 
-    std::shared_ptr<cxx::Reactor> reactor_;
-    std::unique_ptr<cxx::Endpoint> endpoint_;
+    std::shared_ptr<detail::Reactor> reactor_;
+    std::unique_ptr<detail::Endpoint> endpoint_;
 };
 
 // Destroying it rejects the requests not yet taken. Those taken, and their connections, live on.
@@ -52,9 +52,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Listener(std::unique_ptr<cxx::RequestQueue> queue) noexcept;
+    explicit Listener(std::unique_ptr<detail::RequestQueue> queue) noexcept;
 
-    std::unique_ptr<cxx::RequestQueue> queue_;
+    std::unique_ptr<detail::RequestQueue> queue_;
 };
 
 // Listens on every address of "host:port" that has an RDMA device. ":port" means all, IPv4 and IPv6.

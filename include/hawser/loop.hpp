@@ -13,7 +13,7 @@
 
 namespace hawser {
 
-namespace cxx {
+namespace detail {
 class Reactor;
 }
 
@@ -62,10 +62,10 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Loop(std::shared_ptr<cxx::Reactor> reactor) noexcept;
+    explicit Loop(std::shared_ptr<detail::Reactor> reactor) noexcept;
     void run_coroutine(std::coroutine_handle<> coroutine);
 
-    std::shared_ptr<cxx::Reactor> reactor_;
+    std::shared_ptr<detail::Reactor> reactor_;
 };
 
 }  // namespace hawser

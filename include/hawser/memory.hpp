@@ -12,7 +12,7 @@ struct ibv_mr;
 
 namespace hawser {
 
-namespace cxx {
+namespace detail {
 class Registration;
 }
 
@@ -70,9 +70,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Memory(std::unique_ptr<cxx::Registration> registration) noexcept;
+    explicit Memory(std::unique_ptr<detail::Registration> registration) noexcept;
 
-    std::unique_ptr<cxx::Registration> registration_;
+    std::unique_ptr<detail::Registration> registration_;
 };
 
 }  // namespace hawser

@@ -9,10 +9,10 @@
 
 namespace hawser {
 
-namespace mesh {
-class Core;
-struct Settings;
-}  // namespace mesh
+namespace detail {
+class MeshCore;
+struct MeshSettings;
+}  // namespace detail
 
 using NodeId = std::uint32_t;               // a place in the list, from 0
 using NodeList = std::vector<std::string>;  // "name:port", "192.0.2.1:port" or "[2001:db8::1]:port"
@@ -41,10 +41,10 @@ public:
     MeshOptions& listen_address(std::string_view address);         // default: this node's, from the list
 
 private:
-    friend class mesh::Core;
-    mesh::Settings& settings();
+    friend class detail::MeshCore;
+    detail::MeshSettings& settings();
 
-    std::unique_ptr<mesh::Settings> settings_;
+    std::unique_ptr<detail::MeshSettings> settings_;
 };
 
 struct MeshEvent {
@@ -107,10 +107,10 @@ public:
     Operation<> close(const Until& until);
 
 private:
-    friend struct transport::Handles;
-    explicit Mesh(std::shared_ptr<mesh::Core> core) noexcept;
+    friend struct detail::Handles;
+    explicit Mesh(std::shared_ptr<detail::MeshCore> core) noexcept;
 
-    std::shared_ptr<mesh::Core> core_;
+    std::shared_ptr<detail::MeshCore> core_;
 };
 
 }  // namespace hawser

@@ -8,11 +8,11 @@
 
 namespace hawser {
 
-namespace transport {
+namespace detail {
 class DraftState;
 class LinkListener;
 struct MessageBlock;
-}  // namespace transport
+}  // namespace detail
 
 // It owns its bytes, which are aligned for any type. It may outlive its link and move between threads.
 class HAWSER_API Message {
@@ -28,10 +28,10 @@ public:
     [[nodiscard]] std::string_view chars() const noexcept { return bytes().chars(); }
 
 private:
-    friend struct transport::Handles;
-    explicit Message(transport::MessageBlock* block) noexcept : block_(block) {}
+    friend struct detail::Handles;
+    explicit Message(detail::MessageBlock* block) noexcept : block_(block) {}
 
-    transport::MessageBlock* block_ = nullptr;
+    detail::MessageBlock* block_ = nullptr;
 };
 
 // A send buffer to fill in place. Destroying it unsent cancels it.
@@ -48,10 +48,10 @@ public:
     void truncate(std::size_t size) noexcept;  // does nothing if it is that short already
 
 private:
-    friend struct transport::Handles;
-    explicit Draft(transport::DraftState* state) noexcept : state_(state) {}
+    friend struct detail::Handles;
+    explicit Draft(detail::DraftState* state) noexcept : state_(state) {}
 
-    transport::DraftState* state_ = nullptr;
+    detail::DraftState* state_ = nullptr;
 };
 
 class MessageListener;
@@ -94,8 +94,8 @@ public:
     void on_disconnect(Callback<void(Result<>)> callback) noexcept;
 
 private:
-    friend struct transport::Handles;
-    explicit Messages(std::shared_ptr<transport::Channel> made) noexcept : LinkEnd(std::move(made)) {}
+    friend struct detail::Handles;
+    explicit Messages(std::shared_ptr<detail::Channel> made) noexcept : LinkEnd(std::move(made)) {}
 };
 
 // Shakes hands with peers whenever the loop is driven, and holds their links up to the backlog.
@@ -113,10 +113,10 @@ public:
     void on_connect(Callback<void(Messages)> callback) noexcept;
 
 private:
-    friend struct transport::Handles;
-    explicit MessageListener(std::shared_ptr<transport::LinkListener> listener) noexcept;
+    friend struct detail::Handles;
+    explicit MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
 
-    std::shared_ptr<transport::LinkListener> listener_;
+    std::shared_ptr<detail::LinkListener> listener_;
 };
 
 }  // namespace hawser

@@ -14,8 +14,8 @@ struct ibv_qp_init_attr;
 namespace hawser {
 
 class Connection;
-namespace cxx {
-struct Settings;
+namespace detail {
+struct ConnectSettings;
 }
 
 // Setters copy what they are given. A value out of range fails the operation that uses it.
@@ -59,9 +59,9 @@ public:
 
 private:
     friend struct detail::Access;
-    cxx::Settings& settings();
+    detail::ConnectSettings& settings();
 
-    std::unique_ptr<cxx::Settings> settings_;
+    std::unique_ptr<detail::ConnectSettings> settings_;
 };
 
 }  // namespace hawser

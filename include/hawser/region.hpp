@@ -8,10 +8,10 @@
 
 namespace hawser {
 
-namespace transport {
+namespace detail {
 class RegionState;
 struct Handles;
-}  // namespace transport
+}  // namespace detail
 
 // A region that the peer has offered.
 struct RemoteRegion {
@@ -37,10 +37,10 @@ public:
     [[nodiscard]] RemoteMemory remote() const noexcept;
 
 private:
-    friend struct transport::Handles;
-    explicit Region(std::unique_ptr<transport::RegionState> state) noexcept;
+    friend struct detail::Handles;
+    explicit Region(std::unique_ptr<detail::RegionState> state) noexcept;
 
-    std::unique_ptr<transport::RegionState> state_;
+    std::unique_ptr<detail::RegionState> state_;
 };
 
 }  // namespace hawser

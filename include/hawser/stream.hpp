@@ -8,7 +8,7 @@
 
 namespace hawser {
 
-namespace transport {
+namespace detail {
 class LinkListener;
 }
 
@@ -69,8 +69,8 @@ public:
     Operation<> read(std::span<std::byte> into, RemoteMemory from, const Until& until);
 
 private:
-    friend struct transport::Handles;
-    explicit Stream(std::shared_ptr<transport::Channel> made) noexcept : LinkEnd(std::move(made)) {}
+    friend struct detail::Handles;
+    explicit Stream(std::shared_ptr<detail::Channel> made) noexcept : LinkEnd(std::move(made)) {}
 };
 
 // Shakes hands with peers whenever the loop is driven, and holds their streams up to the backlog.
@@ -85,10 +85,10 @@ public:
     Operation<Stream> accept(const Until& until);
 
 private:
-    friend struct transport::Handles;
-    explicit StreamListener(std::shared_ptr<transport::LinkListener> listener) noexcept;
+    friend struct detail::Handles;
+    explicit StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
 
-    std::shared_ptr<transport::LinkListener> listener_;
+    std::shared_ptr<detail::LinkListener> listener_;
 };
 
 }  // namespace hawser

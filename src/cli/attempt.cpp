@@ -147,9 +147,9 @@ bool Attempt::await(rdma_cm_event_type wanted) {
     failure_.status = event->status;
     if (event->event == RDMA_CM_EVENT_REJECTED) {
         const Bytes data{event->param.conn.private_data, event->param.conn.private_data_len};
-        transport::Handshake answer;
+        detail::Handshake answer;
         failure_.peer_sent_data = data.chars().find_first_not_of('\0') != std::string_view::npos;
-        refused_by_link_ = transport::decode_handshake({data.data(), data.size()}, answer);
+        refused_by_link_ = detail::decode_handshake({data.data(), data.size()}, answer);
     }
     ::rdma_ack_cm_event(event);
     return failure_.event == wanted;

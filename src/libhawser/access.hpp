@@ -18,9 +18,9 @@ struct Access {
         return Handle(std::forward<Arguments>(arguments)...);
     }
 
-    static const std::shared_ptr<cxx::Reactor>& reactor(const Loop& loop) { return loop.reactor_; }
-    static const cxx::Settings& settings(const Options& options);
-    static std::unique_ptr<cxx::Endpoint>& endpoint(Request& request) { return request.endpoint_; }
+    static const std::shared_ptr<Reactor>& reactor(const Loop& loop) { return loop.reactor_; }
+    static const ConnectSettings& settings(const Options& options);
+    static std::unique_ptr<Endpoint>& endpoint(Request& request) { return request.endpoint_; }
     static std::shared_ptr<const ErrorDetails>& details(Error& error) { return error.details_; }
     static size_t& transferred(Error& error) { return error.transferred_; }
 

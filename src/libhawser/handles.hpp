@@ -5,7 +5,7 @@
 
 #include "libhawser/access.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct Handles {
     // Calls a private constructor.
@@ -27,4 +27,4 @@ struct Handles {
     static const LinkSettings& settings(const LinkOptions& options);
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -6,7 +6,7 @@
 #include "libhawser/blocks/block_notes.hpp"
 #include "libhawser/blocks/ledger.hpp"
 
-using namespace hawser::transport;
+using namespace hawser::detail;
 
 namespace {
 

@@ -9,7 +9,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto is_printable = [](std::string_view shown) {
         return std::all_of(shown.begin(), shown.end(), [](char c) { return c >= ' ' && c <= '~'; });
     };
-    const auto parsed = hawser::cxx::parse_host_port(text);
+    const auto parsed = hawser::detail::parse_host_port(text);
     if (!parsed) {
         if (!is_printable(parsed.error().message())) {
             std::abort();

@@ -7,7 +7,7 @@
 #include "libhawser/link/record_order.hpp"
 #include "libhawser/link/window.hpp"
 
-using namespace hawser::transport;
+using namespace hawser::detail;
 
 namespace {
 
@@ -18,7 +18,7 @@ class FuzzedEnd {
 public:
     explicit FuzzedEnd(bool messages)
         : messages_(messages),
-          grammar_(messages ? Grammar::of_messages(message_limit) : Grammar::of_stream()) {}
+          record_order_(messages ? RecordOrder::of_messages(message_limit) : RecordOrder::of_stream()) {}
 
     void act(uint8_t choices) {
         for (; (choices & 1) != 0 && unread_ > 0; --unread_) {
@@ -60,7 +60,7 @@ public:
 
 private:
     bool take_data(const Record& record) {
-        if (grammar_.check(record) != nullptr) {
+        if (record_order_.check(record) != nullptr) {
             return false;
         }
         if (record.type == RecordType::begin || record.type == RecordType::abandon) {
@@ -77,7 +77,7 @@ private:
     }
 
     bool messages_;
-    Grammar grammar_;
+    RecordOrder record_order_;
     Window window_{{2, 2, most_buffers, most_buffers, true}};
     unsigned receives_ = 2 + reserved_receives;
     unsigned unread_ = 0;

@@ -4,7 +4,7 @@
 #include "libhawser/link/handshake.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-    using namespace hawser::transport;
+    using namespace hawser::detail;
     for (const LinkKind kind : {LinkKind::stream, LinkKind::messages, LinkKind::blocks}) {
         Handshake read;
         if (vet_handshake(std::as_bytes(std::span{data, size}), kind, read) != Refusal::none) {

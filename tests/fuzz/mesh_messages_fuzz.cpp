@@ -9,27 +9,27 @@
 using namespace hawser;
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-    transport::FieldReader input{Bytes{data, size}};
+    detail::FieldReader input{Bytes{data, size}};
     if (size >= sizeof(LinkTag)) {
         LinkTag tag;
         std::copy_n(reinterpret_cast<const std::byte*>(data), tag.size(), tag.begin());
-        const std::optional<mesh::Badge> badge = mesh::decode_badge(tag);
-        require(!badge || mesh::decode_badge(mesh::encode_badge(*badge)) == badge);
+        const std::optional<detail::NodeTag> tag = detail::decode_node_tag(tag);
+        require(!tag || detail::decode_node_tag(detail::encode_node_tag(*tag)) == tag);
     }
     const NodeId self = input.get<uint8_t>() % 2;
-    mesh::Entries events;
-    mesh::Peer peer{1 - self,
-                    {self, 7, {1000, 50}},
-                    events,
-                    [](Clock::time_point) -> Result<std::unique_ptr<mesh::Wire>> {
-                        return Error{std::errc::connection_refused, Step::connect};
-                    }};
+    detail::EventQueue events;
+    detail::MeshPeer peer{1 - self,
+                          {self, 7, {1000, 50}},
+                          events,
+                          [](Clock::time_point) -> Result<std::unique_ptr<detail::Wire>> {
+                              return Error{std::errc::connection_refused, Step::connect};
+                          }};
     auto end = std::make_shared<test::WireEnd>();
     Clock::time_point now{};
     while (!input.overrun()) {
         const auto step = input.get<uint8_t>();
         if (step < 0x80) {
-            end->arrived.push_back(transport::copy_message(input.take(step)));
+            end->arrived.push_back(detail::copy_message(input.take(step)));
         } else if (step % 8 == 0) {
             end = std::make_shared<test::WireEnd>(test::WireEnd{.came_up = true});
             peer.on_accepted(std::make_unique<test::FakeWire>(end), now);

@@ -32,7 +32,7 @@ Address::Address(const sockaddr* address) noexcept {
 }
 
 std::optional<Address> Address::parse(std::string_view text) noexcept {
-    const Result<cxx::HostPort> parsed = cxx::parse_host_port(text);
+    const Result<detail::HostPort> parsed = detail::parse_host_port(text);
     if (!parsed || parsed->numeric.empty()) {
         return std::nullopt;
     }

@@ -10,7 +10,7 @@
 #include "common/base/whole_number.hpp"
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t longest_host = 255;
@@ -127,4 +127,4 @@ Result<Address> parse_numeric(std::string_view text) noexcept {
     return parsed.numeric;
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -6,7 +6,7 @@
 
 #include <hawser/result.hpp>
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 struct HostPort {
     std::string_view host;  // without brackets; empty for ":port" and "*:port"
@@ -22,4 +22,4 @@ Result<HostPort> parse_listen_address(std::string_view text) noexcept;
 Result<HostPort> parse_target(std::string_view text) noexcept;
 Result<Address> parse_numeric(std::string_view text) noexcept;
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/blocks/block_notes.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 class NoteWriter {
@@ -113,4 +113,4 @@ std::optional<Note> decode_note(ByteView bytes) {
     return read;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

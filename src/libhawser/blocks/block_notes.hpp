@@ -9,7 +9,7 @@
 #include "libhawser/link/fields.hpp"
 #include "libhawser/link/stripes.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 constexpr size_t most_ring_blocks = 4096;
 constexpr unsigned most_block_peers = 64;
@@ -75,4 +75,4 @@ inline bool stripes_allowed(const Stripes& stripes) {
            (stripes.chunk != 0 || stripes.gap == 0);
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

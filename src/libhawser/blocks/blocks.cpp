@@ -23,7 +23,7 @@ void Block::give_back() noexcept {
 }
 
 BlockReceiver::BlockReceiver() noexcept = default;
-BlockReceiver::BlockReceiver(std::shared_ptr<transport::RingReceiver> state) noexcept
+BlockReceiver::BlockReceiver(std::shared_ptr<detail::RingReceiver> state) noexcept
     : state_(std::move(state)) {}
 BlockReceiver::BlockReceiver(BlockReceiver&& other) noexcept = default;
 BlockReceiver& BlockReceiver::operator=(BlockReceiver&& other) noexcept = default;
@@ -31,7 +31,7 @@ BlockReceiver::~BlockReceiver() = default;
 
 Operation<BlockReceiver> BlockReceiver::listen(Loop& loop, std::string_view address, const Ring& ring,
                                                const Until& until, const LinkOptions& options) {
-    return transport::RingReceiver::listen(loop, address, ring, until, transport::Handles::settings(options));
+    return detail::RingReceiver::listen(loop, address, ring, until, detail::Handles::settings(options));
 }
 
 Address BlockReceiver::local_address() const noexcept {
@@ -39,28 +39,27 @@ Address BlockReceiver::local_address() const noexcept {
 }
 
 Operation<SenderInfo> BlockReceiver::next_sender(const Until& until) {
-    return state_ ? state_->next_sender(until) : cxx::on_empty_handle<SenderInfo>();
+    return state_ ? state_->next_sender(until) : detail::on_empty_handle<SenderInfo>();
 }
 
 Operation<Block> BlockReceiver::receive(const Until& until) {
-    return state_ ? state_->receive(until) : cxx::on_empty_handle<Block>();
+    return state_ ? state_->receive(until) : detail::on_empty_handle<Block>();
 }
 
 Result<> BlockReceiver::send_control(std::string_view key, std::string_view value) noexcept {
-    return state_ ? state_->send_control(std::nullopt, key, value)
-                  : transport::empty_handle_error(Step::send);
+    return state_ ? state_->send_control(std::nullopt, key, value) : detail::empty_handle_error(Step::send);
 }
 
 Result<> BlockReceiver::send_control(unsigned sender, std::string_view key, std::string_view value) noexcept {
-    return state_ ? state_->send_control(sender, key, value) : transport::empty_handle_error(Step::send);
+    return state_ ? state_->send_control(sender, key, value) : detail::empty_handle_error(Step::send);
 }
 
 Operation<ControlMessage> BlockReceiver::receive_control(const Until& until) {
-    return state_ ? state_->receive_control(until) : cxx::on_empty_handle<ControlMessage>();
+    return state_ ? state_->receive_control(until) : detail::on_empty_handle<ControlMessage>();
 }
 
 BlockSender::BlockSender() noexcept = default;
-BlockSender::BlockSender(std::shared_ptr<transport::RingSender> state) noexcept : state_(std::move(state)) {}
+BlockSender::BlockSender(std::shared_ptr<detail::RingSender> state) noexcept : state_(std::move(state)) {}
 BlockSender::BlockSender(BlockSender&& other) noexcept = default;
 BlockSender& BlockSender::operator=(BlockSender&& other) noexcept = default;
 BlockSender::~BlockSender() = default;
@@ -70,60 +69,58 @@ Operation<BlockSender> BlockSender::connect(Loop& loop, std::string_view address
     try {
         return connect(loop, std::vector{BlockTarget{std::string{address}}}, header, until, options);
     } catch (const std::bad_alloc&) {
-        return cxx::ready<BlockSender>(*detail::Access::reactor(loop),
-                                       Error{std::errc::not_enough_memory, Step::connect});
+        return detail::ready<BlockSender>(*detail::Access::reactor(loop),
+                                          Error{std::errc::not_enough_memory, Step::connect});
     }
 }
 
 Operation<BlockSender> BlockSender::connect(Loop& loop, const std::vector<BlockTarget>& receivers,
                                             std::string_view header, const Until& until,
                                             const LinkOptions& options) {
-    return transport::RingSender::connect(loop, receivers, header, until,
-                                          transport::Handles::settings(options));
+    return detail::RingSender::connect(loop, receivers, header, until, detail::Handles::settings(options));
 }
 
 std::uint64_t BlockSender::block_size(unsigned receiver) const noexcept {
-    const transport::RingTarget* target = state_ ? state_->target(receiver) : nullptr;
+    const detail::RingTarget* target = state_ ? state_->target(receiver) : nullptr;
     return target != nullptr ? target->block_size() : 0;
 }
 
 std::uint64_t BlockSender::share(unsigned receiver) const noexcept {
-    const transport::RingTarget* target = state_ ? state_->target(receiver) : nullptr;
+    const detail::RingTarget* target = state_ ? state_->target(receiver) : nullptr;
     return target != nullptr ? target->share() : 0;
 }
 
 std::uint64_t BlockSender::sequence(unsigned receiver) const noexcept {
-    const transport::RingTarget* target = state_ ? state_->target(receiver) : nullptr;
+    const detail::RingTarget* target = state_ ? state_->target(receiver) : nullptr;
     return target != nullptr ? target->sequence() : 0;
 }
 
 Result<Region> BlockSender::allocate(std::size_t size) noexcept {
-    return state_ ? state_->allocate(size) : transport::empty_handle_error(Step::register_memory);
+    return state_ ? state_->allocate(size) : detail::empty_handle_error(Step::register_memory);
 }
 
 Operation<> BlockSender::write(Bytes data, const Until& until) {
-    return state_ ? state_->write(std::nullopt, data, until) : cxx::on_empty_handle<void>();
+    return state_ ? state_->write(std::nullopt, data, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> BlockSender::write_to(unsigned receiver, Bytes data, const Until& until) {
-    return state_ ? state_->write(receiver, data, until) : cxx::on_empty_handle<void>();
+    return state_ ? state_->write(receiver, data, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> BlockSender::finish(const Until& until) {
-    return state_ ? state_->finish(until) : cxx::on_empty_handle<void>();
+    return state_ ? state_->finish(until) : detail::on_empty_handle<void>();
 }
 
 Result<> BlockSender::send_control(std::string_view key, std::string_view value) noexcept {
-    return state_ ? state_->send_control(std::nullopt, key, value)
-                  : transport::empty_handle_error(Step::send);
+    return state_ ? state_->send_control(std::nullopt, key, value) : detail::empty_handle_error(Step::send);
 }
 
 Result<> BlockSender::send_control(unsigned receiver, std::string_view key, std::string_view value) noexcept {
-    return state_ ? state_->send_control(receiver, key, value) : transport::empty_handle_error(Step::send);
+    return state_ ? state_->send_control(receiver, key, value) : detail::empty_handle_error(Step::send);
 }
 
 Operation<ControlMessage> BlockSender::receive_control(const Until& until) {
-    return state_ ? state_->receive_control(until) : cxx::on_empty_handle<ControlMessage>();
+    return state_ ? state_->receive_control(until) : detail::on_empty_handle<ControlMessage>();
 }
 
 }  // namespace hawser

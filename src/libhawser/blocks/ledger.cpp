@@ -1,6 +1,6 @@
 #include "libhawser/blocks/ledger.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 Ledger::Ledger(uint64_t block_size, size_t block_count, unsigned senders)
     : block_size_(block_size), seats_(senders), slots_(block_count) {}
@@ -114,4 +114,4 @@ bool Ledger::over() const {
     return any_seat(State::finished) && !any_seat(State::active) && !any_seat(State::vacant);
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -7,7 +7,7 @@
 #include "libhawser/link/frame.hpp"
 #include "libhawser/link/stripes.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Ledger {
 public:
@@ -67,4 +67,4 @@ private:
     uint64_t freed_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/blocks/note_channel.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 LinkSettings for_notes(LinkSettings settings) {
@@ -11,11 +11,11 @@ LinkSettings for_notes(LinkSettings settings) {
 
 }  // namespace
 
-NoteChannel::NoteChannel(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings)
+NoteChannel::NoteChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings)
     : MessageChannel(reactor, for_notes(settings), LinkKind::blocks) {}
 
 void NoteChannel::tell(const Note& what) noexcept {
-    const Result<> sent = cxx::or_out_of_memory(Step::send, [&] {
+    const Result<> sent = or_out_of_memory(Step::send, [&] {
         encode_note(what, scratch_);
         return writer_.post_past_limits(scratch_);
     });
@@ -28,10 +28,10 @@ void NoteChannel::tell(const Note& what) noexcept {
 
 Result<> NoteChannel::send_control(std::string_view key, std::string_view value) noexcept {
     if (key.size() > longest_key || value.size() > longest_value) {
-        return cxx::make_error(std::errc::message_size, link_.site(Step::send),
-                               "a control message's key may have 255 bytes, and its value 4096");
+        return make_error(std::errc::message_size, link_.site(Step::send),
+                          "a control message's key may have 255 bytes, and its value 4096");
     }
-    return cxx::or_out_of_memory(Step::send, [&] {
+    return or_out_of_memory(Step::send, [&] {
         encode_note(note::Control{key, value}, scratch_);
         return writer_.post(scratch_);
     });
@@ -59,4 +59,4 @@ bool NoteChannel::read_notes(Mailbox<ControlMessage>* controls, unsigned peer,
     return link_.ended();
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

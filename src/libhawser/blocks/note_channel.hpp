@@ -7,14 +7,14 @@
 #include "libhawser/loop/mailbox.hpp"
 #include "libhawser/messages/message_channel.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class NoteChannel final : public MessageChannel {
 public:
     // With this many control messages unread, links are read no further, which slows their peers.
     static constexpr size_t most_unread_controls = 1024;
 
-    NoteChannel(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings);
+    NoteChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings);
 
     // Sends at once. A link that can't take the note is broken.
     void tell(const Note& what) noexcept;
@@ -31,4 +31,4 @@ private:
     bool unreadable_ = false;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

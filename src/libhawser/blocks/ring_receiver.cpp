@@ -1,6 +1,6 @@
 #include "libhawser/blocks/ring_receiver.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t most_unread_senders = 256;
@@ -44,13 +44,13 @@ std::vector<ByteSpan> offered_parts(const Ring& ring) {
 
 Operation<BlockReceiver> RingReceiver::listen(Loop& loop, std::string_view address, const Ring& ring,
                                               const Until& until, const LinkSettings& settings) {
-    const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
+    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
     if (!reactor) {
-        return cxx::on_empty_handle<BlockReceiver>();
+        return on_empty_handle<BlockReceiver>();
     }
     return start_operation<BlockReceiver>(*reactor, Step::listen, [&](auto& promise) -> Result<> {
         if (const char* fault = fault_in_ring(ring)) {
-            return cxx::make_error(std::errc::invalid_argument, {Step::listen}, fault);
+            return make_error(std::errc::invalid_argument, {Step::listen}, fault);
         }
         auto receiver = std::make_shared<RingReceiver>(reactor, offered_parts(ring), ring.senders, settings);
         HAWSER_CHECK(receiver->listener_->listen(address));
@@ -59,8 +59,8 @@ Operation<BlockReceiver> RingReceiver::listen(Loop& loop, std::string_view addre
     });
 }
 
-RingReceiver::RingReceiver(std::shared_ptr<cxx::Reactor> reactor, std::vector<ByteSpan> blocks,
-                           unsigned senders, const LinkSettings& settings)
+RingReceiver::RingReceiver(std::shared_ptr<Reactor> reactor, std::vector<ByteSpan> blocks, unsigned senders,
+                           const LinkSettings& settings)
     : reactor_(std::move(reactor)),
       blocks_(std::move(blocks)),
       ledger_(blocks_.front().size(), blocks_.size(), senders),
@@ -78,7 +78,7 @@ RingReceiver::RingReceiver(std::shared_ptr<cxx::Reactor> reactor, std::vector<By
     };
 }
 
-RingReceiver::Peer::Peer(cxx::Reactor& reactor, std::shared_ptr<NoteChannel> its_channel)
+RingReceiver::Peer::Peer(Reactor& reactor, std::shared_ptr<NoteChannel> its_channel)
     : channel(std::move(its_channel)), patience(reactor, [this] {
           channel->link().end(Error{std::errc::timed_out, Step::handshake}, Goodbye::dropped);
       }) {}
@@ -107,8 +107,8 @@ void RingReceiver::advance() noexcept {
     // A program that hears of the end may leave at once, so the senders get their confirmation first.
     const auto seated = [](const Peer& peer) { return peer.seat.has_value(); };
     if (ledger_.over() && std::none_of(peers_.begin(), peers_.end(), seated)) {
-        close_mailboxes(cxx::make_error(std::errc::no_message_available, {Step::receive, local_address()},
-                                        "the senders have finished"));
+        close_mailboxes(make_error(std::errc::no_message_available, {Step::receive, local_address()},
+                                   "the senders have finished"));
     } else if (listener_->failure() && peers_.empty()) {
         close_mailboxes(*listener_->failure());
     }
@@ -212,10 +212,10 @@ void RingReceiver::report_loss(Peer& peer) {
     deliver();
     peer.regions.clear();
     ledger_.lose(*peer.seat);
-    completed_.put(cxx::format_error(std::errc::connection_reset, link.site(Step::receive), {},
-                                     "sender %u was lost at block %llu: %.*s", *peer.seat,
-                                     static_cast<unsigned long long>(ledger_.next_sequence(*peer.seat)),
-                                     static_cast<int>(cause.size()), cause.data()));
+    completed_.put(format_error(std::errc::connection_reset, link.site(Step::receive), {},
+                                "sender %u was lost at block %llu: %.*s", *peer.seat,
+                                static_cast<unsigned long long>(ledger_.next_sequence(*peer.seat)),
+                                static_cast<int>(cause.size()), cause.data()));
     deliver();
 }
 
@@ -257,8 +257,8 @@ Result<> RingReceiver::send_control(std::optional<unsigned> sender, std::string_
         }
     }
     return outcome ? *outcome
-                   : cxx::make_error(std::errc::not_connected, {Step::send, local_address()},
-                                     "no such sender is connected");
+                   : make_error(std::errc::not_connected, {Step::send, local_address()},
+                                "no such sender is connected");
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

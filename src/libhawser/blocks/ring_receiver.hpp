@@ -5,14 +5,14 @@
 #include "libhawser/blocks/note_channel.hpp"
 #include "libhawser/channel/link_listener.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class RingReceiver : public std::enable_shared_from_this<RingReceiver> {
 public:
     static Operation<BlockReceiver> listen(Loop& loop, std::string_view address, const Ring& ring,
                                            const Until& until, const LinkSettings& settings);
 
-    RingReceiver(std::shared_ptr<cxx::Reactor> reactor, std::vector<ByteSpan> blocks, unsigned senders,
+    RingReceiver(std::shared_ptr<Reactor> reactor, std::vector<ByteSpan> blocks, unsigned senders,
                  const LinkSettings& settings);
 
     Callback<void(Result<>)> on_settled;
@@ -28,13 +28,13 @@ public:
 
 private:
     struct Peer {
-        Peer(cxx::Reactor& reactor, std::shared_ptr<NoteChannel> its_channel);
+        Peer(Reactor& reactor, std::shared_ptr<NoteChannel> its_channel);
 
         std::vector<Region> regions;
         std::shared_ptr<NoteChannel> channel;  // after the regions, so that its QP goes before they do
         std::optional<unsigned> seat;
         bool done = false;  // it has finished, or been refused
-        cxx::Timer patience;
+        Timer patience;
     };
 
     void admit(std::shared_ptr<Channel> channel) noexcept;
@@ -48,7 +48,7 @@ private:
     void deliver();
     void close_mailboxes(const Error& why);
 
-    std::shared_ptr<cxx::Reactor> reactor_;
+    std::shared_ptr<Reactor> reactor_;
     std::vector<ByteSpan> blocks_;
     Ledger ledger_;
     Mailbox<SenderInfo> joined_;
@@ -56,7 +56,7 @@ private:
     Mailbox<ControlMessage> controls_;
     std::list<Peer> peers_;
     std::shared_ptr<LinkListener> listener_;
-    cxx::Job job_;
+    Job job_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

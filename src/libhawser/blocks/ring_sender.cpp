@@ -2,7 +2,7 @@
 
 #include <bit>
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 const char* fault_in_sender(std::span<const BlockTarget> receivers, std::string_view header) {
@@ -29,14 +29,14 @@ constexpr uint64_t bit_for(size_t index) {
 Operation<BlockSender> RingSender::connect(Loop& loop, std::span<const BlockTarget> receivers,
                                            std::string_view header, const Until& until,
                                            const LinkSettings& settings) {
-    const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
+    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
     if (!reactor) {
-        return cxx::on_empty_handle<BlockSender>();
+        return on_empty_handle<BlockSender>();
     }
     return start_operation<BlockSender>(*reactor, Step::connect, [&](auto& promise) -> Result<> {
         HAWSER_CHECK(check_settings(settings, Step::connect));
         if (const char* fault = fault_in_sender(receivers, header)) {
-            return cxx::make_error(std::errc::invalid_argument, {Step::connect}, fault);
+            return make_error(std::errc::invalid_argument, {Step::connect}, fault);
         }
         auto sender = std::make_shared<RingSender>(reactor, header, settings.max_waiting);
         for (const BlockTarget& receiver : receivers) {
@@ -47,7 +47,7 @@ Operation<BlockSender> RingSender::connect(Loop& loop, std::span<const BlockTarg
     });
 }
 
-RingSender::RingSender(std::shared_ptr<cxx::Reactor> reactor, std::string_view header, unsigned max_waiting)
+RingSender::RingSender(std::shared_ptr<Reactor> reactor, std::string_view header, unsigned max_waiting)
     : reactor_(std::move(reactor)),
       header_(header),
       max_waiting_(max_waiting),
@@ -144,9 +144,9 @@ void RingSender::advance() noexcept {
     advance_finishing();
     if (live_targets() == 0) {
         const Result<> first = targets_.front()->outcome();
-        controls_.close(first ? cxx::make_error(std::errc::no_message_available, {Step::receive},
-                                                "the sender has finished")
-                              : cxx::with_step(first.error(), Step::receive));
+        controls_.close(
+            first ? make_error(std::errc::no_message_available, {Step::receive}, "the sender has finished")
+                  : with_step(first.error(), Step::receive));
     }
 }
 
@@ -186,9 +186,9 @@ void RingSender::review(Write& write, uint64_t live) {
     }
     const bool by_loss = all_issued || lost == write.targets;
     not_known_lost_ &= by_loss ? ~lost : UINT64_MAX;
-    const Error why = by_loss ? failure_among(lost, Step::write)
-                              : cxx::interruption_error(std::errc::timed_out, {Step::write});
-    writes_.finish(write, cxx::with_transferred(why, write.progress.landed));
+    const Error why =
+        by_loss ? failure_among(lost, Step::write) : interruption_error(std::errc::timed_out, {Step::write});
+    writes_.finish(write, with_transferred(why, write.progress.landed));
 }
 
 void RingSender::interrupt(Write& write, std::errc why) {
@@ -199,26 +199,25 @@ void RingSender::interrupt(Write& write, std::errc why) {
             one.reap();
         }
     });
-    writes_.finish(write,
-                   cxx::with_transferred(cxx::interruption_error(why, {Step::write}), write.progress.landed));
+    writes_.finish(write, with_transferred(interruption_error(why, {Step::write}), write.progress.landed));
     job_.schedule();
 }
 
 Operation<> RingSender::write(std::optional<unsigned> receiver, ByteView data, const Until& until) {
-    return start_operation<void>(*reactor_, Step::write, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(*reactor_, Step::write, [&](Promise<>& promise) -> Result<> {
         if (receiver && *receiver >= targets_.size()) {
-            return cxx::make_error(std::errc::invalid_argument, {Step::write}, "there is no such receiver");
+            return make_error(std::errc::invalid_argument, {Step::write}, "there is no such receiver");
         }
         if (finishing_) {
-            return cxx::make_error(std::errc::broken_pipe, {Step::write}, "the sender has finished");
+            return make_error(std::errc::broken_pipe, {Step::write}, "the sender has finished");
         }
         if (until.stop_token().stop_requested()) {
-            return cxx::interruption_error(std::errc::operation_canceled, {Step::write});
+            return interruption_error(std::errc::operation_canceled, {Step::write});
         }
         if (writes_.size() >= max_waiting_) {
-            return cxx::format_error(std::errc::no_buffer_space, {Step::write},
-                                     "wait for them, or raise max_waiting",
-                                     "%zu writes are under way already", writes_.size());
+            return format_error(std::errc::no_buffer_space, {Step::write},
+                                "wait for them, or raise max_waiting", "%zu writes are under way already",
+                                writes_.size());
         }
         Write& write = writes_.spare(*this);
         write.data = data;
@@ -232,7 +231,7 @@ Operation<> RingSender::write(std::optional<unsigned> receiver, ByteView data, c
 }
 
 Operation<> RingSender::finish(const Until& until) {
-    return start_operation<void>(*reactor_, Step::close, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(*reactor_, Step::close, [&](Promise<>& promise) -> Result<> {
         Finish& finish = finishes_.spare(*this);
         finishes_.push(finish, std::move(promise));
         finish.limit(until);
@@ -261,13 +260,13 @@ void RingSender::advance_finishing() {
 
 void RingSender::interrupt(Finish& finish, std::errc why) {
     const Error error =
-        cxx::make_error(why, {Step::close}, "the sender was closed before all that it wrote was confirmed");
+        make_error(why, {Step::close}, "the sender was closed before all that it wrote was confirmed");
     for_targets(live_targets(), [&](RingTarget& one) { one.link().end(error, Goodbye::dropped); });
     finishes_.finish(finish, error);
 }
 
 Result<Region> RingSender::allocate(size_t size) noexcept {
-    return cxx::or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
+    return or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
         std::vector<std::shared_ptr<RegionTable>> tables;
         for_targets(live_targets(), [&](RingTarget& one) { tables.push_back(one.link().regions()); });
         if (tables.empty()) {
@@ -285,7 +284,7 @@ Operation<ControlMessage> RingSender::receive_control(const Until& until) {
 Result<> RingSender::send_control(std::optional<unsigned> receiver, std::string_view key,
                                   std::string_view value) noexcept {
     if (receiver && *receiver >= targets_.size()) {
-        return cxx::make_error(std::errc::invalid_argument, {Step::send}, "there is no such receiver");
+        return make_error(std::errc::invalid_argument, {Step::send}, "there is no such receiver");
     }
     const uint64_t targets = receiver ? bit_for(*receiver) : live_targets();
     Result<> outcome = targets != 0 ? Result<>{} : failure_among(0, Step::send);
@@ -296,4 +295,4 @@ Result<> RingSender::send_control(std::optional<unsigned> receiver, std::string_
     return outcome;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

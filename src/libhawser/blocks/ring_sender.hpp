@@ -3,7 +3,7 @@
 
 #include "libhawser/blocks/ring_target.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class RingSender : public std::enable_shared_from_this<RingSender> {
 public:
@@ -11,7 +11,7 @@ public:
                                           std::string_view header, const Until& until,
                                           const LinkSettings& settings);
 
-    RingSender(std::shared_ptr<cxx::Reactor> reactor, std::string_view header, unsigned max_waiting);
+    RingSender(std::shared_ptr<Reactor> reactor, std::string_view header, unsigned max_waiting);
     ~RingSender();
 
     Callback<void(Result<>)> on_settled;
@@ -61,7 +61,7 @@ private:
     void interrupt(Finish& finish, std::errc why);
     void advance_finishing();
 
-    std::shared_ptr<cxx::Reactor> reactor_;
+    std::shared_ptr<Reactor> reactor_;
     std::string header_;
     unsigned max_waiting_;
     Mailbox<ControlMessage> controls_;
@@ -70,7 +70,7 @@ private:
     std::vector<std::unique_ptr<RingTarget>> targets_;
     uint64_t not_known_lost_ = 0;  // the targets that the next write to all is for
     bool finishing_ = false;
-    cxx::Job job_;
+    Job job_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

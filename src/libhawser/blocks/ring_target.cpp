@@ -2,7 +2,7 @@
 
 #include "common/base/text.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 // A piece that has its place in the ring can't be taken back, so a deadline has to wait for these.
@@ -13,7 +13,7 @@ constexpr size_t most_pieces_out = 16;
 
 }  // namespace
 
-RingTarget::RingTarget(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings,
+RingTarget::RingTarget(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings,
                        const Stride& stride)
     : stripes_{stride.offset, stride.chunk, stride.gap},
       channel_(std::make_shared<NoteChannel>(reactor, settings)) {}
@@ -32,9 +32,9 @@ Violation RingTarget::on_note(const Note& received) {
         return share_ == 0 ? "a ring whose blocks end before this sender's part" : nullptr;
     } else if (const auto* refused = std::get_if<note::Refused>(&received);
                refused != nullptr && !welcomed()) {
-        refusal_ = cxx::make_error(
-            std::errc::connection_refused, link().site(Step::handshake),
-            "the receiver refused this sender: " + base::printable(refused->why.substr(0, 256)));
+        refusal_ =
+            make_error(std::errc::connection_refused, link().site(Step::handshake),
+                       "the receiver refused this sender: " + base::printable(refused->why.substr(0, 256)));
         link().end(*refusal_, Goodbye::dropped);
     } else {
         return "a note out of turn";
@@ -112,4 +112,4 @@ Result<> RingTarget::outcome() const {
     return finished_ ? channel_->closing_result() : failure(Step::close);
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -5,7 +5,7 @@
 
 #include "libhawser/blocks/note_channel.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct WriteProgress {
     size_t issued = 0;  // bytes that have their place in the ring
@@ -15,8 +15,7 @@ struct WriteProgress {
 
 class RingTarget {
 public:
-    RingTarget(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings,
-               const Stride& stride);
+    RingTarget(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings, const Stride& stride);
     ~RingTarget() { channel_->drop(); }
     RingTarget(const RingTarget&) = delete;
     RingTarget& operator=(const RingTarget&) = delete;
@@ -63,4 +62,4 @@ private:
     std::shared_ptr<NoteChannel> channel_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,8 +1,8 @@
 #include "libhawser/channel/channel.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
-Channel::Channel(std::shared_ptr<cxx::Reactor> reactor, LinkKind kind, const LinkSettings& settings)
+Channel::Channel(std::shared_ptr<Reactor> reactor, LinkKind kind, const LinkSettings& settings)
     : link_(std::move(reactor), kind, settings, *this), writer_(link_, kind != LinkKind::stream) {}
 
 Violation Channel::on_control_record(const Record& /*record*/) {
@@ -43,7 +43,7 @@ void Channel::advance_all() {
 void Channel::drop() noexcept {
     if (!link_.ended()) {
         link_.end(
-            cxx::make_error(std::errc::operation_canceled, link_.site(Step::close), "the link was destroyed"),
+            make_error(std::errc::operation_canceled, link_.site(Step::close), "the link was destroyed"),
             Goodbye::dropped);
     }
     advance_all();
@@ -69,7 +69,7 @@ void Channel::start_closing() {
 }
 
 Operation<> Channel::await(Awaited awaited, Step step, const Until& until) {
-    return start_operation<void>(link_.reactor(), step, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(link_.reactor(), step, [&](Promise<>& promise) -> Result<> {
         Vigil& vigil = vigils_.spare(*this);
         vigil.awaited = awaited;
         vigil.ticket = awaited == Awaited::answer ? link_.request_probe() : 0;
@@ -100,30 +100,30 @@ Result<> Channel::closing_result() const {
         return link_.failure(Step::close);
     }
     if (writer_.lost_some() || !link_.delivered()) {
-        return cxx::make_error(std::errc::broken_pipe, link_.site(Step::close),
-                               "the peer left before it had all that was sent");
+        return make_error(std::errc::broken_pipe, link_.site(Step::close),
+                          "the peer left before it had all that was sent");
     }
     return {};
 }
 
 void Channel::interrupt(Vigil& vigil, std::errc why) {
     if (vigil.awaited != Awaited::close) {
-        vigils_.finish(vigil, cxx::interruption_error(why, link_.site(Step::wait)));
+        vigils_.finish(vigil, interruption_error(why, link_.site(Step::wait)));
         return;
     }
-    const Error error = cxx::make_error(why, link_.site(Step::close),
-                                        "the link was closed before the peer had confirmed all that was sent",
-                                        "allow more time, or see why the peer doesn't read");
+    const Error error = make_error(why, link_.site(Step::close),
+                                   "the link was closed before the peer had confirmed all that was sent",
+                                   "allow more time, or see why the peer doesn't read");
     link_.end(error, Goodbye::dropped);
     vigils_.finish(vigil, error);
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail
 
 namespace hawser {
 
 LinkEnd::LinkEnd() noexcept = default;
-LinkEnd::LinkEnd(std::shared_ptr<transport::Channel> channel) noexcept : channel_(std::move(channel)) {}
+LinkEnd::LinkEnd(std::shared_ptr<detail::Channel> channel) noexcept : channel_(std::move(channel)) {}
 LinkEnd::LinkEnd(LinkEnd&& other) noexcept = default;
 
 LinkEnd& LinkEnd::operator=(LinkEnd&& other) noexcept {
@@ -162,25 +162,25 @@ LinkStats LinkEnd::stats() const noexcept {
 Result<Region> LinkEnd::allocate(std::size_t size, RemoteAccess access) noexcept {
     if (!is_open()) {
         return channel_ ? channel_->link().failure(Step::register_memory)
-                        : transport::empty_handle_error(Step::register_memory);
+                        : detail::empty_handle_error(Step::register_memory);
     }
-    return transport::RegionState::allocate({&channel_->link().regions(), 1}, size, access);
+    return detail::RegionState::allocate({&channel_->link().regions(), 1}, size, access);
 }
 
 Operation<> LinkEnd::flush(const Until& until) {
-    return channel_ ? channel_->writer().flush(until) : cxx::on_empty_handle<void>();
+    return channel_ ? channel_->writer().flush(until) : detail::on_empty_handle<void>();
 }
 
 Operation<> LinkEnd::check(const Until& until) {
-    return channel_ ? channel_->check(until) : cxx::on_empty_handle<void>();
+    return channel_ ? channel_->check(until) : detail::on_empty_handle<void>();
 }
 
 Operation<> LinkEnd::close(const Until& until) {
-    return channel_ ? channel_->close(until) : cxx::on_empty_handle<void>();
+    return channel_ ? channel_->close(until) : detail::on_empty_handle<void>();
 }
 
 Operation<> LinkEnd::closed(const Until& until) {
-    return channel_ ? channel_->closed(until) : cxx::on_empty_handle<void>();
+    return channel_ ? channel_->closed(until) : detail::on_empty_handle<void>();
 }
 
 }  // namespace hawser

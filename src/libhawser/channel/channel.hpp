@@ -4,11 +4,11 @@
 #include "libhawser/channel/writer.hpp"
 #include "libhawser/handles.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Channel : public std::enable_shared_from_this<Channel>, private LinkUser {
 public:
-    Channel(std::shared_ptr<cxx::Reactor> reactor, LinkKind kind, const LinkSettings& settings);
+    Channel(std::shared_ptr<Reactor> reactor, LinkKind kind, const LinkSettings& settings);
     virtual ~Channel() = default;
 
     [[nodiscard]] Link& link() { return link_; }
@@ -62,8 +62,7 @@ private:
 
 // Completes an operation with a Handle to `inside` once that has settled, which keeps it alive till then.
 template <class Handle, class Inside>
-void hand_over_when_settled(cxx::Promise<Handle>& promise, std::shared_ptr<Inside> inside,
-                            const Until& until) {
+void hand_over_when_settled(Promise<Handle>& promise, std::shared_ptr<Inside> inside, const Until& until) {
     Inside& waited_for = *inside;
     promise.limit(until, [&waited_for](std::errc why) { waited_for.give_up(why); });
     waited_for.on_settled = [kept = std::move(promise),
@@ -78,11 +77,11 @@ void hand_over_when_settled(cxx::Promise<Handle>& promise, std::shared_ptr<Insid
 
 template <class Handle, class Derived>
 Operation<Handle> dial(Loop& loop, std::string_view target, const Until& until, const LinkOptions& options) {
-    const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
+    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
     if (!reactor) {
-        return cxx::on_empty_handle<Handle>();
+        return on_empty_handle<Handle>();
     }
-    return start_operation<Handle>(*reactor, Step::connect, [&](cxx::Promise<Handle>& promise) -> Result<> {
+    return start_operation<Handle>(*reactor, Step::connect, [&](Promise<Handle>& promise) -> Result<> {
         HAWSER_CHECK(check_settings(Handles::settings(options), Step::connect));
         std::shared_ptr<Channel> channel = std::make_shared<Derived>(reactor, Handles::settings(options));
         HAWSER_CHECK(channel->link().connect(target, until.deadline()));
@@ -92,7 +91,7 @@ Operation<Handle> dial(Loop& loop, std::string_view target, const Until& until, 
 }
 
 inline Error empty_handle_error(Step step) {
-    return cxx::make_error(std::errc::not_connected, {step}, "the object is empty, or was moved from");
+    return make_error(std::errc::not_connected, {step}, "the object is empty, or was moved from");
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,13 +1,13 @@
 #include "libhawser/channel/departures.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr std::chrono::milliseconds stall_time{50};
 
 }  // namespace
 
-void Departures::add(cxx::Promise<> promise, const Until& until) noexcept {
+void Departures::add(Promise<> promise, const Until& until) noexcept {
     const bool waits = promise.pending() && link_.outbox().backlogged() &&
                        waiting_.size() < link_.settings().max_waiting && (!stalled() || time_to_look());
     if (waits) {
@@ -57,4 +57,4 @@ void Departures::on_stall_timer() {
     link_.look_soon();
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

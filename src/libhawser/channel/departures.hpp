@@ -9,7 +9,7 @@
 #include "libhawser/link/link.hpp"
 #include "libhawser/loop/wait_queue.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Departures {
 public:
@@ -17,7 +17,7 @@ public:
         : link_(link), stall_timer_(link.reactor(), [this] { on_stall_timer(); }) {}
 
     // For the send that was last written to the outbox. It succeeds whatever happens.
-    void add(cxx::Promise<> promise, const Until& until) noexcept;
+    void add(Promise<> promise, const Until& until) noexcept;
     void advance();
 
 private:
@@ -39,7 +39,7 @@ private:
     uint64_t stalled_at_ = UINT64_MAX;  // these two are counts of frames posted
     uint64_t watched_at_ = 0;
     timespec last_look_{};
-    cxx::Timer stall_timer_;
+    Timer stall_timer_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

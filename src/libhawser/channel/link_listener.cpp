@@ -2,7 +2,7 @@
 
 #include "common/base/log.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 void log_refusal(const Error& why) {
@@ -12,19 +12,19 @@ void log_refusal(const Error& why) {
 
 }  // namespace
 
-LinkListener::LinkListener(std::shared_ptr<cxx::Reactor> reactor, LinkKind kind, LinkSettings settings,
+LinkListener::LinkListener(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings,
                            Factory make)
     : has_room([this](size_t held) { return held < settings_.backlog; }),
       reactor_(std::move(reactor)),
       kind_(kind),
       settings_(std::move(settings)),
       make_(make),
-      callback_job_(*reactor_, [this] { call_back(); }, cxx::Job::Kind::user) {}
+      callback_job_(*reactor_, [this] { call_back(); }, Job::Kind::user) {}
 
 Result<> LinkListener::listen(std::string_view address) {
     HAWSER_CHECK(check_settings(settings_, Step::listen));
     settings_.connection.source.clear();
-    acceptor_ = HAWSER_CHECK(cxx::Acceptor::listen(reactor_, address, settings_.connection, *this));
+    acceptor_ = HAWSER_CHECK(Acceptor::listen(reactor_, address, settings_.connection, *this));
     return {};
 }
 
@@ -58,7 +58,7 @@ void LinkListener::drop() noexcept {
     on_connect_.set({});
 }
 
-void LinkListener::on_request(std::unique_ptr<cxx::Endpoint> request) {
+void LinkListener::on_request(std::unique_ptr<Endpoint> request) {
     Handshake asked;
     const bool fits = vet_handshake(request->peer_data(), kind_, asked) == Refusal::none;
     if (fits && !has_room(shaking_.size() + ready_.size())) {
@@ -72,7 +72,7 @@ void LinkListener::on_request(std::unique_ptr<cxx::Endpoint> request) {
     }
 }
 
-void LinkListener::shake_hands(std::unique_ptr<cxx::Endpoint>& request) {
+void LinkListener::shake_hands(std::unique_ptr<Endpoint>& request) {
     const auto place = shaking_.insert(shaking_.end(), make_(reactor_, settings_));
     if (const Result<> accepted = (*place)->link().accept(std::move(request)); !accepted) {
         log_refusal(accepted.error());
@@ -122,4 +122,4 @@ void LinkListener::call_back() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

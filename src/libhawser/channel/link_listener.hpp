@@ -7,19 +7,19 @@
 #include "libhawser/connect/acceptor.hpp"
 #include "libhawser/loop/callback_slot.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
-class LinkListener final : public std::enable_shared_from_this<LinkListener>, private cxx::AcceptorObserver {
+class LinkListener final : public std::enable_shared_from_this<LinkListener>, private AcceptorObserver {
 public:
-    using Factory = std::shared_ptr<Channel> (*)(const std::shared_ptr<cxx::Reactor>&, const LinkSettings&);
+    using Factory = std::shared_ptr<Channel> (*)(const std::shared_ptr<Reactor>&, const LinkSettings&);
 
     template <class Derived>
-    static std::shared_ptr<Channel> factory(const std::shared_ptr<cxx::Reactor>& reactor,
+    static std::shared_ptr<Channel> factory(const std::shared_ptr<Reactor>& reactor,
                                             const LinkSettings& settings) {
         return std::make_shared<Derived>(reactor, settings);
     }
 
-    LinkListener(std::shared_ptr<cxx::Reactor> reactor, LinkKind kind, LinkSettings settings, Factory make);
+    LinkListener(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, Factory make);
 
     Result<> listen(std::string_view address);
     Callback<void(Result<>)> on_settled;
@@ -47,26 +47,26 @@ private:
     };
 
     void on_listening() override;
-    void on_request(std::unique_ptr<cxx::Endpoint> request) override;
+    void on_request(std::unique_ptr<Endpoint> request) override;
     void on_listen_failed(const Error& why) override;
 
-    void shake_hands(std::unique_ptr<cxx::Endpoint>& request);
+    void shake_hands(std::unique_ptr<Endpoint>& request);
     void serve();
     void call_back();
     std::shared_ptr<Channel> take_ready();
 
-    std::shared_ptr<cxx::Reactor> reactor_;
+    std::shared_ptr<Reactor> reactor_;
     LinkKind kind_;
     LinkSettings settings_;
     Factory make_;
     Address local_;
     std::optional<Error> failure_;
-    std::unique_ptr<cxx::Acceptor> acceptor_;
+    std::unique_ptr<Acceptor> acceptor_;
     std::list<std::shared_ptr<Channel>> shaking_;
     std::list<std::shared_ptr<Channel>> ready_;
     std::list<std::unique_ptr<Taker>> takers_;
     CallbackSlot<void(Messages)> on_connect_;
-    cxx::Job callback_job_;
+    Job callback_job_;
 };
 
 template <class Handle>
@@ -76,15 +76,15 @@ Operation<Handle> LinkListener::accept(const Until& until) {
             promise.complete(outcome ? Result<Handle>{Handles::make<Handle>(std::move(*outcome))}
                                      : outcome.error());
         }
-        cxx::Promise<Handle> promise;
+        Promise<Handle> promise;
     };
-    return start_operation<Handle>(*reactor_, Step::accept, [&](cxx::Promise<Handle>& promise) -> Result<> {
+    return start_operation<Handle>(*reactor_, Step::accept, [&](Promise<Handle>& promise) -> Result<> {
         auto made = std::make_unique<HandleTaker>();
         HandleTaker& taker = *made;
         const auto place = takers_.insert(takers_.end(), std::move(made));
         taker.promise = std::move(promise);
         taker.promise.limit(until, [this, place](std::errc why) {
-            (*place)->give(cxx::interruption_error(why, {Step::accept, local_}));
+            (*place)->give(interruption_error(why, {Step::accept, local_}));
             takers_.erase(place);
         });
         serve();
@@ -95,11 +95,11 @@ Operation<Handle> LinkListener::accept(const Until& until) {
 template <class Handle, class Derived>
 Operation<Handle> listen_for(Loop& loop, LinkKind kind, std::string_view address, const Until& until,
                              const LinkOptions& options) {
-    const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
+    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
     if (!reactor) {
-        return cxx::on_empty_handle<Handle>();
+        return on_empty_handle<Handle>();
     }
-    return start_operation<Handle>(*reactor, Step::listen, [&](cxx::Promise<Handle>& promise) -> Result<> {
+    return start_operation<Handle>(*reactor, Step::listen, [&](Promise<Handle>& promise) -> Result<> {
         auto listener = std::make_shared<LinkListener>(reactor, kind, Handles::settings(options),
                                                        LinkListener::factory<Derived>);
         HAWSER_CHECK(listener->listen(address));
@@ -108,4 +108,4 @@ Operation<Handle> listen_for(Loop& loop, LinkKind kind, std::string_view address
     });
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

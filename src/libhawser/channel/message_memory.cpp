@@ -6,7 +6,7 @@
 
 #include "libhawser/handles.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t smallest_block = 128;
@@ -131,17 +131,17 @@ DraftState::~DraftState() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail
 
 namespace hawser {
 
 Message& Message::operator=(Message&& other) noexcept {
-    transport::free_block(std::exchange(block_, std::exchange(other.block_, nullptr)));
+    detail::free_block(std::exchange(block_, std::exchange(other.block_, nullptr)));
     return *this;
 }
 
 Message::~Message() {
-    transport::free_block(block_);
+    detail::free_block(block_);
 }
 
 std::byte* Message::data() const noexcept {

@@ -7,7 +7,7 @@
 #include "libhawser/link/frame.hpp"
 #include "libhawser/link/link_memory.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct alignas(std::max_align_t) MessageBlock {
     MessageBlock* next;
@@ -57,4 +57,4 @@ public:
     Message plain;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/channel/writer.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t largest_ask = RegionTable::most_temporary;
@@ -32,22 +32,20 @@ Result<> Writer::admit(size_t size) const {
         return link_.failure(Step::send);
     }
     if (refusing_) {
-        return cxx::make_error(std::errc::broken_pipe, link_.site(Step::send),
-                               "this end has finished sending");
+        return make_error(std::errc::broken_pipe, link_.site(Step::send), "this end has finished sending");
     }
     if (messages_ && size > max_message()) {
-        return cxx::format_error(std::errc::message_size, link_.site(Step::send),
-                                 "raise max_message at both ends",
-                                 "a message of %zu bytes is over the limit of %zu", size, max_message());
+        return format_error(std::errc::message_size, link_.site(Step::send), "raise max_message at both ends",
+                            "a message of %zu bytes is over the limit of %zu", size, max_message());
     }
     return {};
 }
 
 Result<> Writer::check_room() const {
     if (waiting_.size() >= link_.settings().max_waiting) {
-        return cxx::format_error(std::errc::no_buffer_space, link_.site(Step::send),
-                                 "wait for earlier sends, or raise max_waiting",
-                                 "%zu sends are waiting for the peer already", waiting_.size());
+        return format_error(std::errc::no_buffer_space, link_.site(Step::send),
+                            "wait for earlier sends, or raise max_waiting",
+                            "%zu sends are waiting for the peer already", waiting_.size());
     }
     return {};
 }
@@ -71,7 +69,7 @@ bool Writer::write_whole(std::span<const Bytes> pieces, size_t size) {
     return written;
 }
 
-Writer::Send& Writer::enqueue(std::span<const Bytes> pieces, cxx::Promise<>& promise,
+Writer::Send& Writer::enqueue(std::span<const Bytes> pieces, Promise<>& promise,
                               std::unique_ptr<DraftState> draft) {
     Send& send = waiting_.spare(*this);
     send.pieces.assign(pieces);
@@ -84,11 +82,11 @@ Writer::Send& Writer::enqueue(std::span<const Bytes> pieces, cxx::Promise<>& pro
 
 Operation<> Writer::send(std::span<const Bytes> pieces, const Until& until,
                          std::unique_ptr<DraftState> draft) {
-    return start_operation<void>(link_.reactor(), Step::send, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
         const size_t size = size_of(pieces);
         HAWSER_CHECK(admit(size));
         if (until.stop_token().stop_requested()) {
-            return cxx::interruption_error(std::errc::operation_canceled, link_.site(Step::send));
+            return interruption_error(std::errc::operation_canceled, link_.site(Step::send));
         }
         if (!(draft && draft->lender) && write_whole(pieces, size)) {
             departures_.add(std::move(promise), until);
@@ -109,21 +107,20 @@ Result<> Writer::post(Bytes message) noexcept {
     HAWSER_CHECK(admit(message.size()));
     HAWSER_CHECK(check_room());
     if (posted_bytes_ != 0 && posted_bytes_ + message.size() > most_posted_bytes) {
-        return cxx::make_error(std::errc::no_buffer_space, link_.site(Step::send),
-                               "16 MiB of posted messages are waiting for the peer already",
-                               "wait with flush()");
+        return make_error(std::errc::no_buffer_space, link_.site(Step::send),
+                          "16 MiB of posted messages are waiting for the peer already", "wait with flush()");
     }
     return post_past_limits(message);
 }
 
 Result<> Writer::post_past_limits(Bytes message) noexcept {
-    return cxx::or_out_of_memory(Step::send, [&]() -> Result<> {
+    return or_out_of_memory(Step::send, [&]() -> Result<> {
         HAWSER_CHECK(admit(message.size()));
         if (!write_whole({&message, 1}, message.size())) {
             auto copy = std::make_unique<DraftState>();
             copy->plain = copy_message(message);
             const Bytes kept = copy->plain.bytes();
-            cxx::Promise<> nobody;
+            Promise<> nobody;
             enqueue({&kept, 1}, nobody, std::move(copy)).posted = true;
             posted_bytes_ += kept.size();
             write_waiting();
@@ -163,7 +160,7 @@ Result<std::unique_ptr<DraftState>> Writer::draft(size_t size) {
 }
 
 Operation<> Writer::flush(const Until& until) {
-    return start_operation<void>(link_.reactor(), Step::send, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
         Flush& flush = flushes_.spare(*this);
         flush.sends_before = sends_queued_;
         flush.frame.reset();
@@ -345,11 +342,11 @@ void Writer::abandon(Send& send, std::errc why) {
             owed_.push(SmallRecord{RecordType::abandon});
         }
     }
-    fail(send, cxx::interruption_error(why, link_.site(Step::send)));
+    fail(send, interruption_error(why, link_.site(Step::send)));
 }
 
 void Writer::fail(Send& send, const Error& why) {
-    finish(send, cxx::with_transferred(why, messages_ ? 0 : send.pieces.done()));
+    finish(send, with_transferred(why, messages_ ? 0 : send.pieces.done()));
 }
 
 void Writer::finish(Send& send, Result<> outcome) {
@@ -359,4 +356,4 @@ void Writer::finish(Send& send, Result<> outcome) {
     waiting_.finish(send, std::move(outcome));
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -5,7 +5,7 @@
 #include "libhawser/channel/message_memory.hpp"
 #include "libhawser/loop/wait_queue.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Writer {
 public:
@@ -45,7 +45,7 @@ private:
     struct Flush final : Waiter<void> {
         explicit Flush(Writer& its_writer) : Waiter(its_writer.link_.reactor()), writer(its_writer) {}
         void on_interrupt(std::errc why) override {
-            writer.flushes_.finish(*this, cxx::interruption_error(why, writer.link_.site(Step::send)));
+            writer.flushes_.finish(*this, interruption_error(why, writer.link_.site(Step::send)));
         }
 
         Writer& writer;
@@ -58,7 +58,7 @@ private:
     [[nodiscard]] Result<> admit(size_t size) const;
     [[nodiscard]] Result<> check_room() const;
     bool write_whole(std::span<const Bytes> pieces, size_t size);
-    Send& enqueue(std::span<const Bytes> pieces, cxx::Promise<>& promise, std::unique_ptr<DraftState> draft);
+    Send& enqueue(std::span<const Bytes> pieces, Promise<>& promise, std::unique_ptr<DraftState> draft);
     void finish_flushes();
 
     void write_waiting();
@@ -92,4 +92,4 @@ private:
     Transfer transfer_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -5,7 +5,7 @@
 #include "common/diagnose/way.hpp"
 #include "libhawser/connect/failover_watch.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // Any other failure would leave a listener that only seems whole.
@@ -43,7 +43,7 @@ public:
 
 private:
     Result<> listen(const Address& address) {
-        const Settings& settings = acceptor_.settings_;
+        const ConnectSettings& settings = acceptor_.settings_;
         const Site binding{Step::bind, address};
         id_ = HAWSER_CHECK(CmId::create(*acceptor_.reactor_, RDMA_PS_TCP, *this, binding));
         HAWSER_CHECK(id_.apply(settings, binding));
@@ -94,7 +94,7 @@ private:
     FailoverWatch failover_;
 };
 
-Acceptor::Acceptor(std::shared_ptr<Reactor> reactor, Settings settings, AcceptorObserver& observer)
+Acceptor::Acceptor(std::shared_ptr<Reactor> reactor, ConnectSettings settings, AcceptorObserver& observer)
     : reactor_(std::move(reactor)), settings_(std::move(settings)), observer_(observer), lookup_(*reactor_) {
     settings_.reuse_address = settings_.reuse_address.value_or(true);
 }
@@ -102,7 +102,7 @@ Acceptor::Acceptor(std::shared_ptr<Reactor> reactor, Settings settings, Acceptor
 Acceptor::~Acceptor() = default;
 
 Result<std::unique_ptr<Acceptor>> Acceptor::listen(std::shared_ptr<Reactor> reactor, std::string_view address,
-                                                   const Settings& settings,
+                                                   const ConnectSettings& settings,
                                                    AcceptorObserver& observer) noexcept {
     HAWSER_CHECK(check_ranges(settings, Step::listen));
     return or_out_of_memory(Step::listen, [&]() -> Result<std::unique_ptr<Acceptor>> {
@@ -166,4 +166,4 @@ void Acceptor::on_removal(const Binding& binding, const CmEvent& event) {
     }
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

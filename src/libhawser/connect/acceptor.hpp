@@ -6,7 +6,7 @@
 
 #include "libhawser/connect/endpoint.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // These come from the loop, may destroy the Acceptor, and must not throw.
 class AcceptorObserver {
@@ -22,10 +22,10 @@ protected:
 class Acceptor {
 public:
     static Result<std::unique_ptr<Acceptor>> listen(std::shared_ptr<Reactor> reactor,
-                                                    std::string_view address, const Settings& settings,
+                                                    std::string_view address, const ConnectSettings& settings,
                                                     AcceptorObserver& observer) noexcept;
 
-    Acceptor(std::shared_ptr<Reactor> reactor, Settings settings, AcceptorObserver& observer);
+    Acceptor(std::shared_ptr<Reactor> reactor, ConnectSettings settings, AcceptorObserver& observer);
     ~Acceptor();
 
     [[nodiscard]] const Address& local_address() const { return local_; }
@@ -41,11 +41,11 @@ private:
     void on_removal(const Binding& binding, const CmEvent& event);
 
     std::shared_ptr<Reactor> reactor_;
-    Settings settings_;
+    ConnectSettings settings_;
     AcceptorObserver& observer_;
     NameLookup lookup_;
     Address local_;
     std::vector<std::unique_ptr<Binding>> bindings_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -4,7 +4,7 @@
 
 #include "libhawser/memory/domain.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // Shared by its ids, any of which a helper thread may be the last to destroy.
 class CmChannel {
@@ -136,7 +136,7 @@ void CmId::leave_with(const Domain& domain) && noexcept {
     }
 }
 
-Result<> CmId::apply(const Settings& settings, const Site& site) const noexcept {
+Result<> CmId::apply(const ConnectSettings& settings, const Site& site) const noexcept {
     if (settings.tos) {
         HAWSER_CHECK(set_option(RDMA_OPTION_ID_TOS, static_cast<uint8_t>(*settings.tos), site));
     }
@@ -150,4 +150,4 @@ Result<> CmId::apply(const Settings& settings, const Site& site) const noexcept 
     return {};
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -12,7 +12,7 @@
 #include "libhawser/errors/errors.hpp"
 #include "libhawser/loop/reactor.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class CmId;
 class Domain;
@@ -71,11 +71,11 @@ public:
     }
 
     // Sets whichever of TOS, the ACK time-out and (before binding) address reuse were chosen.
-    [[nodiscard]] Result<> apply(const Settings& settings, const Site& site) const noexcept;
+    [[nodiscard]] Result<> apply(const ConnectSettings& settings, const Site& site) const noexcept;
 
 private:
     std::shared_ptr<CmChannel> channel_;
     rdma_cm_id* id_ = nullptr;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 constexpr int poll_batch = 32;
@@ -200,4 +200,4 @@ bool CompletionQueue::poll() {
     return true;
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -8,7 +8,7 @@
 
 #include "libhawser/connect/queue_pair.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class DeviceQueues;
 
@@ -50,4 +50,4 @@ private:
     Timer retry_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

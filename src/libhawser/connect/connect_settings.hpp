@@ -9,9 +9,9 @@
 
 #include "libhawser/memory/domain.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
-struct Settings {
+struct ConnectSettings {
     std::vector<std::byte> private_data;
     std::string source;
     std::chrono::milliseconds resolve_timeout{10'000};
@@ -38,6 +38,6 @@ struct Settings {
 };
 
 // Refuses values that no device could take.
-Result<> check_ranges(const Settings& settings, Step step) noexcept;
+Result<> check_ranges(const ConnectSettings& settings, Step step) noexcept;
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -6,12 +6,13 @@ namespace hawser {
 
 Operation<Connection> connect(Loop& loop, std::string_view target, const Until& until,
                               const Options& options) {
-    return cxx::Session::connect(detail::Access::reactor(loop), target, detail::Access::settings(options),
-                                 until);
+    return detail::ConnectionState::connect(detail::Access::reactor(loop), target,
+                                            detail::Access::settings(options), until);
 }
 
 Connection::Connection() noexcept = default;
-Connection::Connection(std::shared_ptr<cxx::Session> session) noexcept : session_(std::move(session)) {}
+Connection::Connection(std::shared_ptr<detail::ConnectionState> session) noexcept
+    : session_(std::move(session)) {}
 Connection::Connection(Connection&& other) noexcept = default;
 Connection& Connection::operator=(Connection&& other) noexcept = default;
 Connection::~Connection() = default;
@@ -36,7 +37,7 @@ Result<Device> Connection::device() const noexcept {
     if (!session_) {
         return detail::missing_result(nullptr);
     }
-    const std::shared_ptr<cxx::Domain>& domain = session_->endpoint().domain();
+    const std::shared_ptr<detail::Domain>& domain = session_->endpoint().domain();
     HAWSER_CHECK(domain->keep_open(local_address()));
     return detail::Access::make<Device>(domain);
 }
@@ -57,31 +58,31 @@ std::any& Connection::user_data() {
 }
 
 Operation<> Connection::accept(const Until& until) {
-    return session_ ? session_->accept(until) : cxx::on_empty_handle<void>();
+    return session_ ? session_->accept(until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Connection::send(Slice from, const Until& until) {
-    return session_ ? session_->transmit(Step::send, from, {}, until) : cxx::on_empty_handle<void>();
+    return session_ ? session_->transmit(Step::send, from, {}, until) : detail::on_empty_handle<void>();
 }
 
 Operation<std::size_t> Connection::receive(Slice into, const Until& until) {
-    return session_ ? session_->receive(into, until) : cxx::on_empty_handle<size_t>();
+    return session_ ? session_->receive(into, until) : detail::on_empty_handle<size_t>();
 }
 
 Operation<> Connection::read(Slice into, RemoteMemory from, const Until& until) {
-    return session_ ? session_->transmit(Step::read, into, from, until) : cxx::on_empty_handle<void>();
+    return session_ ? session_->transmit(Step::read, into, from, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Connection::write(Slice from, RemoteMemory to, const Until& until) {
-    return session_ ? session_->transmit(Step::write, from, to, until) : cxx::on_empty_handle<void>();
+    return session_ ? session_->transmit(Step::write, from, to, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Connection::closed(const Until& until) {
-    return session_ ? session_->closed(until) : cxx::on_empty_handle<void>();
+    return session_ ? session_->closed(until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Connection::close(const Until& until) {
-    return session_ ? session_->close(until) : cxx::on_empty_handle<void>();
+    return session_ ? session_->close(until) : detail::on_empty_handle<void>();
 }
 
 rdma_cm_id* Connection::native_id() const noexcept {
@@ -93,7 +94,7 @@ ibv_qp* Connection::native_qp() const noexcept {
 }
 
 Operation<ibv_wc> Connection::next_completion(const Until& until) {
-    return session_ ? session_->next_completion(until) : cxx::on_empty_handle<ibv_wc>();
+    return session_ ? session_->next_completion(until) : detail::on_empty_handle<ibv_wc>();
 }
 
 }  // namespace hawser

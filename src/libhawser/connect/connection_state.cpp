@@ -1,6 +1,6 @@
 #include "libhawser/connect/connection_state.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // Receives complete in order. The rest are numbered, since soft iWARP lets them overtake a read.
@@ -31,10 +31,11 @@ bool is_orderly(const Error& ending) {
 
 }  // namespace
 
-Operation<Connection> Session::connect(const std::shared_ptr<Reactor>& reactor, std::string_view target,
-                                       const Settings& settings, const Until& until) {
-    auto made = or_out_of_memory(Step::connect, [&]() -> Result<std::shared_ptr<Session>> {
-        auto session = std::make_shared<Session>(reactor);
+Operation<Connection> ConnectionState::connect(const std::shared_ptr<Reactor>& reactor,
+                                               std::string_view target, const ConnectSettings& settings,
+                                               const Until& until) {
+    auto made = or_out_of_memory(Step::connect, [&]() -> Result<std::shared_ptr<ConnectionState>> {
+        auto session = std::make_shared<ConnectionState>(reactor);
         session->endpoint_ =
             HAWSER_CHECK(Endpoint::connect(reactor, target, settings, until.deadline(), *session));
         return session;
@@ -43,18 +44,18 @@ Operation<Connection> Session::connect(const std::shared_ptr<Reactor>& reactor, 
                 : ready<Connection>(*reactor, made.error());
 }
 
-Result<std::shared_ptr<Session>> Session::prepare(std::unique_ptr<Endpoint>& request,
-                                                  const Settings& settings) noexcept {
+Result<std::shared_ptr<ConnectionState>> ConnectionState::prepare(std::unique_ptr<Endpoint>& request,
+                                                                  const ConnectSettings& settings) noexcept {
     HAWSER_CHECK(request->check_private_data(settings.private_data.size(), Step::accept));
-    return or_out_of_memory(Step::accept, [&]() -> Result<std::shared_ptr<Session>> {
-        auto session = std::make_shared<Session>(request->reactor());
+    return or_out_of_memory(Step::accept, [&]() -> Result<std::shared_ptr<ConnectionState>> {
+        auto session = std::make_shared<ConnectionState>(request->reactor());
         HAWSER_CHECK(request->prepare(settings, *session));
         session->endpoint_ = std::move(request);
         return session;
     });
 }
 
-Operation<Connection> Session::hand_over_when_established(Step step, const Until& until) {
+Operation<Connection> ConnectionState::hand_over_when_established(Step step, const Until& until) {
     Operation<Connection> operation = handed_over_.start(*reactor_, step);
     if (handed_over_.pending()) {
         self_ = shared_from_this();
@@ -66,14 +67,14 @@ Operation<Connection> Session::hand_over_when_established(Step step, const Until
     return operation;
 }
 
-Operation<Connection> Session::accept_and_hand_over(const Until& until) {
+Operation<Connection> ConnectionState::accept_and_hand_over(const Until& until) {
     if (const Result<> answered = endpoint_->accept(); !answered) {
         return ready<Connection>(*reactor_, answered.error());
     }
     return hand_over_when_established(Step::accept, until);
 }
 
-Operation<> Session::accept(const Until& until) {
+Operation<> ConnectionState::accept(const Until& until) {
     if (const Result<> answered = endpoint_->accept(); !answered) {
         return ready<void>(*reactor_, answered.error());
     }
@@ -86,27 +87,27 @@ Operation<> Session::accept(const Until& until) {
     return operation;
 }
 
-Result<> Session::on_prepare() {
+Result<> ConnectionState::on_prepare() {
     if (!endpoint_ || !endpoint_->settings().before_connect) {
         return {};
     }
     fail_transfers(
         make_error(std::errc::operation_canceled, {Step::connect}, "the next address is being tried"));
     failure_.reset();
-    auto lent = detail::Access::make<Connection>(shared_from_this());
+    auto lent = Access::make<Connection>(shared_from_this());
     return call_hook(endpoint_->site(Step::connect),
                      [&] { return endpoint_->settings().before_connect(lent); });
 }
 
-void Session::on_established() {
+void ConnectionState::on_established() {
     accepted_.complete({});
     if (self_) {
-        handed_over_.complete(detail::Access::make<Connection>(std::move(self_)));
+        handed_over_.complete(Access::make<Connection>(std::move(self_)));
     }
 }
 
 // An empty write needs nothing of the peer's program, and fails if its device can't be reached.
-void Session::on_path_changed() {
+void ConnectionState::on_path_changed() {
     if (failure_ || endpoint_->queue_pair().has_foreign_queues() ||
         !endpoint_->domain()->traits().has_fixed_path) {
         return;
@@ -121,7 +122,7 @@ void Session::on_path_changed() {
     }
 }
 
-void Session::on_probe_completion(const ibv_wc& completion) {
+void ConnectionState::on_probe_completion(const ibv_wc& completion) {
     probing_ = false;
     if (completion.status == IBV_WC_SUCCESS && probe_again_ && endpoint_->established()) {
         on_path_changed();
@@ -130,7 +131,7 @@ void Session::on_probe_completion(const ibv_wc& completion) {
     }
 }
 
-void Session::on_ended(const Error& why) {
+void ConnectionState::on_ended(const Error& why) {
     if (!transmissions_.empty() || !receives_.empty()) {
         endpoint_->fence();
     }
@@ -138,7 +139,7 @@ void Session::on_ended(const Error& why) {
 }
 
 // The connection is over, and the device has none of the library's work requests. May destroy this.
-void Session::settle(const Error& why) {
+void ConnectionState::settle(const Error& why) {
     const auto last = std::move(self_);
     if (!failure_ || (is_orderly(*failure_) && !is_orderly(why) && !settled_)) {
         failure_ = why;
@@ -156,7 +157,7 @@ void Session::settle(const Error& why) {
     }
 }
 
-void Session::fail_transfers(const Error& why) {
+void ConnectionState::fail_transfers(const Error& why) {
     while (!transmissions_.empty()) {
         Transmission lost = take_oldest_transmission();
         lost.promise.complete(with_step(why, lost.step));
@@ -167,7 +168,7 @@ void Session::fail_transfers(const Error& why) {
     }
 }
 
-Result<> Session::outcome(Step step) const {
+Result<> ConnectionState::outcome(Step step) const {
     if (is_orderly(*failure_) && !(step == Step::close && lost_transmission_)) {
         return {};
     }
@@ -175,7 +176,7 @@ Result<> Session::outcome(Step step) const {
 }
 
 // A card would fail a longer one, and the connection with it. Only long transfers pay for asking.
-Result<> Session::check_length(Step step, size_t size) const {
+Result<> ConnectionState::check_length(Step step, size_t size) const {
     if (size > length_that_every_port_takes && longest_transfer_ == 0) {
         ibv_port_attr port{};
         if (const int error = ibv_query_port(endpoint_->id()->verbs, endpoint_->id()->port_num, &port)) {
@@ -191,8 +192,8 @@ Result<> Session::check_length(Step step, size_t size) const {
     return {};
 }
 
-Result<> Session::check_can_post(Step step, const Slice& slice, const Until& until) const {
-    const Settings& settings = endpoint_->settings();
+Result<> ConnectionState::check_can_post(Step step, const Slice& slice, const Until& until) const {
+    const ConnectSettings& settings = endpoint_->settings();
     const auto refuse = [&](std::errc code, const char* cause, const char* fix = "") {
         return make_error(code, endpoint_->site(step), cause, fix);
     };
@@ -227,7 +228,7 @@ Result<> Session::check_can_post(Step step, const Slice& slice, const Until& unt
     return {};
 }
 
-Operation<> Session::transmit(Step step, Slice local, RemoteMemory remote, const Until& until) {
+Operation<> ConnectionState::transmit(Step step, Slice local, RemoteMemory remote, const Until& until) {
     Promise<> promise;
     Operation<> operation = promise.start(*reactor_, step);
     const Result<> posted = or_out_of_memory(step, [&]() -> Result<> {
@@ -259,7 +260,7 @@ Operation<> Session::transmit(Step step, Slice local, RemoteMemory remote, const
     return operation;
 }
 
-Operation<size_t> Session::receive(Slice into, const Until& until) {
+Operation<size_t> ConnectionState::receive(Slice into, const Until& until) {
     Promise<size_t> promise;
     Operation<size_t> operation = promise.start(*reactor_, Step::receive);
     const Result<> posted = or_out_of_memory(Step::receive, [&]() -> Result<> {
@@ -282,7 +283,7 @@ Operation<size_t> Session::receive(Slice into, const Until& until) {
 }
 
 // An iWARP QP refuses work as soon as the peer has closed, before the event says so.
-Error Session::post_error(int code, Step step) const {
+Error ConnectionState::post_error(int code, Step step) const {
     if (verbs::refused_as_stopped(*endpoint_->qp(), code)) {
         return completion_error({.status = IBV_WC_WR_FLUSH_ERR}, endpoint_->site(step));
     }
@@ -290,7 +291,7 @@ Error Session::post_error(int code, Step step) const {
 }
 
 // Only destroying the QP takes a work request back from the device.
-Error Session::abandon(std::errc why, Step step) {
+Error ConnectionState::abandon(std::errc why, Step step) {
     endpoint_->fence();
     const Error broken =
         format_error(std::errc::connection_aborted, endpoint_->site(step),
@@ -303,12 +304,12 @@ Error Session::abandon(std::errc why, Step step) {
 }
 
 // The operation that is being interrupted must get its own error, not the others'.
-void Session::settle_soon(const Error& why) {
+void ConnectionState::settle_soon(const Error& why) {
     failure_ = failure_.value_or(why);
     settle_job_.schedule();
 }
 
-void Session::on_completion(const ibv_wc& completion) {
+void ConnectionState::on_completion(const ibv_wc& completion) {
     const uint64_t place = completion.wr_id - first_transmission_id - transmissions_taken_;
     if (place < transmissions_.size()) {
         on_transmitted(transmissions_[static_cast<size_t>(place)], completion);
@@ -322,7 +323,7 @@ void Session::on_completion(const ibv_wc& completion) {
 }
 
 // They finish in the order of starting, and none succeeds after one that failed.
-void Session::on_transmitted(Transmission& transmission, const ibv_wc& completion) {
+void ConnectionState::on_transmitted(Transmission& transmission, const ibv_wc& completion) {
     transmission.completed = true;
     transmission.failed = completion.status != IBV_WC_SUCCESS;
     if (transmission.failed) {
@@ -338,18 +339,18 @@ void Session::on_transmitted(Transmission& transmission, const ibv_wc& completio
     }
 }
 
-Session::Transmission Session::take_oldest_transmission() {
+ConnectionState::Transmission ConnectionState::take_oldest_transmission() {
     ++transmissions_taken_;
     return transmissions_.pop();
 }
 
-void Session::on_received(const ibv_wc& completion) {
+void ConnectionState::on_received(const ibv_wc& completion) {
     Promise<size_t> done = receives_.pop();
     done.complete(completion.status == IBV_WC_SUCCESS ? Result<size_t>{completion.byte_len}
                                                       : note_failure(completion, Step::receive));
 }
 
-void Session::on_own_completion(const ibv_wc& completion) {
+void ConnectionState::on_own_completion(const ibv_wc& completion) {
     if (completion.status != IBV_WC_SUCCESS) {
         note_failure(completion, Step::wait);
     }
@@ -365,7 +366,7 @@ void Session::on_own_completion(const ibv_wc& completion) {
     }
 }
 
-Error Session::note_failure(const ibv_wc& completion, Step step) {
+Error ConnectionState::note_failure(const ibv_wc& completion, Step step) {
     const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
     if (!failure_ && flushed) {
         failure_ = endpoint_->ending();
@@ -386,7 +387,7 @@ Error Session::note_failure(const ibv_wc& completion, Step step) {
     return with_step(*failure_, step);
 }
 
-Operation<ibv_wc> Session::next_completion(const Until& until) {
+Operation<ibv_wc> ConnectionState::next_completion(const Until& until) {
     if (!completions_.empty()) {
         return ready<ibv_wc>(*reactor_, completions_.pop());
     }
@@ -398,7 +399,7 @@ Operation<ibv_wc> Session::next_completion(const Until& until) {
     });
 }
 
-Operation<> Session::closed(const Until& until) {
+Operation<> ConnectionState::closed(const Until& until) {
     if (settled_) {
         return ready<void>(*reactor_, outcome(Step::wait));
     }
@@ -407,7 +408,7 @@ Operation<> Session::closed(const Until& until) {
     });
 }
 
-Operation<> Session::close(const Until& until) {
+Operation<> ConnectionState::close(const Until& until) {
     if (settled_) {
         return ready<void>(*reactor_, outcome(Step::close));
     }
@@ -425,16 +426,16 @@ Operation<> Session::close(const Until& until) {
     });
 }
 
-void Session::disconnect_if_drained() {
+void ConnectionState::disconnect_if_drained() {
     if (closing_ && transmissions_.empty() && endpoint_->can_send()) {
         failure_ = failure_.value_or(closed_here());
         endpoint_->disconnect();
     }
 }
 
-Error Session::closed_here() const {
+Error ConnectionState::closed_here() const {
     return make_error(std::errc::not_connected, endpoint_->site(Step::close),
                       "this program closed the connection");
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -6,18 +6,18 @@
 #include "libhawser/connect/endpoint.hpp"
 #include "libhawser/loop/waiters.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
-class Session final : public std::enable_shared_from_this<Session>, private EndpointObserver {
+class ConnectionState final : public std::enable_shared_from_this<ConnectionState>, private EndpointObserver {
 public:
     static Operation<Connection> connect(const std::shared_ptr<Reactor>& reactor, std::string_view target,
-                                         const Settings& settings, const Until& until);
+                                         const ConnectSettings& settings, const Until& until);
 
     // Takes the request only if it succeeds.
-    static Result<std::shared_ptr<Session>> prepare(std::unique_ptr<Endpoint>& request,
-                                                    const Settings& settings) noexcept;
+    static Result<std::shared_ptr<ConnectionState>> prepare(std::unique_ptr<Endpoint>& request,
+                                                            const ConnectSettings& settings) noexcept;
 
-    explicit Session(std::shared_ptr<Reactor> reactor)
+    explicit ConnectionState(std::shared_ptr<Reactor> reactor)
         : reactor_(std::move(reactor)), settle_job_(*reactor_, [this] { on_ended(Error{*failure_}); }) {}
 
     Operation<> accept(const Until& until);
@@ -67,14 +67,14 @@ private:
     [[nodiscard]] Result<> outcome(Step step) const;
 
     std::shared_ptr<Reactor> reactor_;
-    std::any user_data_;             // may own memory that the QP uses, so it goes last
-    std::shared_ptr<Session> self_;  // until a Connection takes over
+    std::any user_data_;                     // may own memory that the QP uses, so it goes last
+    std::shared_ptr<ConnectionState> self_;  // until a Connection takes over
     Promise<Connection> handed_over_;
     Promise<> accepted_;
-    Ring<Transmission> transmissions_;
+    RingBuffer<Transmission> transmissions_;
     uint64_t transmissions_taken_ = 0;
-    Ring<Promise<size_t>> receives_;
-    Ring<ibv_wc> completions_;
+    RingBuffer<Promise<size_t>> receives_;
+    RingBuffer<ibv_wc> completions_;
     Waiters<ibv_wc> completion_waiters_;
     Waiters<void> closed_waiters_;
     Waiters<void> close_waiters_;
@@ -89,4 +89,4 @@ private:
     std::unique_ptr<Endpoint> endpoint_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

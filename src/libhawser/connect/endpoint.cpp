@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // Soft-RoCE takes 7 for "for ever", so a send to a dead host would never fail. The peer gets our value.
@@ -88,7 +88,8 @@ Endpoint::~Endpoint() {
 }
 
 Result<std::unique_ptr<Endpoint>> Endpoint::connect(std::shared_ptr<Reactor> reactor, std::string_view target,
-                                                    const Settings& settings, Clock::time_point deadline,
+                                                    const ConnectSettings& settings,
+                                                    Clock::time_point deadline,
                                                     EndpointObserver& observer) noexcept {
     HAWSER_CHECK(check_ranges(settings, Step::connect));
     return or_out_of_memory(Step::connect, [&]() -> Result<std::unique_ptr<Endpoint>> {
@@ -236,7 +237,7 @@ Result<> Endpoint::check_unanswered() const noexcept {
     return {};
 }
 
-Result<> Endpoint::prepare(const Settings& settings, EndpointObserver& observer) noexcept {
+Result<> Endpoint::prepare(const ConnectSettings& settings, EndpointObserver& observer) noexcept {
     HAWSER_CHECK(check_unanswered());
     HAWSER_CHECK(check_ranges(settings, Step::accept));
     Result<> prepared = or_out_of_memory(Step::create_queues, [&]() -> Result<> {
@@ -461,4 +462,4 @@ Error Endpoint::interruption(std::errc why) const noexcept {
     return unanswered_error(why, where);
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

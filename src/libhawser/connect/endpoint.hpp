@@ -16,7 +16,7 @@
 #include "libhawser/errors/errors.hpp"
 #include "libhawser/memory/domain.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // These come from the loop, never from inside a call on the Endpoint (on_prepare from prepare()
 // aside), and must not throw or call the program's code: use a user Job or a Promise. All but
@@ -52,13 +52,13 @@ public:
     // Starts connecting. The deadline only shares the time among the addresses of a name: to give
     // up, take interruption() and destroy the Endpoint.
     static Result<std::unique_ptr<Endpoint>> connect(std::shared_ptr<Reactor> reactor,
-                                                     std::string_view target, const Settings& settings,
+                                                     std::string_view target, const ConnectSettings& settings,
                                                      Clock::time_point deadline,
                                                      EndpointObserver& observer) noexcept;
 
     // A request, as an Acceptor makes it. Then either reject(), or prepare() and accept().
     Endpoint(std::shared_ptr<Reactor> reactor, CmId id, const CmEvent& request);
-    Result<> prepare(const Settings& settings, EndpointObserver& observer) noexcept;
+    Result<> prepare(const ConnectSettings& settings, EndpointObserver& observer) noexcept;
     Result<> accept() noexcept;
     Result<> reject(Bytes data) noexcept;
 
@@ -95,7 +95,7 @@ public:
         return queue_pair_;
     }  // capacity() has the real sizes
     [[nodiscard]] const std::shared_ptr<Domain>& domain() const { return domain_; }
-    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] const ConnectSettings& settings() const { return settings_; }
     [[nodiscard]] Bytes peer_data() const { return peer_data_; }
     [[nodiscard]] Site site(Step step) const { return {step, local_, peer_}; }
     [[nodiscard]] Clock::duration time_of(Step step) const { return times_.of(step); }
@@ -127,7 +127,7 @@ private:
 
     std::shared_ptr<Reactor> reactor_;
     EndpointObserver* observer_ = nullptr;
-    Settings settings_;
+    ConnectSettings settings_;
     State state_ = State::resolving;
     Address local_;
     Address peer_;
@@ -152,4 +152,4 @@ private:
     Job removal_job_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -2,7 +2,7 @@
 
 #include "common/base/log.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class LinkNews {
 public:
@@ -125,4 +125,4 @@ Result<> FailoverWatch::follow_address() {
     return listen_again_();
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -7,7 +7,7 @@
 #include "common/kernel/bonds.hpp"
 #include "libhawser/connect/cm_id.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class LinkNews;
 
@@ -38,4 +38,4 @@ private:
     Timer next_check_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

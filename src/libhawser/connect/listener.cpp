@@ -6,13 +6,13 @@
 namespace hawser {
 
 // The inside of a Listener: requests that wait for the program, or operations that wait for a request.
-class cxx::RequestQueue final : private AcceptorObserver {
+class detail::RequestQueue final : private AcceptorObserver {
 public:
     RequestQueue(std::shared_ptr<Reactor> reactor, size_t backlog)
         : reactor_(std::move(reactor)), backlog_(backlog) {}
 
     static Operation<Listener> listen(const std::shared_ptr<Reactor>& reactor, std::string_view address,
-                                      const Settings& settings, const Until& until) {
+                                      const ConnectSettings& settings, const Until& until) {
         auto made = or_out_of_memory(Step::listen, [&]() -> Result<std::unique_ptr<RequestQueue>> {
             auto queue = std::make_unique<RequestQueue>(reactor, settings.backlog);
             queue->acceptor_ = HAWSER_CHECK(Acceptor::listen(reactor, address, settings, *queue));
@@ -76,18 +76,18 @@ private:
     std::unique_ptr<RequestQueue> self_;  // until a Listener takes over
     Promise<Listener> listening_;
     Waiters<Request> waiters_;
-    Ring<std::unique_ptr<Endpoint>> requests_;
+    RingBuffer<std::unique_ptr<Endpoint>> requests_;
     std::optional<Error> failure_;
     std::unique_ptr<Acceptor> acceptor_;
 };
 
 Operation<Listener> listen(Loop& loop, std::string_view address, const Until& until, const Options& options) {
-    return cxx::RequestQueue::listen(detail::Access::reactor(loop), address,
-                                     detail::Access::settings(options), until);
+    return detail::RequestQueue::listen(detail::Access::reactor(loop), address,
+                                        detail::Access::settings(options), until);
 }
 
 Listener::Listener() noexcept = default;
-Listener::Listener(std::unique_ptr<cxx::RequestQueue> queue) noexcept : queue_(std::move(queue)) {}
+Listener::Listener(std::unique_ptr<detail::RequestQueue> queue) noexcept : queue_(std::move(queue)) {}
 Listener::Listener(Listener&& other) noexcept = default;
 Listener& Listener::operator=(Listener&& other) noexcept = default;
 Listener::~Listener() = default;
@@ -101,7 +101,7 @@ rdma_cm_id* Listener::native_id() const noexcept {
 }
 
 Operation<Request> Listener::next(const Until& until) {
-    return queue_ ? queue_->next(until) : cxx::on_empty_handle<Request>();
+    return queue_ ? queue_->next(until) : detail::on_empty_handle<Request>();
 }
 
 }  // namespace hawser

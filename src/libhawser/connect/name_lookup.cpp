@@ -10,7 +10,7 @@
 #include "libhawser/address/host_port.hpp"
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 struct NameLookup::Query {
     ForkGuard fork_guard;
@@ -127,4 +127,4 @@ Error NameLookup::interruption(std::errc why) const noexcept {
                                        : interruption_error(why, {Step::look_up_name});
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

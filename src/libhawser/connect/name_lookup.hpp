@@ -6,7 +6,7 @@
 
 #include "libhawser/loop/reactor.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // Destroying it abandons the look-up at once.
 class NameLookup {
@@ -35,4 +35,4 @@ private:
     Signal answered_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

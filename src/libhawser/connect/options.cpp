@@ -6,7 +6,7 @@
 
 namespace hawser {
 
-Result<> cxx::check_ranges(const Settings& settings, Step step) noexcept {
+Result<> detail::check_ranges(const ConnectSettings& settings, Step step) noexcept {
     constexpr unsigned plenty = 1U << 24;
     const struct {
         const char* name;
@@ -30,8 +30,8 @@ Result<> cxx::check_ranges(const Settings& settings, Step step) noexcept {
     return {};
 }
 
-const cxx::Settings& detail::Access::settings(const Options& options) {
-    static const cxx::Settings defaults;
+const detail::ConnectSettings& detail::Access::settings(const Options& options) {
+    static const detail::ConnectSettings defaults;
     return options.settings_ ? *options.settings_ : defaults;
 }
 
@@ -40,16 +40,16 @@ Options::Options(Options&& other) noexcept = default;
 Options::~Options() = default;
 
 Options::Options(const Options& other)
-    : settings_(other.settings_ ? std::make_unique<cxx::Settings>(*other.settings_) : nullptr) {}
+    : settings_(other.settings_ ? std::make_unique<detail::ConnectSettings>(*other.settings_) : nullptr) {}
 
 Options& Options::operator=(Options other) noexcept {
     settings_.swap(other.settings_);
     return *this;
 }
 
-cxx::Settings& Options::settings() {
+detail::ConnectSettings& Options::settings() {
     if (!settings_) {
-        settings_ = std::make_unique<cxx::Settings>();
+        settings_ = std::make_unique<detail::ConnectSettings>();
     }
     return *settings_;
 }
@@ -130,7 +130,7 @@ Options& Options::rnr_retry_count(unsigned retries) {
 }
 
 Options& Options::private_domain(bool is_private) {
-    settings().domain = is_private ? cxx::Domain::Kind::own : cxx::Domain::Kind::shared;
+    settings().domain = is_private ? detail::Domain::Kind::own : detail::Domain::Kind::shared;
     return *this;
 }
 

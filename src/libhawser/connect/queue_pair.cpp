@@ -3,7 +3,7 @@
 #include "common/base/scope_exit.hpp"
 #include "libhawser/connect/completion_queue.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 Result<> check_device_limit(const char* what, unsigned wanted, int most, const Site& site) {
@@ -14,8 +14,8 @@ Result<> check_device_limit(const char* what, unsigned wanted, int most, const S
     return {};
 }
 
-Result<ibv_qp_init_attr> qp_attributes(const rdma_cm_id& id, const Domain& domain, const Settings& settings,
-                                       const Site& site) {
+Result<ibv_qp_init_attr> qp_attributes(const rdma_cm_id& id, const Domain& domain,
+                                       const ConnectSettings& settings, const Site& site) {
     const ibv_device_attr& limits = domain.limits();
     HAWSER_CHECK(check_device_limit("send_depth", settings.send_depth, limits.max_qp_wr, site));
     HAWSER_CHECK(check_device_limit("receive_depth", settings.receive_depth, limits.max_qp_wr, site));
@@ -54,8 +54,8 @@ int create_qp(rdma_cm_id* id, const Domain& domain, ibv_qp_init_attr& attributes
 
 }  // namespace
 
-Result<> QueuePair::create(Reactor& reactor, rdma_cm_id* id, const Domain& domain, const Settings& settings,
-                           CompletionSink& sink, const Site& site) {
+Result<> QueuePair::create(Reactor& reactor, rdma_cm_id* id, const Domain& domain,
+                           const ConnectSettings& settings, CompletionSink& sink, const Site& site) {
     ibv_qp_init_attr attributes = HAWSER_CHECK(qp_attributes(*id, domain, settings, site));
     base::ScopeExit undo{[this] { destroy(); }};
 
@@ -135,4 +135,4 @@ void QueuePair::collect_completions() const {
     }
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

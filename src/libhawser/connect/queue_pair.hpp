@@ -10,7 +10,7 @@
 #include "libhawser/loop/reactor.hpp"
 #include "libhawser/memory/domain.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class CompletionSink {
 public:
@@ -37,7 +37,7 @@ public:
     QueuePair& operator=(const QueuePair&) = delete;
 
     // Sends complete only if signalled. The id and the domain must outlive the QP.
-    Result<> create(Reactor& reactor, rdma_cm_id* id, const Domain& domain, const Settings& settings,
+    Result<> create(Reactor& reactor, rdma_cm_id* id, const Domain& domain, const ConnectSettings& settings,
                     CompletionSink& sink, const Site& site);
     void destroy() noexcept;
     void stop() const;  // moves it to the error state
@@ -60,4 +60,4 @@ private:
     bool has_foreign_queues_ = false;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

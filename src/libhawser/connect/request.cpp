@@ -6,13 +6,13 @@ namespace hawser {
 namespace {
 
 Error used_request_error() {
-    return cxx::make_error(std::errc::invalid_argument, {Step::accept},
-                           "the request has been answered already");
+    return detail::make_error(std::errc::invalid_argument, {Step::accept},
+                              "the request has been answered already");
 }
 
 }  // namespace
 
-Request::Request(std::unique_ptr<cxx::Endpoint> endpoint) noexcept
+Request::Request(std::unique_ptr<detail::Endpoint> endpoint) noexcept
     : reactor_(endpoint->reactor()), endpoint_(std::move(endpoint)) {}
 Request::Request(Request&& other) noexcept = default;
 Request& Request::operator=(Request&& other) noexcept = default;
@@ -32,12 +32,12 @@ Bytes Request::peer_data() const noexcept {
 
 Operation<Connection> Request::accept(const Until& until, const Options& options) {
     if (!reactor_) {
-        return cxx::on_empty_handle<Connection>();
+        return detail::on_empty_handle<Connection>();
     }
-    auto session = endpoint_ ? cxx::Session::prepare(endpoint_, detail::Access::settings(options))
+    auto session = endpoint_ ? detail::ConnectionState::prepare(endpoint_, detail::Access::settings(options))
                              : used_request_error();
     return session ? (*session)->accept_and_hand_over(until)
-                   : cxx::ready<Connection>(*reactor_, session.error());
+                   : detail::ready<Connection>(*reactor_, session.error());
 }
 
 Result<Connection> Request::prepare(const Options& options) noexcept {
@@ -45,7 +45,7 @@ Result<Connection> Request::prepare(const Options& options) noexcept {
         return used_request_error();
     }
     return detail::Access::make<Connection>(
-        HAWSER_CHECK(cxx::Session::prepare(endpoint_, detail::Access::settings(options))));
+        HAWSER_CHECK(detail::ConnectionState::prepare(endpoint_, detail::Access::settings(options))));
 }
 
 Result<> Request::reject(Bytes data) noexcept {

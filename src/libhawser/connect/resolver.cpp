@@ -2,7 +2,7 @@
 
 #include "libhawser/address/host_port.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // The kernel may sit out a whole try even though the answer came early, so the first is short.
@@ -37,7 +37,7 @@ Clock::duration StepTimes::of(Step step) const {
     return static_cast<size_t>(step) < spent_.size() ? spent_[static_cast<size_t>(step)] : Clock::duration{};
 }
 
-Resolver::Resolver(Reactor& reactor, rdma_port_space space, const Settings& settings, StepTimes& times,
+Resolver::Resolver(Reactor& reactor, rdma_port_space space, const ConnectSettings& settings, StepTimes& times,
                    ResolverObserver& observer)
     : reactor_(reactor),
       space_(space),
@@ -177,4 +177,4 @@ Error Resolver::interruption(std::errc why) const noexcept {
     return unanswered_error(why, site());
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

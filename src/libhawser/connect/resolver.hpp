@@ -8,7 +8,7 @@
 #include "libhawser/connect/cm_id.hpp"
 #include "libhawser/connect/name_lookup.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // The time spent in each step of making a connection.
 class StepTimes {
@@ -36,7 +36,7 @@ protected:
 class Resolver final : private CmHandler {
 public:
     // The settings and times must outlive it.
-    Resolver(Reactor& reactor, rdma_port_space space, const Settings& settings, StepTimes& times,
+    Resolver(Reactor& reactor, rdma_port_space space, const ConnectSettings& settings, StepTimes& times,
              ResolverObserver& observer);
 
     // May throw bad_alloc.
@@ -65,7 +65,7 @@ private:
 
     Reactor& reactor_;
     rdma_port_space space_;
-    const Settings& settings_;
+    const ConnectSettings& settings_;
     StepTimes& times_;
     ResolverObserver& observer_;
     NameLookup lookup_;
@@ -82,4 +82,4 @@ private:
     Timer give_up_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -13,7 +13,7 @@ std::uint32_t Destination::qp_number() const noexcept {
 }
 
 MulticastGroup::MulticastGroup() noexcept = default;
-MulticastGroup::MulticastGroup(std::unique_ptr<cxx::Membership> membership) noexcept
+MulticastGroup::MulticastGroup(std::unique_ptr<detail::Membership> membership) noexcept
     : membership_(std::move(membership)) {}
 MulticastGroup::MulticastGroup(MulticastGroup&& other) noexcept = default;
 MulticastGroup& MulticastGroup::operator=(MulticastGroup&& other) noexcept = default;
@@ -25,12 +25,12 @@ Destination MulticastGroup::destination() const noexcept {
 
 Operation<DatagramEndpoint> open_datagram(Loop& loop, std::string_view address, const Until& until,
                                           const Options& options) {
-    return cxx::DatagramPort::open(detail::Access::reactor(loop), address, detail::Access::settings(options),
-                                   until);
+    return detail::DatagramPort::open(detail::Access::reactor(loop), address,
+                                      detail::Access::settings(options), until);
 }
 
 DatagramEndpoint::DatagramEndpoint() noexcept = default;
-DatagramEndpoint::DatagramEndpoint(std::shared_ptr<cxx::DatagramPort> port) noexcept
+DatagramEndpoint::DatagramEndpoint(std::shared_ptr<detail::DatagramPort> port) noexcept
     : port_(std::move(port)) {}
 DatagramEndpoint::DatagramEndpoint(DatagramEndpoint&& other) noexcept = default;
 DatagramEndpoint& DatagramEndpoint::operator=(DatagramEndpoint&& other) noexcept = default;
@@ -53,19 +53,20 @@ ibv_qp* DatagramEndpoint::native_qp() const noexcept {
 }
 
 Operation<Destination> DatagramEndpoint::resolve(std::string_view target, const Until& until) {
-    return port_ ? cxx::resolve_destination(*port_, target, until) : cxx::on_empty_handle<Destination>();
+    return port_ ? detail::resolve_destination(*port_, target, until)
+                 : detail::on_empty_handle<Destination>();
 }
 
 Operation<MulticastGroup> DatagramEndpoint::join(std::string_view group, const Until& until) {
-    return port_ ? cxx::Membership::join(*port_, group, until) : cxx::on_empty_handle<MulticastGroup>();
+    return port_ ? detail::Membership::join(*port_, group, until) : detail::on_empty_handle<MulticastGroup>();
 }
 
 Operation<> DatagramEndpoint::send(const Destination& to, Bytes data, const Until& until) {
-    return port_ ? port_->send(detail::Access::route(to), data, until) : cxx::on_empty_handle<void>();
+    return port_ ? port_->send(detail::Access::route(to), data, until) : detail::on_empty_handle<void>();
 }
 
 Operation<Datagram> DatagramEndpoint::receive(std::span<std::byte> into, const Until& until) {
-    return port_ ? port_->receive(into, until) : cxx::on_empty_handle<Datagram>();
+    return port_ ? port_->receive(into, until) : detail::on_empty_handle<Datagram>();
 }
 
 }  // namespace hawser

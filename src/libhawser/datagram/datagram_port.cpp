@@ -4,7 +4,7 @@
 
 #include "libhawser/datagram/routing_header.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 constexpr uint64_t datagram_send_id = UINT64_MAX;  // a receive's id is the number of its slot
@@ -22,7 +22,7 @@ Route::~Route() {
     }
 }
 
-DatagramPort::DatagramPort(std::shared_ptr<Reactor> reactor, Settings settings)
+DatagramPort::DatagramPort(std::shared_ptr<Reactor> reactor, ConnectSettings settings)
     : reactor_(std::move(reactor)),
       settings_(std::move(settings)),
       lookup_(*reactor_),
@@ -33,7 +33,7 @@ DatagramPort::~DatagramPort() {
 }
 
 Operation<DatagramEndpoint> DatagramPort::open(const std::shared_ptr<Reactor>& reactor,
-                                               std::string_view address, const Settings& settings,
+                                               std::string_view address, const ConnectSettings& settings,
                                                const Until& until) {
     auto made = or_out_of_memory(Step::bind, [&]() -> Result<std::shared_ptr<DatagramPort>> {
         HAWSER_CHECK(check_ranges(settings, Step::bind));
@@ -69,7 +69,7 @@ void DatagramPort::on_addresses(const Result<std::vector<Address>>& found) {
     });
     if (opened) {
         failover_.start();
-        opened_.complete(detail::Access::make<DatagramEndpoint>(std::move(self)));
+        opened_.complete(Access::make<DatagramEndpoint>(std::move(self)));
     } else {
         opened_.complete(opened.error());
     }
@@ -339,7 +339,7 @@ Result<Datagram> DatagramPort::deliver(const ibv_wc& arrival, std::span<std::byt
     return or_out_of_memory(Step::receive, [&]() -> Result<Datagram> {
         note_sender(arrival, header);
         return Datagram{std::min(size, into.size()), size > into.size(),
-                        detail::Access::make<Destination>(last_sender_)};
+                        Access::make<Destination>(last_sender_)};
     });
 }
 
@@ -360,4 +360,4 @@ void DatagramPort::note_sender(const ibv_wc& arrival, const ibv_grh& header) {
     last_sender_->header = header;
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -9,7 +9,7 @@
 #include "libhawser/connect/queue_pair.hpp"
 #include "libhawser/loop/waiters.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // The inside of a Destination.
 struct Route {
@@ -52,9 +52,9 @@ class DatagramPort final : public std::enable_shared_from_this<DatagramPort>,
                            private CompletionSink {
 public:
     static Operation<DatagramEndpoint> open(const std::shared_ptr<Reactor>& reactor, std::string_view address,
-                                            const Settings& settings, const Until& until);
+                                            const ConnectSettings& settings, const Until& until);
 
-    DatagramPort(std::shared_ptr<Reactor> reactor, Settings settings);
+    DatagramPort(std::shared_ptr<Reactor> reactor, ConnectSettings settings);
     ~DatagramPort();
 
     Operation<> send(const std::shared_ptr<Route>& to, Bytes data, const Until& until);
@@ -68,7 +68,7 @@ public:
     std::vector<Address>& groups() { return groups_; }
 
     [[nodiscard]] const std::shared_ptr<Reactor>& reactor() const { return reactor_; }
-    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] const ConnectSettings& settings() const { return settings_; }
     [[nodiscard]] const Address& local_address() const { return local_; }
     [[nodiscard]] size_t max_size() const { return mtu_; }
     [[nodiscard]] rdma_cm_id* id() const { return id_.get(); }
@@ -105,7 +105,7 @@ private:
     void note_sender(const ibv_wc& arrival, const ibv_grh& header);
 
     std::shared_ptr<Reactor> reactor_;
-    Settings settings_;
+    ConnectSettings settings_;
     NameLookup lookup_;
     std::shared_ptr<DatagramPort> self_;  // until a DatagramEndpoint takes over
     Promise<DatagramEndpoint> opened_;
@@ -118,8 +118,8 @@ private:
     std::shared_ptr<Domain> domain_;
     std::unique_ptr<Registration> buffers_;  // the receive slots, then the send slots
     size_t next_send_slot_ = 0;
-    Ring<InFlight> in_flight_;
-    Ring<ibv_wc> arrivals_;
+    RingBuffer<InFlight> in_flight_;
+    RingBuffer<ibv_wc> arrivals_;
     Waiters<void, Outgoing> senders_;
     Waiters<Datagram, std::span<std::byte>> receivers_;
     std::shared_ptr<Route> last_sender_;
@@ -131,4 +131,4 @@ private:
 
 Operation<Destination> resolve_destination(DatagramPort& port, std::string_view target, const Until& until);
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

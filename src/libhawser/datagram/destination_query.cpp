@@ -2,7 +2,7 @@
 #include "libhawser/connect/resolver.hpp"
 #include "libhawser/datagram/datagram_port.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // A change of the peer's neighbour entry gives the same event as a query that has timed out. In the
@@ -49,7 +49,7 @@ private:
     void on_cm_event(const CmEvent& event) override {
         if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
             auto route = port_.route_to(event.param.ud, site());
-            finish(route ? Result<Destination>{detail::Access::make<Destination>(*route)} : route.error());
+            finish(route ? Result<Destination>{Access::make<Destination>(*route)} : route.error());
         } else if (event.type == RDMA_CM_EVENT_UNREACHABLE && event.status == -ETIMEDOUT) {
             next_address_.set(std::min(resolver_.turn_ends(), Clock::now() + two_query_repeats));
         } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
@@ -78,7 +78,7 @@ private:
     }
 
     DatagramPort& port_;
-    Settings settings_;
+    ConnectSettings settings_;
     StepTimes times_;
     Resolver resolver_;
     Timer next_address_;
@@ -103,4 +103,4 @@ Operation<Destination> resolve_destination(DatagramPort& port, std::string_view 
     return started.run(*std::move(query), until);
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

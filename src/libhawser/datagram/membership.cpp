@@ -4,7 +4,7 @@
 
 #include "libhawser/address/host_port.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 constexpr std::chrono::seconds rejoin_interval{1};
@@ -87,7 +87,7 @@ void Membership::on_cm_event(const CmEvent& event) {
             rejoin_.set_after(rejoin_interval);
         }
     } else if (attached) {
-        promise_.complete(detail::Access::make<MulticastGroup>(std::move(self_)));
+        promise_.complete(Access::make<MulticastGroup>(std::move(self_)));
     } else {
         on_port_closed(attached.error());
     }
@@ -135,4 +135,4 @@ void Membership::leave() noexcept {
     port_ = nullptr;
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

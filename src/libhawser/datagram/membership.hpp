@@ -3,7 +3,7 @@
 
 #include "libhawser/datagram/datagram_port.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class Membership final : public PortUser, private CmHandler {
 public:
@@ -41,4 +41,4 @@ private:
     std::unique_ptr<Membership> self_;  // until a MulticastGroup takes over
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

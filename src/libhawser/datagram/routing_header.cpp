@@ -5,7 +5,7 @@
 
 #include "common/base/byte_order.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t ipv4_header_size = 20;
@@ -44,4 +44,4 @@ Address roce_sender(const ibv_grh& header) {
     return Address{reinterpret_cast<const sockaddr*>(&address)};
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -5,9 +5,9 @@
 
 #include <hawser/address.hpp>
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // The sender's IP address, for a datagram that came by either version of RoCE.
 Address roce_sender(const ibv_grh& header);
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -14,10 +14,10 @@
 #include "libhawser/access.hpp"
 #include "libhawser/errors/error_details.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
-using ErrorDetails = detail::Access::ErrorDetails;
+using ErrorDetails = Access::ErrorDetails;
 
 // `describe(details)` adds the words.
 template <class Describe>
@@ -26,7 +26,7 @@ Error build_error(int code, const Site& site, Describe describe) noexcept {
     try {
         auto details = std::make_shared<ErrorDetails>(ErrorDetails{site.local, site.peer});
         describe(*details);
-        detail::Access::details(error) = std::move(details);
+        Access::details(error) = std::move(details);
     } catch (const std::bad_alloc&) {
         return error;
     }
@@ -283,13 +283,13 @@ Error with_local_fault(const Error& error) noexcept {
 Error with_step(const Error& error, Step step) noexcept {
     Error original = error;
     Error changed{static_cast<std::errc>(error.code().value()), step};
-    detail::Access::details(changed) = std::move(detail::Access::details(original));
+    Access::details(changed) = std::move(Access::details(original));
     return with_transferred(std::move(changed), error.transferred());
 }
 
 Error with_transferred(Error error, size_t bytes) noexcept {
-    detail::Access::transferred(error) = bytes;
+    Access::transferred(error) = bytes;
     return error;
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -7,7 +7,7 @@
 
 struct ibv_wc;
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // Where it happened.
 struct Site {
@@ -66,7 +66,7 @@ Result<> call_hook(const Site& site, Hook&& hook) {
     }
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail
 
 // Yields the value of a hawser::Result, or returns its Error from the enclosing function.
 #define HAWSER_CHECK(...)                    \

@@ -8,7 +8,7 @@
 
 #include "common/base/byte_order.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 using ByteView = std::span<const std::byte>;
 using ByteSpan = std::span<std::byte>;
@@ -69,4 +69,4 @@ private:
     bool overrun_ = false;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

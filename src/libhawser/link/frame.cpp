@@ -1,6 +1,6 @@
 #include "libhawser/link/frame.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 struct RecordShape {
@@ -136,4 +136,4 @@ Violation vet_frame(ByteView frame, FrameHeader& into) {
     return vet_records(into.lane, records);
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -5,7 +5,7 @@
 
 #include "libhawser/link/fields.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 // What a peer did wrong, in words; null if nothing.
 using Violation = const char*;
@@ -111,4 +111,4 @@ inline Record first_record(ByteView records) {
     return {static_cast<RecordType>(word >> 24), records.subspan(record_header_size, word & 0xffffff)};
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

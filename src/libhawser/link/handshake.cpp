@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr uint32_t handshake_magic = 0x48575352;  // "HWSR"
@@ -90,4 +90,4 @@ const char* kind_name(LinkKind kind) {
     return "an unknown kind of link";
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -5,7 +5,7 @@
 
 #include "libhawser/link/fields.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 constexpr uint8_t wire_major = 1;
 constexpr uint8_t wire_minor = 0;
@@ -66,4 +66,4 @@ Refusal vet_handshake(ByteView data, LinkKind own_kind, Handshake& into);
 bool buffers_allowed(uint64_t size, uint64_t count);
 const char* kind_name(LinkKind kind);
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

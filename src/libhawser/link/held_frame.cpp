@@ -9,7 +9,7 @@
 #include "common/base/leave_to_parent.hpp"
 #include "common/base/quiet_thread.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 // The service thread. It runs only while frames are being held, and a little longer.
 class FrameFlusher {
@@ -133,4 +133,4 @@ void HeldFrame::discard() {
     waiting_ = false;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -12,7 +12,7 @@
 
 #include "libhawser/link/fields.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class FrameFlusher;
 
@@ -58,4 +58,4 @@ private:
     HeldFrame* next_ = nullptr;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

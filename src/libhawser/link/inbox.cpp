@@ -1,6 +1,6 @@
 #include "libhawser/link/inbox.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 bool is_for_readers(const Record& record) {
@@ -102,4 +102,4 @@ void Inbox::find_next_record() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

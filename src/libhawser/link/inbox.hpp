@@ -5,7 +5,7 @@
 #include "libhawser/link/window.hpp"
 #include "libhawser/loop/fifo.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Inbox {
 public:
@@ -58,4 +58,4 @@ private:
     uint64_t pops_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/link/link.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr std::chrono::milliseconds idle_period{500};
@@ -95,9 +95,9 @@ void Link::look_soon() {
 
 void Link::progress() {
     if (post_error_ == ENOMEM) {
-        end(cxx::call_error(post_error_, site(Step::send)), Goodbye::resources);
+        end(call_error(post_error_, site(Step::send)), Goodbye::resources);
     } else if (post_error_ != 0) {
-        lose(cxx::make_error(std::errc::connection_reset, site(Step::send), "the connection has broken"));
+        lose(make_error(std::errc::connection_reset, site(Step::send), "the connection has broken"));
     }
     if (outbox_.backlogged() || outbox_.control_waiting() > 0 || transfers_.waiting()) {
         pump();
@@ -157,7 +157,7 @@ Violation Link::take_data(ByteView records) {
     }
     while (!records.empty()) {
         const Record record = first_record(records);
-        if (const Violation violation = grammar_.check(record)) {
+        if (const Violation violation = record_order_.check(record)) {
             return violation;
         }
         if (record.type == RecordType::want) {
@@ -267,4 +267,4 @@ LinkStats Link::stats() const {
             memory_ ? memory_->pinned_bytes() : 0, window_.size()};
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

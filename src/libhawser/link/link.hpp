@@ -9,7 +9,7 @@
 #include "libhawser/link/record_order.hpp"
 #include "libhawser/link/transfers.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class LinkUser {
 public:
@@ -24,23 +24,23 @@ protected:
     ~LinkUser() = default;
 };
 
-class Link final : private cxx::EndpointObserver {
+class Link final : private EndpointObserver {
 public:
     enum class Ending { none, closed_here, closed_by_peer, dropped_by_peer, broken };
     static constexpr size_t most_control_waiting = 4096;
 
-    Link(std::shared_ptr<cxx::Reactor> reactor, LinkKind kind, LinkSettings settings, LinkUser& user);
+    Link(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, LinkUser& user);
     ~Link();
 
     // Setting up. A request that can't be accepted is rejected with the reason.
     Result<> connect(std::string_view target, Clock::time_point deadline) noexcept;
-    Result<> accept(std::unique_ptr<cxx::Endpoint> request) noexcept;
+    Result<> accept(std::unique_ptr<Endpoint> request) noexcept;
     void give_up(std::errc why) noexcept;
 
-    [[nodiscard]] cxx::Reactor& reactor() const { return *reactor_; }
+    [[nodiscard]] Reactor& reactor() const { return *reactor_; }
     [[nodiscard]] const LinkSettings& settings() const { return settings_; }
     [[nodiscard]] const Handshake& peer() const { return peer_; }
-    [[nodiscard]] cxx::Site site(Step step) const { return {step, local_address_, peer_address_}; }
+    [[nodiscard]] Site site(Step step) const { return {step, local_address_, peer_address_}; }
     [[nodiscard]] bool came_up() const { return came_up_; }
     [[nodiscard]] bool ended() const { return ending_ != Ending::none; }
     [[nodiscard]] LinkStats stats() const;
@@ -91,7 +91,7 @@ public:
     [[nodiscard]] bool closed_cleanly() const {
         return ending_ == Ending::closed_here || ending_ == Ending::closed_by_peer;
     }
-    [[nodiscard]] Error failure(Step step) const { return cxx::with_step(*failure_, step); }
+    [[nodiscard]] Error failure(Step step) const { return with_step(*failure_, step); }
     [[nodiscard]] const Error& failure() const { return *failure_; }
     [[nodiscard]] bool delivered() const { return outbox_.delivered(); }
 
@@ -104,7 +104,7 @@ private:
     void on_completion(const ibv_wc& completion) override;
     void on_ended(const Error& why) override;
 
-    [[nodiscard]] cxx::Settings endpoint_settings() const;
+    [[nodiscard]] ConnectSettings endpoint_settings() const;
     void agree_terms();
     void come_up();
     void note_addresses();
@@ -127,7 +127,7 @@ private:
     void lose(const Error& why);
     void end_closed();
 
-    std::shared_ptr<cxx::Reactor> reactor_;
+    std::shared_ptr<Reactor> reactor_;
     LinkKind kind_;
     LinkSettings settings_;
     LinkUser& user_;
@@ -141,9 +141,9 @@ private:
 
     std::shared_ptr<LinkMemory> memory_;
     std::shared_ptr<RegionTable> regions_;
-    std::unique_ptr<cxx::Endpoint> endpoint_;
+    std::unique_ptr<Endpoint> endpoint_;
     Window window_;
-    Grammar grammar_;
+    RecordOrder record_order_;
     SendQueue queue_;
     Outbox outbox_{window_, queue_};
     Inbox inbox_{window_};
@@ -171,10 +171,10 @@ private:
     Ending ending_ = Ending::none;
     std::optional<Error> failure_;
 
-    cxx::Job progress_job_;
-    cxx::Job flush_job_;
-    cxx::Timer watch_timer_;
-    cxx::Timer shrink_timer_;
+    Job progress_job_;
+    Job flush_job_;
+    Timer watch_timer_;
+    Timer shrink_timer_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

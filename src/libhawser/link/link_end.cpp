@@ -1,6 +1,6 @@
 #include "libhawser/link/link.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 const char* goodbye_words(Goodbye reason) {
@@ -54,12 +54,12 @@ void Link::watch_peer() {
     const bool starting = !std::exchange(watching_, true);
     silent_periods_ = std::exchange(heard_, false) || starting ? 0 : silent_periods_ + 1;
     if (silent_periods_ + 1 >= LinkSettings::watch_periods) {
-        lose(cxx::with_local_fault(
-            cxx::format_error(std::errc::host_unreachable, site(Step::wait),
-                              "check the peer's host and the network; if it happens with the first large "
-                              "message, compare the MTUs of both ends and the switches",
-                              "the peer's device has not answered within %lld ms",
-                              static_cast<long long>(settings_.peer_timeout.count()))));
+        lose(with_local_fault(
+            format_error(std::errc::host_unreachable, site(Step::wait),
+                         "check the peer's host and the network; if it happens with the first large "
+                         "message, compare the MTUs of both ends and the switches",
+                         "the peer's device has not answered within %lld ms",
+                         static_cast<long long>(settings_.peer_timeout.count()))));
         return;
     }
     // A later packet shows the receiver that one was lost, and both RoCE and TCP then repair that at once.
@@ -110,16 +110,16 @@ void Link::advance_closing() {
 }
 
 void Link::end_closed() {
-    end(cxx::make_error(std::errc::not_connected, site(Step::close), "the link has been closed"), {},
+    end(make_error(std::errc::not_connected, site(Step::close), "the link has been closed"), {},
         Ending::closed_here);
 }
 
 void Link::on_goodbye(Goodbye reason) {
     if (reason == Goodbye::closed) {
-        end(cxx::make_error(std::errc::broken_pipe, site(Step::close), "the peer has closed the link"), {},
+        end(make_error(std::errc::broken_pipe, site(Step::close), "the peer has closed the link"), {},
             Ending::closed_by_peer);
     } else {
-        end(cxx::make_error(std::errc::connection_reset, site(Step::close), goodbye_words(reason)), {},
+        end(make_error(std::errc::connection_reset, site(Step::close), goodbye_words(reason)), {},
             reason == Goodbye::dropped ? Ending::dropped_by_peer : Ending::broken);
     }
 }
@@ -130,29 +130,27 @@ void Link::on_failed_work(const ibv_wc& completion) {
     }
     const Step step = completion.wr_id == Inbox::receive_id ? Step::receive : Step::send;
     if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-        lose(cxx::completion_error(completion, site(step)));
+        lose(completion_error(completion, site(step)));
     } else if (const rdma_cm_id* id = endpoint_->id();
                !endpoint_->ending() && verbs::port_is_down(id->verbs, id->port_num)) {
         // Soft-RoCE stops a QP whose packet can't leave, which looks like the peer's going.
-        lose(cxx::with_local_fault(cxx::make_error(std::errc::host_unreachable, site(step),
-                                                   "the link broke while this host's port was down")));
+        lose(with_local_fault(make_error(std::errc::host_unreachable, site(step),
+                                         "the link broke while this host's port was down")));
     } else if (traits_.is_flush(completion.status)) {
-        lose(cxx::make_error(
-            std::errc::connection_reset, site(step),
-            "the connection broke: the peer has ended, or one end used memory that it may not"));
+        lose(make_error(std::errc::connection_reset, site(step),
+                        "the connection broke: the peer has ended, or one end used memory that it may not"));
     } else if (peer_memory_has_gone(completion.status, queue_.transfer_of(completion.wr_id))) {
-        lose(
-            cxx::make_error(std::errc::connection_reset, site(step),
-                            "the peer's memory has gone: its program ended, or it withdrew a region in use"));
+        lose(make_error(std::errc::connection_reset, site(step),
+                        "the peer's memory has gone: its program ended, or it withdrew a region in use"));
     } else {
-        end(cxx::completion_error(completion, site(step)));
+        end(completion_error(completion, site(step)));
     }
 }
 
 void Link::on_ended(const Error& why) {
     if (came_up_ && why == std::errc::connection_reset) {
-        lose(cxx::make_error(std::errc::connection_reset, site(Step::wait),
-                             "the peer went away without closing the link"));
+        lose(make_error(std::errc::connection_reset, site(Step::wait),
+                        "the peer went away without closing the link"));
     } else {
         end(came_up_ ? why : explain_refusal(why));
     }
@@ -169,18 +167,18 @@ void Link::lose(const Error& why) {
 
 void Link::end_if_inherited() noexcept {
     if (reactor_->inherited() && !ended()) {
-        end(cxx::inherited_error(Step::wait));
+        end(inherited_error(Step::wait));
     }
 }
 
 void Link::break_for_interruption(Step step) noexcept {
-    end(cxx::make_error(std::errc::connection_aborted, site(step),
-                        "the link was broken to stop a transfer that was cancelled or out of time"),
+    end(make_error(std::errc::connection_aborted, site(step),
+                   "the link was broken to stop a transfer that was cancelled or out of time"),
         Goodbye::interrupted);
 }
 
 void Link::break_for_violation(Violation violation) noexcept {
-    end(cxx::format_error(std::errc::protocol_error, site(Step::receive), {}, "the peer sent %s", violation),
+    end(format_error(std::errc::protocol_error, site(Step::receive), {}, "the peer sent %s", violation),
         Goodbye::violation);
 }
 
@@ -222,4 +220,4 @@ void Link::end(const Error& why, std::optional<Goodbye> tell_peer, Ending how) n
     progress_job_.schedule();
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

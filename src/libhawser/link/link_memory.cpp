@@ -2,7 +2,7 @@
 
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 // The block begins with the control slots, then the beacon.
@@ -12,7 +12,7 @@ constexpr size_t beacon_offset = control_slots * LinkMemory::control_frame_size;
 
 }  // namespace
 
-void BufferPool::start(const cxx::Registration& memory, size_t offset, size_t buffer_size, unsigned count) {
+void BufferPool::start(const Registration& memory, size_t offset, size_t buffer_size, unsigned count) {
     domain_ = memory.domain();
     buffer_size_ = buffer_size;
     first_count_ = count;
@@ -20,7 +20,7 @@ void BufferPool::start(const cxx::Registration& memory, size_t offset, size_t bu
     add(memory, offset, count, false);
 }
 
-void BufferPool::add(const cxx::Registration& memory, size_t offset, unsigned count, bool extra) {
+void BufferPool::add(const Registration& memory, size_t offset, unsigned count, bool extra) {
     while (count-- > 0) {
         give({memory.bytes().data() + offset + count * buffer_size_, memory.mr()->lkey, extra});
     }
@@ -41,10 +41,10 @@ bool BufferPool::grow_to(unsigned total) noexcept {
         return false;
     }
     const unsigned more = total - count();
-    const Result<> outcome = cxx::or_out_of_memory(Step::register_memory, [&]() -> Result<> {
+    const Result<> outcome = or_out_of_memory(Step::register_memory, [&]() -> Result<> {
         free_extra_.reserve(extra_count_ + more);
         slabs_.push_back(
-            HAWSER_CHECK(cxx::Registration::allocate(domain_, more * buffer_size_, IBV_ACCESS_LOCAL_WRITE)));
+            HAWSER_CHECK(Registration::allocate(domain_, more * buffer_size_, IBV_ACCESS_LOCAL_WRITE)));
         return {};
     });
     if (!outcome) {
@@ -72,7 +72,7 @@ void BufferPool::trim() {
     }
 }
 
-Result<std::shared_ptr<LinkMemory>> LinkMemory::create(const std::shared_ptr<cxx::Domain>& domain,
+Result<std::shared_ptr<LinkMemory>> LinkMemory::create(const std::shared_ptr<Domain>& domain,
                                                        const LinkSettings& settings) {
     const unsigned receive_count = reserved_receives + settings.first_window();
     const unsigned send_count = settings.first_send_buffers();
@@ -83,9 +83,9 @@ Result<std::shared_ptr<LinkMemory>> LinkMemory::create(const std::shared_ptr<cxx
     const int beacon_access = IBV_ACCESS_REMOTE_READ | domain->traits().read_target_access;
 
     auto memory = std::make_shared<LinkMemory>();
-    memory->block_ = HAWSER_CHECK(cxx::Registration::allocate(domain, size, IBV_ACCESS_LOCAL_WRITE));
+    memory->block_ = HAWSER_CHECK(Registration::allocate(domain, size, IBV_ACCESS_LOCAL_WRITE));
     memory->beacon_ = HAWSER_CHECK(
-        cxx::Registration::borrow(domain, memory->block_->bytes().subspan(beacon_offset, 1), beacon_access));
+        Registration::borrow(domain, memory->block_->bytes().subspan(beacon_offset, 1), beacon_access));
     memory->receives.start(*memory->block_, control_area_size, settings.buffer_size, receive_count);
     memory->sends.start(*memory->block_, sends_offset, settings.buffer_size, send_count);
     return memory;
@@ -106,4 +106,4 @@ size_t LinkMemory::pinned_bytes() const {
            sends.extra_pinned_bytes();
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

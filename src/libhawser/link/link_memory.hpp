@@ -7,7 +7,7 @@
 #include "libhawser/link/link_settings.hpp"
 #include "libhawser/memory/domain.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct Buffer {
     std::byte* data = nullptr;
@@ -22,7 +22,7 @@ struct Buffer {
 // Hands out the buffers that it began with first, so that extra ones fall idle and can be freed.
 class BufferPool {
 public:
-    void start(const cxx::Registration& memory, size_t offset, size_t buffer_size, unsigned count);
+    void start(const Registration& memory, size_t offset, size_t buffer_size, unsigned count);
 
     [[nodiscard]] bool exhausted() const { return free_.empty() && free_extra_.empty(); }
     [[nodiscard]] unsigned count() const { return first_count_ + extra_count_; }
@@ -37,15 +37,15 @@ public:
     void trim();  // frees the extra buffers if none is in use
 
 private:
-    void add(const cxx::Registration& memory, size_t offset, unsigned count, bool extra);
+    void add(const Registration& memory, size_t offset, unsigned count, bool extra);
 
-    std::shared_ptr<cxx::Domain> domain_;
+    std::shared_ptr<Domain> domain_;
     size_t buffer_size_ = 0;
     unsigned first_count_ = 0;
     unsigned extra_count_ = 0;
     std::vector<Buffer> free_;
     std::vector<Buffer> free_extra_;
-    std::vector<std::unique_ptr<cxx::Registration>> slabs_;
+    std::vector<std::unique_ptr<Registration>> slabs_;
     Clock::time_point next_try_;
 };
 
@@ -53,7 +53,7 @@ class LinkMemory {
 public:
     static constexpr size_t control_frame_size = min_buffer_size;
 
-    static Result<std::shared_ptr<LinkMemory>> create(const std::shared_ptr<cxx::Domain>& domain,
+    static Result<std::shared_ptr<LinkMemory>> create(const std::shared_ptr<Domain>& domain,
                                                       const LinkSettings& settings);
 
     // There are more of these than control credits, so the peer has had a slot's frame before its next use.
@@ -68,9 +68,9 @@ public:
     unsigned lent = 0;  // send buffers in the program's hands
 
 private:
-    std::unique_ptr<cxx::Registration> block_;
-    std::unique_ptr<cxx::Registration> beacon_;
+    std::unique_ptr<Registration> block_;
+    std::unique_ptr<Registration> beacon_;
     unsigned next_slot_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

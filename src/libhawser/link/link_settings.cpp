@@ -6,7 +6,7 @@
 #include "libhawser/handles.hpp"
 #include "libhawser/link/handshake.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 unsigned buffers_in(size_t bytes, const LinkSettings& settings, unsigned most) {
@@ -52,7 +52,7 @@ unsigned LinkSettings::longest_ack_timeout() const {
 
 Result<> check_settings(const LinkSettings& settings, Step step) noexcept {
     if (const char* fault = fault_in(settings)) {
-        return cxx::make_error(std::errc::invalid_argument, {step}, fault, "change the LinkOptions");
+        return make_error(std::errc::invalid_argument, {step}, fault, "change the LinkOptions");
     }
     return {};
 }
@@ -62,7 +62,7 @@ const LinkSettings& Handles::settings(const LinkOptions& options) {
     return options.settings_ ? *options.settings_ : defaults;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail
 
 namespace hawser {
 
@@ -71,16 +71,16 @@ LinkOptions::LinkOptions(LinkOptions&& other) noexcept = default;
 LinkOptions::~LinkOptions() = default;
 
 LinkOptions::LinkOptions(const LinkOptions& other)
-    : settings_(other.settings_ ? std::make_unique<transport::LinkSettings>(*other.settings_) : nullptr) {}
+    : settings_(other.settings_ ? std::make_unique<detail::LinkSettings>(*other.settings_) : nullptr) {}
 
 LinkOptions& LinkOptions::operator=(LinkOptions other) noexcept {
     settings_ = std::move(other.settings_);
     return *this;
 }
 
-transport::LinkSettings& LinkOptions::settings() {
+detail::LinkSettings& LinkOptions::settings() {
     if (!settings_) {
-        settings_ = std::make_unique<transport::LinkSettings>();
+        settings_ = std::make_unique<detail::LinkSettings>();
     }
     return *settings_;
 }
@@ -131,8 +131,8 @@ LinkOptions& LinkOptions::tag(const LinkTag& tag) {
 }
 
 LinkOptions& LinkOptions::connection(const Options& options) {
-    const cxx::Settings& given = detail::Access::settings(options);
-    cxx::Settings& own = settings().connection;
+    const detail::ConnectSettings& given = detail::Access::settings(options);
+    detail::ConnectSettings& own = settings().connection;
     if (!given.source.empty()) {
         own.source = given.source;
     }

@@ -5,7 +5,7 @@
 
 #include "libhawser/connect/connect_settings.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct LinkSettings {
     // The peer's time-out is cut into this many periods. The first may have had traffic, a probe goes
@@ -20,7 +20,7 @@ struct LinkSettings {
     std::chrono::milliseconds peer_timeout{7500};
     unsigned backlog = 128;
     LinkTag tag{};
-    cxx::Settings connection;
+    ConnectSettings connection;
 
     // How many buffers an idle link keeps, for data coming in and going out.
     [[nodiscard]] unsigned first_window() const;
@@ -32,4 +32,4 @@ struct LinkSettings {
 
 Result<> check_settings(const LinkSettings& settings, Step step) noexcept;
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,51 +1,51 @@
 #include "libhawser/link/link.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 // A 64-byte message with its headers; also the most that soft iWARP takes.
 constexpr unsigned wished_inline_size = 80;
 
-Error refusal_error(Refusal why, const Handshake& peer, LinkKind own_kind, const cxx::Site& site) {
+Error refusal_error(Refusal why, const Handshake& peer, LinkKind own_kind, const Site& site) {
     constexpr std::errc refused = std::errc::connection_refused;
     switch (why) {
         case Refusal::version:
-            return cxx::format_error(
-                std::errc::protocol_not_supported, site, "upgrade the older of the two",
-                "the peer speaks version %u of Hawser's wire format, and this end version %u", peer.major,
-                wire_major);
+            return format_error(std::errc::protocol_not_supported, site, "upgrade the older of the two",
+                                "the peer speaks version %u of Hawser's wire format, and this end version %u",
+                                peer.major, wire_major);
         case Refusal::kind:
-            return cxx::format_error(std::errc::wrong_protocol_type, site, "check the port",
-                                     "the peer is for %s, not %s", kind_name(peer.kind), kind_name(own_kind));
+            return format_error(std::errc::wrong_protocol_type, site, "check the port",
+                                "the peer is for %s, not %s", kind_name(peer.kind), kind_name(own_kind));
         case Refusal::sizes:
-            return cxx::make_error(refused, site, "the buffer sizes in the handshake are out of range");
+            return make_error(refused, site, "the buffer sizes in the handshake are out of range");
         case Refusal::resources:
-            return cxx::make_error(refused, site, "the peer is out of memory or other resources",
-                                   "raise its locked-memory limit (ulimit -l), or try again later");
+            return make_error(refused, site, "the peer is out of memory or other resources",
+                              "raise its locked-memory limit (ulimit -l), or try again later");
         case Refusal::busy:
-            return cxx::make_error(refused, site, "the peer has no room for another link", "try again later");
+            return make_error(refused, site, "the peer has no room for another link", "try again later");
         default:
-            return cxx::make_error(std::errc::protocol_error, site,
-                                   "the peer doesn't speak Hawser's wire format", "check the port");
+            return make_error(std::errc::protocol_error, site, "the peer doesn't speak Hawser's wire format",
+                              "check the port");
     }
 }
 
 }  // namespace
 
-Link::Link(std::shared_ptr<cxx::Reactor> reactor, LinkKind kind, LinkSettings settings, LinkUser& user)
+Link::Link(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, LinkUser& user)
     : reactor_(std::move(reactor)),
       kind_(kind),
       settings_(std::move(settings)),
       user_(user),
-      grammar_(kind == LinkKind::stream ? Grammar::of_stream()
-                                        : Grammar::of_messages(static_cast<uint32_t>(settings_.max_message))),
+      record_order_(kind == LinkKind::stream
+                        ? RecordOrder::of_stream()
+                        : RecordOrder::of_messages(static_cast<uint32_t>(settings_.max_message))),
       progress_job_(*reactor_, [this] { progress(); }),
       flush_job_(*reactor_, [this] { pump(); }),
       watch_timer_(*reactor_, [this] { watch_peer(); }),
       shrink_timer_(*reactor_, [this] { shrink_if_idle(); }) {}
 
-cxx::Settings Link::endpoint_settings() const {
-    cxx::Settings chosen = settings_.connection;
+ConnectSettings Link::endpoint_settings() const {
+    ConnectSettings chosen = settings_.connection;
     chosen.send_depth = SendQueue::depth;
     chosen.receive_depth = settings_.buffer_count + reserved_receives;
     chosen.inline_size = wished_inline_size;
@@ -54,24 +54,23 @@ cxx::Settings Link::endpoint_settings() const {
     chosen.longest_ack_timeout = settings_.longest_ack_timeout();
     chosen.retry_count = chosen.retry_count.value_or(7);  // peer_timeout is the limit
     chosen.rnr_retry_count = 0;
-    chosen.domain = cxx::Domain::Kind::pooled;
+    chosen.domain = Domain::Kind::pooled;
     return chosen;
 }
 
 Result<> Link::connect(std::string_view target, Clock::time_point deadline) noexcept {
-    return cxx::or_out_of_memory(Step::connect, [&]() -> Result<> {
-        endpoint_ =
-            HAWSER_CHECK(cxx::Endpoint::connect(reactor_, target, endpoint_settings(), deadline, *this));
+    return or_out_of_memory(Step::connect, [&]() -> Result<> {
+        endpoint_ = HAWSER_CHECK(Endpoint::connect(reactor_, target, endpoint_settings(), deadline, *this));
         return {};
     });
 }
 
-Result<> Link::accept(std::unique_ptr<cxx::Endpoint> request) noexcept {
+Result<> Link::accept(std::unique_ptr<Endpoint> request) noexcept {
     accepting_ = true;
     endpoint_ = std::move(request);
     note_addresses();
     const Refusal fault = vet_handshake(endpoint_->peer_data(), kind_, peer_);
-    const Result<> prepared = cxx::or_out_of_memory(Step::accept, [&]() -> Result<> {
+    const Result<> prepared = or_out_of_memory(Step::accept, [&]() -> Result<> {
         if (fault != Refusal::none) {
             return refusal_error(fault, peer_, kind_, site(Step::handshake));
         }
@@ -88,14 +87,14 @@ Result<> Link::accept(std::unique_ptr<cxx::Endpoint> request) noexcept {
 }
 
 Result<> Link::on_prepare() {
-    const std::shared_ptr<cxx::Domain>& domain = endpoint_->domain();
+    const std::shared_ptr<Domain>& domain = endpoint_->domain();
     traits_ = domain->traits();
     memory_ = HAWSER_CHECK(LinkMemory::create(domain, settings_));
     regions_ = std::make_shared<RegionTable>(domain, endpoint_->site(Step::handshake).local);
     queue_.start(endpoint_->qp(), endpoint_->queue_pair().capacity().max_inline_data, traits_.signal_from);
     inbox_.start(endpoint_->qp(), memory_->receives, settings_);
     if (const int error = inbox_.post(memory_->receives.count())) {
-        return cxx::call_error(error, endpoint_->site(Step::create_queues));
+        return call_error(error, endpoint_->site(Step::create_queues));
     }
     endpoint_->set_private_data(encode_handshake({
         .kind = kind_,
@@ -128,7 +127,7 @@ void Link::on_established() {
         return;
     }
     note_addresses();
-    const Result<> agreed = cxx::or_out_of_memory(Step::handshake, [&]() -> Result<> {
+    const Result<> agreed = or_out_of_memory(Step::handshake, [&]() -> Result<> {
         if (const Refusal fault = vet_handshake(endpoint_->peer_data(), kind_, peer_);
             fault != Refusal::none) {
             return refusal_error(fault, peer_, kind_, site(Step::handshake));
@@ -151,7 +150,7 @@ void Link::come_up() {
 }
 
 void Link::note_addresses() {
-    const cxx::Site where = endpoint_->site(Step::handshake);
+    const Site where = endpoint_->site(Step::handshake);
     local_address_ = where.local;
     peer_address_ = where.peer;
 }
@@ -167,9 +166,9 @@ Error Link::explain_refusal(const Error& why) const {
 
 void Link::give_up(std::errc why) noexcept {
     if (!ended()) {
-        end(came_up_ ? cxx::interruption_error(why, site(Step::handshake)) : endpoint_->interruption(why),
+        end(came_up_ ? interruption_error(why, site(Step::handshake)) : endpoint_->interruption(why),
             Goodbye::dropped);
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/link/outbox.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr Clock::duration shortest_burst_gap = std::chrono::microseconds{2};
@@ -159,4 +159,4 @@ void Outbox::retire(const Work& work) {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

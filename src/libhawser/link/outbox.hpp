@@ -4,7 +4,7 @@
 #include "libhawser/link/send_queue.hpp"
 #include "libhawser/link/window.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Outbox {
 public:
@@ -96,4 +96,4 @@ private:
     Clock::duration post_time_{};
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

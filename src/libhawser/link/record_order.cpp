@@ -1,8 +1,8 @@
 #include "libhawser/link/record_order.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
-Violation Grammar::check(const Record& record) {
+Violation RecordOrder::check(const Record& record) {
     if (ended_) {
         return "data after its end";
     }
@@ -33,7 +33,7 @@ Violation Grammar::check(const Record& record) {
     }
 }
 
-Violation Grammar::start_message(size_t size, bool whole) {
+Violation RecordOrder::start_message(size_t size, bool whole) {
     if (!messages_) {
         return "a message on a stream";
     }
@@ -47,7 +47,7 @@ Violation Grammar::start_message(size_t size, bool whole) {
     return whole || size != 0 ? nullptr : "an empty message in parts";
 }
 
-Violation Grammar::take_payload(size_t size) {
+Violation RecordOrder::take_payload(size_t size) {
     if (!messages_) {
         return nullptr;
     }
@@ -58,4 +58,4 @@ Violation Grammar::take_payload(size_t size) {
     return nullptr;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

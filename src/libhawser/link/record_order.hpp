@@ -5,17 +5,17 @@
 
 #include "libhawser/link/frame.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
-class Grammar {
+class RecordOrder {
 public:
-    static Grammar of_stream() { return Grammar{false, 0}; }
-    static Grammar of_messages(uint32_t limit) { return Grammar{true, limit}; }
+    static RecordOrder of_stream() { return RecordOrder{false, 0}; }
+    static RecordOrder of_messages(uint32_t limit) { return RecordOrder{true, limit}; }
 
     Violation check(const Record& record);
 
 private:
-    Grammar(bool messages, uint32_t limit) : messages_(messages), limit_(limit) {}
+    RecordOrder(bool messages, uint32_t limit) : messages_(messages), limit_(limit) {}
     Violation start_message(size_t size, bool whole);
     Violation take_payload(size_t size);
 
@@ -26,4 +26,4 @@ private:
     uint32_t wanted_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/link/send_queue.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 // Well under the depth, so that a full queue always has a completion on its way.
@@ -122,4 +122,4 @@ const Transfer* SendQueue::transfer_of(uint64_t id) {
     return work != nullptr ? work->transfer : nullptr;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

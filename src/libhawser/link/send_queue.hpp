@@ -7,7 +7,7 @@
 #include "libhawser/link/link_memory.hpp"
 #include "libhawser/loop/fifo.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct Transfer;
 
@@ -85,4 +85,4 @@ private:
     HeldFrame held_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

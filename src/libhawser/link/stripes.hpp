@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 struct Stripes {
     uint64_t offset = 0;
@@ -30,4 +30,4 @@ struct Stripes {
     }
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

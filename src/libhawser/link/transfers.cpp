@@ -2,7 +2,7 @@
 
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 // Enough to keep a fast link full, and little enough that probes and deadlines don't wait long behind it.
@@ -92,4 +92,4 @@ void Transfers::stop_all() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -8,11 +8,11 @@
 #include "libhawser/loop/list.hpp"
 #include "libhawser/memory/regions.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 // Its owner looks at it whenever the link has made progress. While it is busy, only the end of the
 // link lets go of it.
-struct Transfer : cxx::Linked<> {
+struct Transfer : Linked<> {
     struct Plan {
         ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE;
         ByteSpan local;
@@ -64,9 +64,9 @@ private:
     static Result<> pin_next_part(Transfer& transfer, const RegionTable& regions);
     void post_piece(SendQueue::Batch& batch, Transfer& transfer);
 
-    cxx::List<Transfer> waiting_;
+    List<Transfer> waiting_;
     size_t in_flight_ = 0;
     uint64_t moved_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

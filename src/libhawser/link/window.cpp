@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 Window::Window(const Terms& terms)
     : terms_(terms),
@@ -118,4 +118,4 @@ void Window::shrink() {
     must_speak_ = true;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -8,7 +8,7 @@
 #include "libhawser/link/frame.hpp"
 #include "libhawser/link/handshake.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class Window {
 public:
@@ -78,4 +78,4 @@ private:
     uint16_t data_told_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

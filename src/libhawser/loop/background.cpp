@@ -1,11 +1,11 @@
 #include "libhawser/loop/background.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // Its job runs twice: to start the coroutine, and to clear up once it has finished.
 class Background::Spawned : public Linked<> {
 public:
-    Spawned(Reactor& reactor, std::coroutine_handle<> coroutine, detail::TaskPromiseBase& promise)
+    Spawned(Reactor& reactor, std::coroutine_handle<> coroutine, TaskPromiseBase& promise)
         : coroutine_(coroutine), promise_(promise), job_(reactor, [this] { step(); }, Job::Kind::user) {
         promise.waiter = &job_;
         promise.on_finish = [](void* job) { static_cast<Job*>(job)->schedule(); };
@@ -24,7 +24,7 @@ private:
     }
 
     std::coroutine_handle<> coroutine_;
-    detail::TaskPromiseBase& promise_;
+    TaskPromiseBase& promise_;
     Job job_;
 };
 
@@ -34,7 +34,7 @@ Background::Background(Reactor& reactor)
           reactor, [this] { run_posted(); }, Job::Kind::user),
       posted_signal_(reactor, [this] { posted_job_.schedule(); }) {}
 
-void Background::spawn(std::coroutine_handle<> coroutine, detail::TaskPromiseBase& promise) {
+void Background::spawn(std::coroutine_handle<> coroutine, TaskPromiseBase& promise) {
     tasks_.push_back(*new Spawned{reactor_, coroutine, promise});
 }
 
@@ -90,4 +90,4 @@ void Background::request_stop() noexcept {
     reactor_.wake();
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

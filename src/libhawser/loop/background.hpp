@@ -9,7 +9,7 @@
 
 #include "libhawser/loop/reactor.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class Background {
 public:
@@ -17,7 +17,7 @@ public:
     ~Background() { drop_all(); }
 
     // Takes the coroutine, unless it throws.
-    void spawn(std::coroutine_handle<> coroutine, detail::TaskPromiseBase& promise);
+    void spawn(std::coroutine_handle<> coroutine, TaskPromiseBase& promise);
     [[nodiscard]] bool has_work();
     void drop_all() noexcept;
 
@@ -42,4 +42,4 @@ private:
     Signal posted_signal_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

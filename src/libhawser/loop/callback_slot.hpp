@@ -5,7 +5,7 @@
 
 #include "common/base/scope_exit.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 template <class Signature>
 class CallbackSlot {
@@ -36,4 +36,4 @@ private:
     bool filled_ = false;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 template <class T>
 class Fifo {
@@ -41,4 +41,4 @@ private:
     size_t size_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -6,7 +6,7 @@
 
 #include "common/base/leave_to_parent.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 std::atomic<unsigned> forks_so_far{0};
@@ -30,4 +30,4 @@ bool ForkGuard::may_destroy(const void* object) const noexcept {
     return object != nullptr;
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

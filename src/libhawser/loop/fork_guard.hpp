@@ -2,7 +2,7 @@
 // kernel objects alone.
 #pragma once
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class ForkGuard {
 public:
@@ -25,4 +25,4 @@ private:
     unsigned generation_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -1,7 +1,7 @@
 // A list whose links live in its members, so that joining and leaving can't fail.
 #pragma once
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 // Derive from this to be in one List<T, Tag> at a time. A member leaves when it is destroyed.
 template <class Tag = void>
@@ -60,4 +60,4 @@ private:
     Linked<Tag> head_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

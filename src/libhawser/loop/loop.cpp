@@ -7,19 +7,20 @@
 namespace hawser {
 namespace {
 
-void refuse_inside_callback(const cxx::Reactor& reactor) {
+void refuse_inside_callback(const detail::Reactor& reactor) {
     if (reactor.in_user_job()) {
-        throw Exception{cxx::make_error(std::errc::resource_deadlock_would_occur, {Step::wait},
-                                        "the loop was run from inside one of its own callbacks",
-                                        "use spawn(), co_await or Operation::wait() there")};
+        throw Exception{detail::make_error(std::errc::resource_deadlock_would_occur, {Step::wait},
+                                           "the loop was run from inside one of its own callbacks",
+                                           "use spawn(), co_await or Operation::wait() there")};
     }
 }
 
 // Takes the reactor by value, since a callback may destroy the Loop.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-bool run_stoppably(std::shared_ptr<cxx::Reactor> reactor, const Until& until, bool (*done)(cxx::Reactor&)) {
+bool run_stoppably(std::shared_ptr<detail::Reactor> reactor, const Until& until,
+                   bool (*done)(detail::Reactor&)) {
     refuse_inside_callback(*reactor);
-    cxx::Background& background = reactor->background();
+    detail::Background& background = reactor->background();
     bool finished = false;  // not asked again afterwards, since another thread may post at any time
     reactor->run_until(
         [&] {
@@ -33,12 +34,12 @@ bool run_stoppably(std::shared_ptr<cxx::Reactor> reactor, const Until& until, bo
 
 }  // namespace
 
-Loop::Loop() : reactor_(cxx::Reactor::create().value()) {}
-Loop::Loop(std::shared_ptr<cxx::Reactor> reactor) noexcept : reactor_(std::move(reactor)) {}
+Loop::Loop() : reactor_(detail::Reactor::create().value()) {}
+Loop::Loop(std::shared_ptr<detail::Reactor> reactor) noexcept : reactor_(std::move(reactor)) {}
 Loop::Loop(Loop&& other) noexcept = default;
 
 Result<Loop> Loop::create() noexcept {
-    return Loop{HAWSER_CHECK(cxx::Reactor::create())};
+    return Loop{HAWSER_CHECK(detail::Reactor::create())};
 }
 
 Loop& Loop::operator=(Loop&& other) noexcept {
@@ -53,24 +54,24 @@ Loop::~Loop() {
 }
 
 void Loop::run(const Until& until) {
-    run_stoppably(reactor_, until, [](cxx::Reactor&) { return false; });
+    run_stoppably(reactor_, until, [](detail::Reactor&) { return false; });
 }
 
 bool Loop::finish(const Until& until) {
-    return run_stoppably(reactor_, until, [](cxx::Reactor& reactor) {
+    return run_stoppably(reactor_, until, [](detail::Reactor& reactor) {
         return !reactor.operations().has_detached() && !reactor.background().has_work();
     });
 }
 
 void Loop::run_coroutine(std::coroutine_handle<> coroutine) {
-    cxx::Reactor& reactor = *reactor_;
+    detail::Reactor& reactor = *reactor_;
     refuse_inside_callback(reactor);
-    const cxx::Reactor::Driving driving{reactor};
+    const detail::Reactor::Driving driving{reactor};
     coroutine.resume();
     reactor.run_until([&] { return coroutine.done() || reactor.closed(); }, forever);
     if (!coroutine.done()) {
-        throw Exception{cxx::make_error(std::errc::operation_canceled, {Step::wait},
-                                        "the loop was destroyed, or belongs to the parent process")};
+        throw Exception{detail::make_error(std::errc::operation_canceled, {Step::wait},
+                                           "the loop was destroyed, or belongs to the parent process")};
     }
 }
 
@@ -88,7 +89,7 @@ void Loop::process() {
 }
 
 Operation<> Loop::sleep(const Until& until) {
-    cxx::Promise<> promise;
+    detail::Promise<> promise;
     Operation<> operation = promise.start(*reactor_, Step::wait);
     std::move(promise).succeed_at(until);
     return operation;
@@ -100,12 +101,12 @@ void Loop::spin_for(std::chrono::nanoseconds time) noexcept {
 
 // These two keep the reactor: the loop's thread may destroy the Loop as soon as it sees their effect.
 void Loop::post(Callback<void()> callback) {
-    const std::shared_ptr<cxx::Reactor> reactor = reactor_;
+    const std::shared_ptr<detail::Reactor> reactor = reactor_;
     reactor->background().post(std::move(callback));
 }
 
 void Loop::stop() noexcept {
-    const std::shared_ptr<cxx::Reactor> reactor = reactor_;
+    const std::shared_ptr<detail::Reactor> reactor = reactor_;
     reactor->background().request_stop();
 }
 

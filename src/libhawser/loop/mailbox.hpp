@@ -6,12 +6,12 @@
 
 #include "libhawser/loop/wait_queue.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 template <class T>
 class Mailbox {
 public:
-    explicit Mailbox(cxx::Reactor& reactor) : reactor_(reactor) {}
+    explicit Mailbox(Reactor& reactor) : reactor_(reactor) {}
 
     [[nodiscard]] size_t size() const { return items_.size(); }
 
@@ -35,7 +35,7 @@ public:
     }
 
     Operation<T> take(const Until& until) {
-        return start_operation<T>(reactor_, Step::receive, [&](cxx::Promise<T>& promise) -> Result<> {
+        return start_operation<T>(reactor_, Step::receive, [&](Promise<T>& promise) -> Result<> {
             if (!items_.empty()) {
                 promise.complete(std::move(items_.front()));
                 items_.pop_front();
@@ -54,16 +54,16 @@ private:
     struct Taker final : Waiter<T> {
         explicit Taker(Mailbox& its_owner) : Waiter<T>(its_owner.reactor_), owner(its_owner) {}
         void on_interrupt(std::errc why) override {
-            owner.takers_.finish(*this, cxx::interruption_error(why, {Step::receive}));
+            owner.takers_.finish(*this, interruption_error(why, {Step::receive}));
         }
 
         Mailbox& owner;
     };
 
-    cxx::Reactor& reactor_;
+    Reactor& reactor_;
     std::deque<Result<T>> items_;
     WaitQueue<Taker> takers_;
     std::optional<Error> end_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -3,21 +3,21 @@
 #include "common/base/scope_exit.hpp"
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 OperationPool::~OperationPool() {
-    while (detail::OperationState* state = idle_.pop_front()) {
+    while (OperationState* state = idle_.pop_front()) {
         delete state;
     }
 }
 
 void OperationPool::drop_detached() noexcept {
-    while (detail::OperationState* state = detached_.pop_front()) {
+    while (OperationState* state = detached_.pop_front()) {
         state->release();
     }
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail
 
 namespace hawser::detail {
 namespace {
@@ -31,20 +31,20 @@ bool is_real(const OperationState* state) {
 
 }  // namespace
 
-OperationState::OperationState(cxx::Reactor& reactor, cxx::OperationPool& pool)
+OperationState::OperationState(Reactor& reactor, OperationPool& pool)
     : reactor_(reactor),
       pool_(pool),
       deadline_(reactor, [this] { interrupt(std::errc::timed_out); }),
       stop_signal_(reactor, [this] { interrupt(std::errc::operation_canceled); }),
-      callback_job_(reactor, [this] { run_callback(); }, cxx::Job::Kind::user) {}
+      callback_job_(reactor, [this] { run_callback(); }, Job::Kind::user) {}
 
 OperationState* OperationState::out_of_memory() noexcept {
     static std::max_align_t place;
     return reinterpret_cast<OperationState*>(&place);
 }
 
-OperationState* OperationState::create(cxx::Reactor& reactor, Step step) noexcept {
-    cxx::OperationPool& pool = reactor.operations();
+OperationState* OperationState::create(Reactor& reactor, Step step) noexcept {
+    OperationPool& pool = reactor.operations();
     OperationState* state = pool.idle_.pop_front();
     if (state != nullptr) {
         --pool.idle_count_;
@@ -119,16 +119,16 @@ void* OperationState::take_result() noexcept {
 
 Error OperationState::missing_result() const noexcept {
     if (taken_) {
-        return cxx::make_error(std::errc::invalid_argument, {step_}, "its result has been taken already");
+        return make_error(std::errc::invalid_argument, {step_}, "its result has been taken already");
     }
     if (ready_) {
-        return cxx::interruption_error(why_, {step_});
+        return interruption_error(why_, {step_});
     }
     if (reactor_.inherited()) {
-        return cxx::inherited_error(step_);
+        return inherited_error(step_);
     }
-    return cxx::make_error(std::errc::resource_deadlock_would_occur, {step_}, "a hook in Options can't wait",
-                           "keep the Operation, and wait for it once connected");
+    return make_error(std::errc::resource_deadlock_would_occur, {step_}, "a hook in Options can't wait",
+                      "keep the Operation, and wait for it once connected");
 }
 
 void OperationState::notify(Callback<void()> callback) noexcept {
@@ -176,7 +176,7 @@ void OperationState::drop_owner() noexcept {
     if (--owners_ != 0) {
         return;
     }
-    const std::shared_ptr<cxx::Reactor> reactor = std::move(keep_reactor_);
+    const std::shared_ptr<Reactor> reactor = std::move(keep_reactor_);
     if (pool_.idle_count_ < most_idle_states) {
         ++pool_.idle_count_;
         pool_.idle_.push_back(*this);
@@ -195,8 +195,7 @@ void* result_of(OperationState* state) noexcept {
 
 Error missing_result(const OperationState* state) noexcept {
     if (state == nullptr) {
-        return cxx::make_error(std::errc::not_connected, {Step::wait},
-                               "the object is empty, or was moved from");
+        return make_error(std::errc::not_connected, {Step::wait}, "the object is empty, or was moved from");
     }
     return is_real(state) ? state->missing_result() : Error{std::errc::not_enough_memory, Step::wait};
 }

@@ -7,20 +7,20 @@
 
 #include "libhawser/loop/reactor.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 class OperationPool;
 }
 
 namespace hawser::detail {
 
-class OperationState : public cxx::Linked<> {
+class OperationState : public Linked<> {
 public:
     static constexpr size_t result_capacity = 128;
     using Interrupt = Callback<void(std::errc why)>;
 
     // Null when out of memory. It starts with two owners: the Operation and the Promise.
-    static OperationState* create(cxx::Reactor& reactor, Step step) noexcept;
-    OperationState(cxx::Reactor& reactor, cxx::OperationPool& pool);
+    static OperationState* create(Reactor& reactor, Step step) noexcept;
+    OperationState(Reactor& reactor, OperationPool& pool);
 
     // What an Operation holds instead of a state that could not be made. Never dereferenced.
     static OperationState* out_of_memory() noexcept;
@@ -45,20 +45,20 @@ public:
 private:
     struct RaiseStop {
         void operator()() const noexcept { signal->raise(); }
-        cxx::Signal* signal;
+        Signal* signal;
     };
 
     void disarm() noexcept;
     void run_callback();
     void drop_owner() noexcept;
 
-    cxx::Reactor& reactor_;
-    cxx::OperationPool& pool_;
-    std::shared_ptr<cxx::Reactor> keep_reactor_;
-    cxx::Timer deadline_;
-    cxx::Signal stop_signal_;
+    Reactor& reactor_;
+    OperationPool& pool_;
+    std::shared_ptr<Reactor> keep_reactor_;
+    Timer deadline_;
+    Signal stop_signal_;
     std::optional<std::stop_callback<RaiseStop>> stop_callback_;
-    cxx::Job callback_job_;
+    Job callback_job_;
     Callback<void()> callback_;
     Interrupt on_interrupt_;
     void (*destroy_result_)(void*) = nullptr;  // null if it ended with no result but `why_`
@@ -72,7 +72,7 @@ private:
 
 }  // namespace hawser::detail
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class OperationPool {
 public:
@@ -82,11 +82,11 @@ public:
     void drop_detached() noexcept;
 
 private:
-    friend class detail::OperationState;
+    friend class OperationState;
 
-    List<detail::OperationState> idle_;
-    List<detail::OperationState> detached_;
+    List<OperationState> idle_;
+    List<OperationState> detached_;
     size_t idle_count_ = 0;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -10,7 +10,7 @@
 #include "libhawser/access.hpp"
 #include "libhawser/loop/operation_state.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 template <class T = void>
 class Promise {
@@ -33,9 +33,8 @@ public:
     // Out of memory, this stays not pending and the operation reports it: check before doing the work.
     Operation<T> start(Reactor& reactor, Step step) noexcept {
         *this = Promise{};
-        state_ = detail::OperationState::create(reactor, step);
-        return detail::Access::make<Operation<T>>(
-            state_ != nullptr ? state_ : detail::OperationState::out_of_memory());
+        state_ = OperationState::create(reactor, step);
+        return Access::make<Operation<T>>(state_ != nullptr ? state_ : OperationState::out_of_memory());
     }
 
     [[nodiscard]] bool pending() const { return state_ != nullptr && !state_->ready(); }
@@ -44,7 +43,7 @@ public:
     // operation_canceled on a stop request or when the Operation is cancelled or destroyed. When it
     // returns the work must have stopped. It may complete or destroy this promise; if it gives no
     // result, the operation ends with a plain error of that code.
-    void limit(const Until& until, detail::OperationState::Interrupt on_interrupt = {}) noexcept {
+    void limit(const Until& until, OperationState::Interrupt on_interrupt = {}) noexcept {
         if (pending()) {
             state_->limit(until, std::move(on_interrupt));
         }
@@ -62,7 +61,7 @@ public:
     void succeed_at(const Until& until) && noexcept
         requires std::is_void_v<T>
     {
-        if (detail::OperationState* state = state_) {
+        if (OperationState* state = state_) {
             state->limit(until, [self = std::move(*this)](std::errc why) mutable {
                 if (why == std::errc::timed_out) {
                     self.complete({});
@@ -80,15 +79,15 @@ public:
     }
 
 private:
-    static void store(detail::OperationState& state, Result<T>&& result) noexcept {
-        static_assert(sizeof result <= detail::OperationState::result_capacity);
+    static void store(OperationState& state, Result<T>&& result) noexcept {
+        static_assert(sizeof result <= OperationState::result_capacity);
         if (!state.ready()) {
             new (state.storage()) Result<T>(std::move(result));
             state.finish([](void* held) { static_cast<Result<T>*>(held)->~Result(); });
         }
     }
 
-    detail::OperationState* state_ = nullptr;
+    OperationState* state_ = nullptr;
 };
 
 // An operation that is ready at once: no allocation once the pool is warm, no clock, no system call.
@@ -106,4 +105,4 @@ Operation<T> on_empty_handle() noexcept {
     return {};
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -12,7 +12,7 @@
 #include "libhawser/loop/background.hpp"
 #include "libhawser/loop/operation_state.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // A busy loop looks at its descriptors only this often, to keep system calls off the data path.
@@ -320,4 +320,4 @@ void Reactor::wake() const {
     ::eventfd_write(wake_.get(), 1);
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -22,7 +22,7 @@
 #include "libhawser/loop/list.hpp"
 #include "libhawser/loop/timer_heap.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class Background;
 class OperationPool;
@@ -218,4 +218,4 @@ private:
     std::vector<std::pair<const void*, std::shared_ptr<void>>> services_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

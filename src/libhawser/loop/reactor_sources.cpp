@@ -1,7 +1,7 @@
 // The things that a reactor serves.
 #include "libhawser/loop/reactor.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 void Job::schedule() {
     if (!scheduled()) {
@@ -70,4 +70,4 @@ void Signal::cancel() {
     unlink();
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 template <class T>
-class Ring {
+class RingBuffer {
 public:
     [[nodiscard]] bool empty() const { return size_ == 0; }
     [[nodiscard]] size_t size() const { return size_; }
@@ -48,4 +48,4 @@ private:
     size_t size_ = 0;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 using HeapEntry = TimerHeap::Entry;
@@ -68,4 +68,4 @@ void TimerHeap::remove(Entry& entry) {
     root_ = meld(root_, meld_siblings(std::exchange(entry.child, nullptr)));
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

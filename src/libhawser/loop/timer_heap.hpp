@@ -3,7 +3,7 @@
 
 #include "common/base/deadline.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class TimerHeap {
 public:
@@ -25,4 +25,4 @@ private:
     Entry* root_ = nullptr;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -7,16 +7,16 @@
 #include "libhawser/link/fields.hpp"
 #include "libhawser/loop/promise.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 // A device can't be made to give memory back except by breaking the link, so at a deadline it gets
 // this much longer to finish what it has begun.
 constexpr std::chrono::milliseconds device_grace{500};
 
 template <class T>
-class Waiter : public cxx::Linked<> {
+class Waiter : public Linked<> {
 public:
-    explicit Waiter(cxx::Reactor& reactor)
+    explicit Waiter(Reactor& reactor)
         : deadline_(reactor, [this] {
               overdue_ = true;
               on_overdue();
@@ -42,13 +42,13 @@ public:
         promise = {};
     }
 
-    cxx::Promise<T> promise;
+    Promise<T> promise;
 
 private:
     virtual void on_interrupt(std::errc why) = 0;                      // end it now, whatever that takes
     virtual void on_overdue() { on_interrupt(std::errc::timed_out); }  // end it when the device lets go
 
-    cxx::Timer deadline_;
+    Timer deadline_;
     bool overdue_ = false;
 };
 
@@ -80,7 +80,7 @@ public:
     }
 
     template <class T>
-    void push(W& spare_one, cxx::Promise<T> promise) {
+    void push(W& spare_one, Promise<T> promise) {
         spare_one.promise = std::move(promise);
         waiting_.push_back(spare_one);
         ++size_;
@@ -105,18 +105,18 @@ public:
     }
 
 private:
-    cxx::List<W> waiting_;
-    cxx::List<W> idle_;
+    List<W> waiting_;
+    List<W> idle_;
     size_t size_ = 0;
 };
 
 // Runs begin(promise), which completes or keeps the promise, or else returns an error or throws bad_alloc.
 template <class T, class Begin>
-Operation<T> start_operation(cxx::Reactor& reactor, Step step, Begin&& begin) {
-    cxx::Promise<T> promise;
+Operation<T> start_operation(Reactor& reactor, Step step, Begin&& begin) {
+    Promise<T> promise;
     Operation<T> operation = promise.start(reactor, step);
     if (promise.pending()) {
-        const Result<> begun = cxx::or_out_of_memory(step, [&]() -> Result<> { return begin(promise); });
+        const Result<> begun = or_out_of_memory(step, [&]() -> Result<> { return begin(promise); });
         if (!begun) {
             promise.complete(begun.error());
         }
@@ -161,4 +161,4 @@ private:
     size_t left_ = 0;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

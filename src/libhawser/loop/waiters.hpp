@@ -5,7 +5,7 @@
 #include "libhawser/loop/promise.hpp"
 #include "libhawser/loop/ring_buffer.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 struct NoExtra {};
 
@@ -59,7 +59,7 @@ private:
         }
     }
 
-    Ring<Waiter> line_;
+    RingBuffer<Waiter> line_;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

@@ -20,32 +20,33 @@ int access_flags(RemoteAccess access) {
     return flags;
 }
 
-Result<Memory> as_memory(Result<std::unique_ptr<cxx::Registration>> made) {
+Result<Memory> as_memory(Result<std::unique_ptr<detail::Registration>> made) {
     return detail::Access::make<Memory>(HAWSER_CHECK(std::move(made)));
 }
 
 Error empty_device_error() {
-    return cxx::make_error(std::errc::no_such_device, {Step::register_memory}, "the Device was moved from");
+    return detail::make_error(std::errc::no_such_device, {Step::register_memory},
+                              "the Device was moved from");
 }
 
 }  // namespace
 
-Device::Device(std::shared_ptr<cxx::Domain> domain) noexcept : domain_(std::move(domain)) {}
+Device::Device(std::shared_ptr<detail::Domain> domain) noexcept : domain_(std::move(domain)) {}
 Device::Device(Device&& other) noexcept = default;
 Device& Device::operator=(Device&& other) noexcept = default;
 Device::~Device() = default;
 
 Result<std::vector<Device>> Device::all() noexcept {
-    return cxx::or_out_of_memory(Step::set_up, []() -> Result<std::vector<Device>> {
+    return detail::or_out_of_memory(Step::set_up, []() -> Result<std::vector<Device>> {
         int count = 0;
         ibv_context** contexts = rdma_get_devices(&count);
         if (contexts == nullptr) {
-            return cxx::call_error(errno, {Step::set_up});
+            return detail::call_error(errno, {Step::set_up});
         }
         const std::shared_ptr<ibv_context*> list{contexts, rdma_free_devices};
         std::vector<Device> devices;
         for (ibv_context* context : std::span{contexts, static_cast<size_t>(count)}) {
-            auto domain = HAWSER_CHECK(cxx::Domain::open(context, cxx::Domain::Kind::shared));
+            auto domain = HAWSER_CHECK(detail::Domain::open(context, detail::Domain::Kind::shared));
             domain->keep_open(list);
             devices.push_back(Device{std::move(domain)});
         }
@@ -62,8 +63,9 @@ Result<Device> Device::open(std::string_view name) noexcept {
     }
     char shown[IBV_SYSFS_NAME_MAX + 1] = {};
     name.copy(shown, IBV_SYSFS_NAME_MAX);
-    return cxx::format_error(std::errc::no_such_device, {Step::set_up}, "`rdma link show` lists the devices",
-                             "there is no device named \"%s\"", shown);
+    return detail::format_error(std::errc::no_such_device, {Step::set_up},
+                                "`rdma link show` lists the devices", "there is no device named \"%s\"",
+                                shown);
 }
 
 std::string_view Device::name() const noexcept {
@@ -78,14 +80,14 @@ Result<Memory> Device::allocate(std::size_t size, RemoteAccess access) const noe
     if (!domain_) {
         return empty_device_error();
     }
-    return as_memory(cxx::Registration::allocate(domain_, size, access_flags(access)));
+    return as_memory(detail::Registration::allocate(domain_, size, access_flags(access)));
 }
 
 Result<Memory> Device::register_memory(std::span<std::byte> bytes, RemoteAccess access) const noexcept {
     if (!domain_) {
         return empty_device_error();
     }
-    return as_memory(cxx::Registration::borrow(domain_, bytes, access_flags(access)));
+    return as_memory(detail::Registration::borrow(domain_, bytes, access_flags(access)));
 }
 
 ibv_context* Device::native_context() const noexcept {

@@ -9,7 +9,7 @@
 #include "common/verbs/domain_pool.hpp"
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 namespace {
 
 // Guards every DeviceHold's mutable state, and the list of them. Held across fork, so that a child
@@ -224,4 +224,4 @@ Registration::~Registration() {
     }
 }
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

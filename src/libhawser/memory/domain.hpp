@@ -12,7 +12,7 @@
 #include "common/verbs/traits.hpp"
 #include "libhawser/loop/fork_guard.hpp"
 
-namespace hawser::cxx {
+namespace hawser::detail {
 
 class DeviceHold;
 
@@ -86,4 +86,4 @@ private:
     bool owns_pages_ = false;
 };
 
-}  // namespace hawser::cxx
+}  // namespace hawser::detail

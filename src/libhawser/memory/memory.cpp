@@ -5,7 +5,7 @@
 namespace hawser {
 
 Memory::Memory() noexcept = default;
-Memory::Memory(std::unique_ptr<cxx::Registration> registration) noexcept
+Memory::Memory(std::unique_ptr<detail::Registration> registration) noexcept
     : registration_(std::move(registration)) {}
 Memory::Memory(Memory&& other) noexcept = default;
 Memory& Memory::operator=(Memory&& other) noexcept = default;

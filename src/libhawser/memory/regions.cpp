@@ -3,7 +3,7 @@
 #include "libhawser/errors/errors.hpp"
 #include "libhawser/handles.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 int remote_flags(RemoteAccess access) {
@@ -26,14 +26,14 @@ Result<Pin> RegionTable::pin(ByteSpan bytes, int access) const noexcept {
         }
     }
     bytes = bytes.first(std::min(bytes.size(), most_temporary));
-    auto made = HAWSER_CHECK(cxx::Registration::borrow(domain_, bytes, access));
+    auto made = HAWSER_CHECK(Registration::borrow(domain_, bytes, access));
     const ibv_mr& mr = *made->mr();
     return Pin{bytes.size(), made->address_of(bytes.data()), mr.lkey, mr.rkey, std::move(made)};
 }
 
 Result<Region> RegionState::allocate(std::span<const std::shared_ptr<RegionTable>> tables, size_t size,
                                      RemoteAccess access) noexcept {
-    return cxx::or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
+    return or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
         const int flags = IBV_ACCESS_LOCAL_WRITE | remote_flags(access);
         auto state = std::make_unique<RegionState>(access);
         state->owns_memory_ = true;
@@ -41,9 +41,9 @@ Result<Region> RegionState::allocate(std::span<const std::shared_ptr<RegionTable
             HAWSER_CHECK(table->keep_device_open());
             auto made = HAWSER_CHECK(
                 state->uses_.empty()
-                    ? cxx::Registration::allocate(table->domain_, size, flags)
-                    : cxx::Registration::borrow(table->domain_, state->registration().bytes(), flags));
-            const cxx::Registration& kept = *made;
+                    ? Registration::allocate(table->domain_, size, flags)
+                    : Registration::borrow(table->domain_, state->registration().bytes(), flags));
+            const Registration& kept = *made;
             state->uses_.push_back({table, std::move(made)});
             table->owned_[address_of(kept.bytes())] = {&kept, flags};
         }
@@ -53,9 +53,9 @@ Result<Region> RegionState::allocate(std::span<const std::shared_ptr<RegionTable
 
 Result<Region> RegionState::expose(const std::shared_ptr<RegionTable>& table, ByteSpan memory,
                                    RemoteAccess access) noexcept {
-    return cxx::or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
+    return or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
         HAWSER_CHECK(table->keep_device_open());
-        auto made = HAWSER_CHECK(cxx::Registration::borrow(table->domain_, memory, remote_flags(access)));
+        auto made = HAWSER_CHECK(Registration::borrow(table->domain_, memory, remote_flags(access)));
         auto state = std::make_unique<RegionState>(access);
         state->uses_.push_back({table, std::move(made)});
         return Handles::make<Region>(std::move(state));
@@ -75,12 +75,12 @@ RegionState::~RegionState() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail
 
 namespace hawser {
 
 Region::Region() noexcept = default;
-Region::Region(std::unique_ptr<transport::RegionState> state) noexcept : state_(std::move(state)) {}
+Region::Region(std::unique_ptr<detail::RegionState> state) noexcept : state_(std::move(state)) {}
 Region::Region(Region&& other) noexcept = default;
 Region& Region::operator=(Region&& other) noexcept = default;
 Region::~Region() = default;

@@ -10,7 +10,7 @@
 #include "libhawser/link/fields.hpp"
 #include "libhawser/memory/domain.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 // Keys for one transfer, with the registration if it was made for that alone.
 struct Pin {
@@ -18,7 +18,7 @@ struct Pin {
     uint64_t address = 0;  // of its first byte, for the device and the peer
     uint32_t local_key = 0;
     uint32_t remote_key = 0;
-    std::unique_ptr<cxx::Registration> temporary;
+    std::unique_ptr<Registration> temporary;
 };
 
 class RegionTable {
@@ -26,13 +26,13 @@ public:
     // So that a transfer of any size fits under a small locked-memory limit.
     static constexpr size_t most_temporary = size_t{4} << 20;
 
-    RegionTable(std::shared_ptr<cxx::Domain> domain, const Address& local)
+    RegionTable(std::shared_ptr<Domain> domain, const Address& local)
         : domain_(std::move(domain)), local_(local) {}
 
     // Call this before giving the program memory that it may keep after the link.
     [[nodiscard]] Result<> keep_device_open() const { return domain_->keep_open(local_); }
 
-    [[nodiscard]] const std::shared_ptr<cxx::Domain>& domain() const { return domain_; }
+    [[nodiscard]] const std::shared_ptr<Domain>& domain() const { return domain_; }
 
     // Covers the start of `bytes`, or all. Only a live Region's registration is ever used again.
     [[nodiscard]] Result<Pin> pin(ByteSpan bytes, int access) const noexcept;
@@ -43,11 +43,11 @@ private:
     friend class RegionState;
 
     struct Entry {
-        const cxx::Registration* registration;
+        const Registration* registration;
         int access;
     };
 
-    std::shared_ptr<cxx::Domain> domain_;
+    std::shared_ptr<Domain> domain_;
     Address local_;
     std::map<uintptr_t, Entry> owned_;  // by address
 };
@@ -64,7 +64,7 @@ public:
     RegionState(const RegionState&) = delete;
     RegionState& operator=(const RegionState&) = delete;
 
-    [[nodiscard]] const cxx::Registration& registration() const { return *uses_.front().registration; }
+    [[nodiscard]] const Registration& registration() const { return *uses_.front().registration; }
     [[nodiscard]] bool belongs_to(const RegionTable* table) const {
         return uses_.front().table.get() == table;
     }
@@ -73,7 +73,7 @@ public:
 private:
     struct Use {
         std::shared_ptr<RegionTable> table;
-        std::unique_ptr<cxx::Registration> registration;
+        std::unique_ptr<Registration> registration;
     };
 
     RemoteAccess access_;
@@ -85,4 +85,4 @@ inline bool allows(RemoteAccess given, RemoteAccess needed) {
     return given == needed || given == RemoteAccess::read_write;
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -6,7 +6,7 @@
 #include "libhawser/mesh/link_wire.hpp"
 #include "libhawser/mesh/node_list.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 namespace {
 
 constexpr int events_in_a_turn = 256;
@@ -18,7 +18,7 @@ uint64_t new_incarnation() {
     return std::max<uint64_t>(1, random ^ std::chrono::system_clock::now().time_since_epoch().count());
 }
 
-Result<> check_mesh_settings(const Settings& settings) {
+Result<> check_mesh_settings(const MeshSettings& settings) {
     const auto in_range = [](std::chrono::milliseconds time) {
         return time >= std::chrono::milliseconds{10} && time <= std::chrono::days{1};
     };
@@ -28,41 +28,41 @@ Result<> check_mesh_settings(const Settings& settings) {
     } else if (!in_range(settings.redial_interval) || !in_range(settings.connect_time)) {
         fault = "redial_interval and connect_time must be from 10 ms to a day";
     } else {
-        return transport::check_settings(settings.link, Step::set_up);
+        return check_settings(settings.link, Step::set_up);
     }
-    return cxx::make_error(std::errc::invalid_argument, {Step::set_up}, fault, "change the MeshOptions");
+    return make_error(std::errc::invalid_argument, {Step::set_up}, fault, "change the MeshOptions");
 }
 
 Error no_more_events() {
-    return cxx::make_error(std::errc::no_message_available, {Step::receive}, "the mesh has been closed");
+    return make_error(std::errc::no_message_available, {Step::receive}, "the mesh has been closed");
 }
 
 }  // namespace
 
-Core::Node::Node(Core& core, NodeId id)
+MeshCore::Node::Node(MeshCore& core, NodeId id)
     : job(*core.reactor_, [&core, this] { core.advance(*this); }),
       timer(*core.reactor_, [this] { job.schedule(); }),
       peer(id, core.terms_, core.events_,
            [&core, id](Clock::time_point deadline) { return core.dial(id, deadline); }) {}
 
-Core::Core(std::shared_ptr<cxx::Reactor> reactor, const MeshOptions& options)
+MeshCore::MeshCore(std::shared_ptr<Reactor> reactor, const MeshOptions& options)
     : reactor_(std::move(reactor)),
-      settings_(options.settings_ ? *options.settings_ : Settings{}),
+      settings_(options.settings_ ? *options.settings_ : MeshSettings{}),
       callback_job_(
-          *reactor_, [this] { call_back(); }, cxx::Job::Kind::user),
+          *reactor_, [this] { call_back(); }, Job::Kind::user),
       confirm_job_(
-          *reactor_, [this] { confirm_given(); }, cxx::Job::Kind::user),
+          *reactor_, [this] { confirm_given(); }, Job::Kind::user),
       listen_timer_(*reactor_, [this] {
           if (const Result<> begun = listen(); !begun) {
               on_listening(begun);
           }
       }) {}
 
-Result<> Core::start(const NodeList& nodes, NodeId self) {
+Result<> MeshCore::start(const NodeList& nodes, NodeId self) {
     HAWSER_CHECK(check_mesh_settings(settings_));
     addresses_ = HAWSER_CHECK(canonical_nodes(nodes));
-    transport::LinkSettings& link = settings_.link;
-    link.max_message = std::min<size_t>(link.max_message + format_allowance, transport::max_message_limit);
+    LinkSettings& link = settings_.link;
+    link.max_message = std::min<size_t>(link.max_message + format_allowance, max_message_limit);
     terms_ = {self,
               new_incarnation(),
               {settings_.queue_size, link.max_message - format_allowance},
@@ -72,28 +72,27 @@ Result<> Core::start(const NodeList& nodes, NodeId self) {
         nodes_.push_back(std::make_unique<Node>(*this, id));
     }
     HAWSER_CHECK(check_node(self, Step::set_up));
-    link.tag = encode_badge(Badge::of(addresses_, self));
+    link.tag = encode_node_tag(NodeTag::of(addresses_, self));
     if (settings_.listen_address.empty()) {
         settings_.listen_address = addresses_[self];
     }
     return listen();
 }
 
-Result<> Core::listen() {
-    return cxx::or_out_of_memory(Step::listen, [&] {
-        listener_ = std::make_shared<transport::LinkListener>(
-            reactor_, transport::LinkKind::messages, settings_.link,
-            transport::LinkListener::factory<transport::MessageChannel>);
+Result<> MeshCore::listen() {
+    return or_out_of_memory(Step::listen, [&] {
+        listener_ = std::make_shared<LinkListener>(reactor_, LinkKind::messages, settings_.link,
+                                                   LinkListener::factory<MessageChannel>);
         listener_->on_settled = [this](const Result<>& outcome) { on_listening(outcome); };
         listener_->on_failure = [this] { on_listening(*listener_->failure()); };
-        listener_->on_link = [this](std::shared_ptr<transport::Channel> link) { on_link(std::move(link)); };
+        listener_->on_link = [this](std::shared_ptr<Channel> link) { on_link(std::move(link)); };
         return listener_->listen(settings_.listen_address);
     });
 }
 
 // Once the mesh has started, a listener that fails, as when its device is removed, is made again.
-void Core::on_listening(const Result<>& outcome) {
-    const std::shared_ptr<Core> keep = shared_from_this();
+void MeshCore::on_listening(const Result<>& outcome) {
+    const std::shared_ptr<MeshCore> keep = shared_from_this();
     if (outcome) {
         local_ = listener_->local_address();
         for (const std::unique_ptr<Node>& node : nodes_) {
@@ -107,50 +106,50 @@ void Core::on_listening(const Result<>& outcome) {
     }
 }
 
-void Core::on_link(std::shared_ptr<transport::Channel> channel) noexcept {
-    const std::optional<Badge> badge = decode_badge(channel->link().peer().tag);
-    if (!badge || badge->node >= size() || badge->node == terms_.self ||
-        *badge != Badge::of(addresses_, badge->node)) {
+void MeshCore::on_link(std::shared_ptr<Channel> channel) noexcept {
+    const std::optional<NodeTag> tag = decode_node_tag(channel->link().peer().tag);
+    if (!tag || tag->node >= size() || tag->node == terms_.self ||
+        *tag != NodeTag::of(addresses_, tag->node)) {
         HAWSER_LOG(info, "a link was dropped: it is not from a node in this mesh's list");
         return;
     }
-    Node& node = *nodes_[badge->node];
+    Node& node = *nodes_[tag->node];
     try {
         node.peer.on_accepted(
-            std::make_unique<LinkWire>(
-                std::static_pointer_cast<transport::MessageChannel>(std::move(channel)), *badge, node.job),
+            std::make_unique<LinkWire>(std::static_pointer_cast<MessageChannel>(std::move(channel)), *tag,
+                                       node.job),
             Clock::now());
         node.job.schedule();
     } catch (const std::bad_alloc&) {
-        HAWSER_LOG(info, "a link from node %u was dropped for want of memory", badge->node);
+        HAWSER_LOG(info, "a link from node %u was dropped for want of memory", tag->node);
     }
 }
 
-Result<std::unique_ptr<Wire>> Core::dial(NodeId id, Clock::time_point deadline) {
-    transport::LinkSettings link = settings_.link;
+Result<std::unique_ptr<Wire>> MeshCore::dial(NodeId id, Clock::time_point deadline) {
+    LinkSettings link = settings_.link;
     const std::optional<Address> target = Address::parse(addresses_[id]);
     if (link.connection.source.empty() && !local_.is_wildcard() &&
         (!target || target->family() == local_.family())) {
         link.connection.source = local_.with_port(0).to_string();
     }
-    auto channel = std::make_shared<transport::MessageChannel>(reactor_, link);
+    auto channel = std::make_shared<MessageChannel>(reactor_, link);
     HAWSER_CHECK(channel->link().connect(addresses_[id], deadline));
-    return std::make_unique<LinkWire>(std::move(channel), Badge::of(addresses_, id), nodes_[id]->job);
+    return std::make_unique<LinkWire>(std::move(channel), NodeTag::of(addresses_, id), nodes_[id]->job);
 }
 
-void Core::advance(Node& node) {
+void MeshCore::advance(Node& node) {
     node.timer.set(node.peer.advance(Clock::now()));
     serve(node);
     finish_leaving_if_alone();
     deliver();
 }
 
-Result<> Core::status(NodeId node) const {
+Result<> MeshCore::status(NodeId node) const {
     HAWSER_CHECK(check_node(node, Step::wait));
     return nodes_[node]->peer.status();
 }
 
-void Core::shut() noexcept {
+void MeshCore::shut() noexcept {
     if (std::exchange(stage_, Stage::closed) == Stage::closed) {
         return;
     }
@@ -162,7 +161,7 @@ void Core::shut() noexcept {
     while (!requests_.empty()) {
         interrupt(requests_.front(), std::errc::operation_canceled);
     }
-    const Error why = cxx::make_error(std::errc::not_connected, {Step::close}, "the mesh has been closed");
+    const Error why = make_error(std::errc::not_connected, {Step::close}, "the mesh has been closed");
     for (const std::unique_ptr<Node>& node : nodes_) {
         if (!reactor_->inherited()) {
             node->peer.leave();
@@ -171,40 +170,40 @@ void Core::shut() noexcept {
     }
 }
 
-void Core::drop() noexcept {
+void MeshCore::drop() noexcept {
     shut();
     events_.clear();
     if (receivers_.any()) {
-        receivers_.fail_all(cxx::interruption_error(std::errc::operation_canceled, {Step::receive}));
+        receivers_.fail_all(interruption_error(std::errc::operation_canceled, {Step::receive}));
     }
     on_event_.set({});
 }
 
-Operation<MeshEvent> Core::receive(const Until& until) {
+Operation<MeshEvent> MeshCore::receive(const Until& until) {
     confirm_given();
     if (reactor_->inherited()) {
-        return cxx::ready<MeshEvent>(*reactor_, cxx::inherited_error(Step::receive));
+        return ready<MeshEvent>(*reactor_, inherited_error(Step::receive));
     }
     if (!events_.empty() && !receivers_.any()) {
-        return transport::start_operation<MeshEvent>(*reactor_, Step::receive,
-                                                     [&](cxx::Promise<MeshEvent>& promise) -> Result<> {
-                                                         promise.complete(give_event());
-                                                         return {};
-                                                     });
+        return start_operation<MeshEvent>(*reactor_, Step::receive,
+                                          [&](Promise<MeshEvent>& promise) -> Result<> {
+                                              promise.complete(give_event());
+                                              return {};
+                                          });
     }
     Operation<MeshEvent> operation = receivers_.add(*reactor_, Step::receive, until, [](std::errc why) {
-        return cxx::interruption_error(why, {Step::receive});
+        return interruption_error(why, {Step::receive});
     });
     deliver();
     return operation;
 }
 
-void Core::on_event(Callback<void(MeshEvent)> callback) {
+void MeshCore::on_event(Callback<void(MeshEvent)> callback) {
     on_event_.set(std::move(callback));
     deliver();
 }
 
-void Core::deliver() {
+void MeshCore::deliver() {
     while (!events_.empty() && receivers_.any()) {
         receivers_.pop().promise.complete(give_event());
         confirm_job_.cancel();  // it goes behind the receiver's callback
@@ -218,7 +217,7 @@ void Core::deliver() {
     }
 }
 
-MeshEvent Core::give_event() {
+MeshEvent MeshCore::give_event() {
     Node& node = *nodes_[events_.front().event.node];
     node.peer.on_given(events_.front());
     given_.push_back(node);
@@ -230,15 +229,15 @@ MeshEvent Core::give_event() {
 
 // A message is confirmed only after the program has had control with it, so that a kill can't lose it
 // unreported: the confirmation leaves in a later turn than the one that ended a blocking receive.
-void Core::confirm_given() {
+void MeshCore::confirm_given() {
     while (Node* node = given_.pop_front()) {
         node->peer.session().confirm();
         node->job.schedule();
     }
 }
 
-void Core::call_back() {
-    const std::shared_ptr<Core> keep = shared_from_this();
+void MeshCore::call_back() {
+    const std::shared_ptr<MeshCore> keep = shared_from_this();
     const base::ScopeExit go_on_later{[this] { deliver(); }};
     for (int calls = 0; calls < events_in_a_turn && on_event_ && !events_.empty() && !receivers_.any();
          ++calls) {
@@ -247,4 +246,4 @@ void Core::call_back() {
     }
 }
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

@@ -7,20 +7,20 @@
 #include "libhawser/loop/waiters.hpp"
 #include "libhawser/mesh/peer.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 
-struct Settings {
-    transport::LinkSettings link;
-    size_t queue_size = Bounds{}.queue_size;
+struct MeshSettings {
+    LinkSettings link;
+    size_t queue_size = SessionLimits{}.queue_size;
     std::chrono::milliseconds redial_interval = std::chrono::seconds{1};
     std::chrono::milliseconds connect_time = default_connect_time;
     std::string listen_address;
 };
 
-class Core : public std::enable_shared_from_this<Core> {
+class MeshCore : public std::enable_shared_from_this<MeshCore> {
 public:
-    Core(std::shared_ptr<cxx::Reactor> reactor, const MeshOptions& options);
-    ~Core() { drop(); }
+    MeshCore(std::shared_ptr<Reactor> reactor, const MeshOptions& options);
+    ~MeshCore() { drop(); }
 
     Result<> start(const NodeList& nodes, NodeId self);
     Callback<void(Result<>)> on_settled;
@@ -43,18 +43,18 @@ public:
 private:
     enum class Purpose { send, broadcast, flush, close };
     enum class Stage { open, flushing, leaving, closed };
-    struct Request;
+    struct Call;
 
     // A request's business with one node.
-    struct Claim : cxx::Linked<> {
-        Request* request = nullptr;
+    struct Claim : Linked<> {
+        Call* request = nullptr;
         NodeId node = 0;
         bool met = false;
         uint64_t accepted = 0;    // a flush waits for this many to be settled
         uint64_t taken_back = 0;  // and fails if more than this many have been handed back
     };
 
-    struct Request {
+    struct Call {
         [[nodiscard]] bool sends() const { return purpose == Purpose::send || purpose == Purpose::broadcast; }
 
         Purpose purpose = Purpose::send;
@@ -63,24 +63,24 @@ private:
         std::vector<Claim> claims;
         size_t open_claims = 0;
         std::optional<std::errc> failure;
-        cxx::Promise<> promise;
-        std::list<Request>::iterator place;
+        Promise<> promise;
+        std::list<Call>::iterator place;
     };
 
-    struct Node : cxx::Linked<> {
-        Node(Core& core, NodeId id);
+    struct Node : Linked<> {
+        Node(MeshCore& core, NodeId id);
 
-        cxx::Job job;
-        cxx::Timer timer;
-        Peer peer;
-        cxx::List<Claim> line;  // sends that wait for room, and flushes behind them
-        cxx::List<Claim> flushes;
+        Job job;
+        Timer timer;
+        MeshPeer peer;
+        List<Claim> line;  // sends that wait for room, and flushes behind them
+        List<Claim> flushes;
         size_t sends_in_line = 0;
     };
 
     Result<> listen();
     void on_listening(const Result<>& outcome);
-    void on_link(std::shared_ptr<transport::Channel> channel) noexcept;
+    void on_link(std::shared_ptr<Channel> channel) noexcept;
     Result<std::unique_ptr<Wire>> dial(NodeId id, Clock::time_point deadline);
     void advance(Node& node);
     void shut() noexcept;
@@ -93,36 +93,36 @@ private:
     [[nodiscard]] Result<> check_node(NodeId node, Step step) const;
     [[nodiscard]] Result<> admit(NodeId node, size_t size) const;
     bool queue_at_once(Node& node, Bytes message);
-    void begin(Request wanted, std::optional<NodeId> only, cxx::Promise<>& promise, const Until& until);
+    void begin(Call wanted, std::optional<NodeId> only, Promise<>& promise, const Until& until);
     void serve(Node& node);
     void serve_line(Node& node);
     void settle(Claim& claim, std::optional<std::errc> failure);
-    void release(Request& request);
-    void interrupt(Request& request, std::errc why);
-    void finish(Request& request);
-    [[nodiscard]] static Result<> outcome_of(const Request& request) noexcept;
+    void release(Call& request);
+    void interrupt(Call& request, std::errc why);
+    void finish(Call& request);
+    [[nodiscard]] static Result<> outcome_of(const Call& request) noexcept;
     void finish_leaving_if_alone();
 
-    std::shared_ptr<cxx::Reactor> reactor_;
-    Settings settings_;
+    std::shared_ptr<Reactor> reactor_;
+    MeshSettings settings_;
     PeerTerms terms_;
     NodeList addresses_;
     Address local_;
     Stage stage_ = Stage::open;
 
-    Entries events_;
+    EventQueue events_;
     std::vector<std::unique_ptr<Node>> nodes_;
-    std::shared_ptr<transport::LinkListener> listener_;
-    std::list<Request> requests_;
-    Request* closer_ = nullptr;
+    std::shared_ptr<LinkListener> listener_;
+    std::list<Call> requests_;
+    Call* closer_ = nullptr;
     Result<> close_result_;
 
-    cxx::Waiters<MeshEvent> receivers_;
-    transport::CallbackSlot<void(MeshEvent)> on_event_;
-    cxx::List<Node> given_;  // nodes whose events the program may not have seen yet
-    cxx::Job callback_job_;
-    cxx::Job confirm_job_;
-    cxx::Timer listen_timer_;
+    Waiters<MeshEvent> receivers_;
+    CallbackSlot<void(MeshEvent)> on_event_;
+    List<Node> given_;  // nodes whose events the program may not have seen yet
+    Job callback_job_;
+    Job confirm_job_;
+    Timer listen_timer_;
 };
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

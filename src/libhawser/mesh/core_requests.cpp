@@ -2,7 +2,7 @@
 
 #include "libhawser/mesh/core.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t most_nodes_named = 16;
@@ -24,31 +24,31 @@ const char* shortfall_words(std::errc why) {
 
 }  // namespace
 
-Result<> Core::check_node(NodeId node, Step step) const {
+Result<> MeshCore::check_node(NodeId node, Step step) const {
     if (reactor_->inherited()) {
-        return cxx::inherited_error(step);
+        return inherited_error(step);
     }
     if (node >= size()) {
-        return cxx::format_error(std::errc::invalid_argument, {step}, {},
-                                 "there is no node %u: the nodes are 0 to %u", node, size() - 1);
+        return format_error(std::errc::invalid_argument, {step}, {},
+                            "there is no node %u: the nodes are 0 to %u", node, size() - 1);
     }
     return {};
 }
 
-Result<> Core::admit(NodeId node, size_t size) const {
+Result<> MeshCore::admit(NodeId node, size_t size) const {
     HAWSER_CHECK(check_node(node, Step::send));
     if (stage_ != Stage::open) {
-        return cxx::make_error(std::errc::not_connected, {Step::send}, "the mesh has been closed");
+        return make_error(std::errc::not_connected, {Step::send}, "the mesh has been closed");
     }
     if (size > terms_.bounds.max_message) {
-        return cxx::format_error(std::errc::message_size, {Step::send}, "raise max_message on every node",
-                                 "a message of %zu bytes is over the limit of %zu", size,
-                                 terms_.bounds.max_message);
+        return format_error(std::errc::message_size, {Step::send}, "raise max_message on every node",
+                            "a message of %zu bytes is over the limit of %zu", size,
+                            terms_.bounds.max_message);
     }
     return {};
 }
 
-bool Core::queue_at_once(Node& node, Bytes message) {
+bool MeshCore::queue_at_once(Node& node, Bytes message) {
     if (!node.line.empty() || !node.peer.session().has_room()) {
         return false;
     }
@@ -61,20 +61,20 @@ bool Core::queue_at_once(Node& node, Bytes message) {
     return true;
 }
 
-Result<> Core::post(NodeId node, Bytes message) noexcept {
-    return cxx::or_out_of_memory(Step::send, [&]() -> Result<> {
+Result<> MeshCore::post(NodeId node, Bytes message) noexcept {
+    return or_out_of_memory(Step::send, [&]() -> Result<> {
         HAWSER_CHECK(admit(node, message.size()));
         if (!queue_at_once(*nodes_[node], message)) {
-            return cxx::format_error(std::errc::no_buffer_space, {Step::send},
-                                     "wait with send(), or raise queue_size", "the queue for node %u is full",
-                                     node);
+            return format_error(std::errc::no_buffer_space, {Step::send},
+                                "wait with send(), or raise queue_size", "the queue for node %u is full",
+                                node);
         }
         return {};
     });
 }
 
-Operation<> Core::send(NodeId node, Bytes message, const Until& until) {
-    return transport::start_operation<void>(*reactor_, Step::send, [&](cxx::Promise<>& promise) -> Result<> {
+Operation<> MeshCore::send(NodeId node, Bytes message, const Until& until) {
+    return start_operation<void>(*reactor_, Step::send, [&](Promise<>& promise) -> Result<> {
         HAWSER_CHECK(admit(node, message.size()));
         if (!until.stop_token().stop_requested() && queue_at_once(*nodes_[node], message)) {
             promise.complete({});
@@ -85,11 +85,11 @@ Operation<> Core::send(NodeId node, Bytes message, const Until& until) {
     });
 }
 
-Operation<> Core::broadcast(Bytes message, const Until& until, std::vector<NodeId>* missed) {
+Operation<> MeshCore::broadcast(Bytes message, const Until& until, std::vector<NodeId>* missed) {
     if (missed != nullptr) {
         missed->clear();
     }
-    return transport::start_operation<void>(*reactor_, Step::send, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(*reactor_, Step::send, [&](Promise<>& promise) -> Result<> {
         if (missed != nullptr) {
             missed->reserve(size());
             for (NodeId node = 0; node < size(); ++node) {
@@ -102,33 +102,33 @@ Operation<> Core::broadcast(Bytes message, const Until& until, std::vector<NodeI
     });
 }
 
-Operation<> Core::flush(std::optional<NodeId> node, const Until& until) {
-    return transport::start_operation<void>(*reactor_, Step::send, [&](cxx::Promise<>& promise) -> Result<> {
+Operation<> MeshCore::flush(std::optional<NodeId> node, const Until& until) {
+    return start_operation<void>(*reactor_, Step::send, [&](Promise<>& promise) -> Result<> {
         HAWSER_CHECK(admit(node.value_or(terms_.self), 0));
         begin({Purpose::flush}, node, promise, until);
         return {};
     });
 }
 
-Operation<> Core::close(const Until& until) {
-    return transport::start_operation<void>(*reactor_, Step::close, [&](cxx::Promise<>& promise) -> Result<> {
+Operation<> MeshCore::close(const Until& until) {
+    return start_operation<void>(*reactor_, Step::close, [&](Promise<>& promise) -> Result<> {
         HAWSER_CHECK(check_node(terms_.self, Step::close));
         if (stage_ == Stage::closed) {
             promise.complete(close_result_);
         } else if (stage_ == Stage::open) {
             begin({Purpose::close}, std::nullopt, promise, until);
         } else {
-            return cxx::make_error(std::errc::operation_in_progress, {Step::close},
-                                   "the mesh is being closed already");
+            return make_error(std::errc::operation_in_progress, {Step::close},
+                              "the mesh is being closed already");
         }
         return {};
     });
 }
 
-void Core::begin(Request wanted, std::optional<NodeId> only, cxx::Promise<>& promise, const Until& until) {
+void MeshCore::begin(Call wanted, std::optional<NodeId> only, Promise<>& promise, const Until& until) {
     wanted.claims = std::vector<Claim>(only ? 1 : size());
     const auto place = requests_.insert(requests_.end(), std::move(wanted));
-    Request& request = *place;
+    Call& request = *place;
     request.place = place;
     request.promise = std::move(promise);
     request.promise.limit(until, [this, &request](std::errc why) { interrupt(request, why); });
@@ -160,7 +160,7 @@ void Core::begin(Request wanted, std::optional<NodeId> only, cxx::Promise<>& pro
     deliver();
 }
 
-void Core::serve_line(Node& node) {
+void MeshCore::serve_line(Node& node) {
     Session& session = node.peer.session();
     while (Claim* claim = node.line.front()) {
         if (!claim->request->sends()) {
@@ -181,10 +181,10 @@ void Core::serve_line(Node& node) {
     }
 }
 
-void Core::serve(Node& node) {
+void MeshCore::serve(Node& node) {
     serve_line(node);
     if (!node.peer.up() && !node.line.empty()) {
-        cxx::List<Claim> line;
+        List<Claim> line;
         line.append(node.line);
         while (Claim* claim = line.front()) {
             node.line.push_back(*claim);
@@ -202,8 +202,8 @@ void Core::serve(Node& node) {
     }
 }
 
-void Core::settle(Claim& claim, std::optional<std::errc> failure) {
-    Request& request = *claim.request;
+void MeshCore::settle(Claim& claim, std::optional<std::errc> failure) {
+    Call& request = *claim.request;
     nodes_[claim.node]->sends_in_line -= claim.linked() && request.sends() ? 1 : 0;
     claim.unlink();
     claim.met = !failure;
@@ -211,7 +211,7 @@ void Core::settle(Claim& claim, std::optional<std::errc> failure) {
     release(request);
 }
 
-void Core::release(Request& request) {
+void MeshCore::release(Call& request) {
     if (--request.open_claims != 0) {
         return;
     }
@@ -226,14 +226,14 @@ void Core::release(Request& request) {
     }
 }
 
-void Core::finish_leaving_if_alone() {
+void MeshCore::finish_leaving_if_alone() {
     const auto is_up = [](const std::unique_ptr<Node>& node) { return node->peer.up(); };
     if (stage_ == Stage::leaving && std::none_of(nodes_.begin(), nodes_.end(), is_up)) {
         finish(*closer_);
     }
 }
 
-void Core::interrupt(Request& request, std::errc why) {
+void MeshCore::interrupt(Call& request, std::errc why) {
     ++request.open_claims;
     for (Claim& claim : request.claims) {
         if (claim.linked()) {
@@ -244,7 +244,7 @@ void Core::interrupt(Request& request, std::errc why) {
     finish(request);
 }
 
-void Core::finish(Request& request) {
+void MeshCore::finish(Call& request) {
     if (request.missed != nullptr) {
         std::erase_if(*request.missed, [&](NodeId node) { return request.claims[node].met; });
     }
@@ -260,7 +260,7 @@ void Core::finish(Request& request) {
     }
 }
 
-Result<> Core::outcome_of(const Request& request) noexcept {
+Result<> MeshCore::outcome_of(const Call& request) noexcept {
     if (!request.failure) {
         return {};
     }
@@ -273,14 +273,14 @@ Result<> Core::outcome_of(const Request& request) noexcept {
                 names.append(count == 1 ? "" : ", ").append(std::to_string(claim.node));
             }
         }
-        return cxx::format_error(
-            *request.failure, {step}, "see status(), and whether the node reads its events", "%s %s %s%s: %s",
-            request.sends() ? "the message was not queued for" : "not all was confirmed by",
-            count == 1 ? "node" : "nodes", names.c_str(), count > most_nodes_named ? " and more" : "",
-            shortfall_words(*request.failure));
+        return format_error(*request.failure, {step}, "see status(), and whether the node reads its events",
+                            "%s %s %s%s: %s",
+                            request.sends() ? "the message was not queued for" : "not all was confirmed by",
+                            count == 1 ? "node" : "nodes", names.c_str(),
+                            count > most_nodes_named ? " and more" : "", shortfall_words(*request.failure));
     } catch (const std::bad_alloc&) {
         return Error{*request.failure, step};
     }
 }
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

@@ -1,19 +1,16 @@
 #include "libhawser/mesh/format.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 namespace {
 
-using transport::FieldReader;
-using transport::FieldWriter;
-
-constexpr uint32_t badge_magic = 0x4d455348;  // "MESH"
+constexpr uint32_t node_tag_magic = 0x4d455348;  // "MESH"
 constexpr uint8_t hello_type = 1;
 constexpr uint8_t trailer_type = 2;
 
 }  // namespace
 
 // FNV-1a. The zone of a link-local address is left out, since each machine has its own name for it.
-Badge Badge::of(const NodeList& nodes, NodeId node) {
+NodeTag NodeTag::of(const NodeList& nodes, NodeId node) {
     uint64_t hash = 0xcbf29ce484222325;
     bool in_zone = false;
     for (const char c : nodes[node]) {
@@ -23,28 +20,28 @@ Badge Badge::of(const NodeList& nodes, NodeId node) {
     return {format_version, node, hash};
 }
 
-LinkTag encode_badge(const Badge& badge) {
+LinkTag encode_node_tag(const NodeTag& node_tag) {
     LinkTag tag{};
     FieldWriter{tag.data()}
-        .put(badge_magic)
-        .put(badge.version)
+        .put(node_tag_magic)
+        .put(node_tag.version)
         .put(uint8_t{0})
-        .put(static_cast<uint16_t>(badge.node))
-        .put(badge.address_hash);
+        .put(static_cast<uint16_t>(node_tag.node))
+        .put(node_tag.address_hash);
     return tag;
 }
 
-std::optional<Badge> decode_badge(const LinkTag& tag) {
+std::optional<NodeTag> decode_node_tag(const LinkTag& tag) {
     FieldReader fields{tag};
-    if (fields.get<uint32_t>() != badge_magic) {
+    if (fields.get<uint32_t>() != node_tag_magic) {
         return std::nullopt;
     }
     const auto version = fields.get<uint8_t>();
     fields.take(1);
-    return Badge{version, fields.get<uint16_t>(), fields.get<uint64_t>()};
+    return NodeTag{version, fields.get<uint16_t>(), fields.get<uint64_t>()};
 }
 
-HelloBytes encode_hello(const Hello& hello) {
+HelloBytes encode_hello(const MeshHello& hello) {
     HelloBytes bytes{};
     FieldWriter{bytes.data()}
         .put(hello.incarnation)
@@ -57,10 +54,10 @@ HelloBytes encode_hello(const Hello& hello) {
     return bytes;
 }
 
-std::optional<Hello> decode_hello(Bytes message) {
+std::optional<MeshHello> decode_hello(Bytes message) {
     FieldReader fields{message};
-    const Hello hello{fields.get<uint64_t>(), fields.get<uint64_t>(), fields.get<uint64_t>(),
-                      fields.get<uint64_t>(), fields.get<uint32_t>(), fields.get<uint32_t>()};
+    const MeshHello hello{fields.get<uint64_t>(), fields.get<uint64_t>(), fields.get<uint64_t>(),
+                          fields.get<uint64_t>(), fields.get<uint32_t>(), fields.get<uint32_t>()};
     const bool whole = fields.get<uint8_t>() == hello_type && fields.ended_exactly();
     return whole && hello.incarnation != 0 && hello.queue_size != 0 ? std::optional{hello} : std::nullopt;
 }
@@ -80,4 +77,4 @@ std::optional<Trailer> decode_trailer(Bytes message) {
     return valid ? std::optional{trailer} : std::nullopt;
 }
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

@@ -5,25 +5,25 @@
 
 #include "libhawser/link/fields.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 
 constexpr uint8_t format_version = 1;
 
 // Who is at one end of a link. It travels in the handshake's tag.
-struct Badge {
+struct NodeTag {
     uint8_t version = format_version;
     NodeId node = 0;
     uint64_t address_hash = 0;
 
-    static Badge of(const NodeList& nodes, NodeId node);
-    bool operator==(const Badge&) const = default;
+    static NodeTag of(const NodeList& nodes, NodeId node);
+    bool operator==(const NodeTag&) const = default;
 };
 
-LinkTag encode_badge(const Badge& badge);
-std::optional<Badge> decode_badge(const LinkTag& tag);
+LinkTag encode_node_tag(const NodeTag& tag);
+std::optional<NodeTag> decode_node_tag(const LinkTag& tag);
 
 // The first message each way.
-struct Hello {
+struct MeshHello {
     uint64_t incarnation = 0;  // random for each join(), and never 0
     uint64_t known = 0;        // the receiver's incarnation, as last adopted
     uint64_t era = 0;          // how often the sender has started this pair's numbering
@@ -33,8 +33,8 @@ struct Hello {
 };
 
 using HelloBytes = std::array<std::byte, 41>;
-HelloBytes encode_hello(const Hello& hello);
-std::optional<Hello> decode_hello(Bytes message);
+HelloBytes encode_hello(const MeshHello& hello);
+std::optional<MeshHello> decode_hello(Bytes message);
 
 // It ends every later message, so that the program's bytes stay aligned where they arrive.
 struct Trailer {
@@ -50,4 +50,4 @@ std::optional<Trailer> decode_trailer(Bytes message);
 // A link's limit on messages is the mesh's and this much.
 constexpr size_t format_allowance = 64;
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

@@ -4,12 +4,12 @@
 #include "libhawser/mesh/peer.hpp"
 #include "libhawser/messages/message_channel.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 
 class LinkWire final : public Wire {
 public:
     // It fails unless the other end shows `expected`. `on_change` must outlive it.
-    LinkWire(std::shared_ptr<transport::MessageChannel> channel, const Badge& expected, cxx::Job& on_change);
+    LinkWire(std::shared_ptr<MessageChannel> channel, const NodeTag& expected, Job& on_change);
     ~LinkWire() override { channel_->drop(); }
 
     [[nodiscard]] bool came_up() const override { return channel_->link().came_up(); }
@@ -21,8 +21,8 @@ public:
     void time_out() override { channel_->give_up(std::errc::timed_out); }
 
 private:
-    std::shared_ptr<transport::MessageChannel> channel_;
-    Badge expected_;
+    std::shared_ptr<MessageChannel> channel_;
+    NodeTag expected_;
 };
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

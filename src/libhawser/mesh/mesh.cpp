@@ -9,22 +9,22 @@ MeshOptions::MeshOptions(MeshOptions&& other) noexcept = default;
 MeshOptions::~MeshOptions() = default;
 
 MeshOptions::MeshOptions(const MeshOptions& other)
-    : settings_(other.settings_ ? std::make_unique<mesh::Settings>(*other.settings_) : nullptr) {}
+    : settings_(other.settings_ ? std::make_unique<detail::MeshSettings>(*other.settings_) : nullptr) {}
 
 MeshOptions& MeshOptions::operator=(MeshOptions other) noexcept {
     settings_ = std::move(other.settings_);
     return *this;
 }
 
-mesh::Settings& MeshOptions::settings() {
+detail::MeshSettings& MeshOptions::settings() {
     if (!settings_) {
-        settings_ = std::make_unique<mesh::Settings>();
+        settings_ = std::make_unique<detail::MeshSettings>();
     }
     return *settings_;
 }
 
 MeshOptions& MeshOptions::link(const LinkOptions& options) {
-    settings().link = transport::Handles::settings(options);
+    settings().link = detail::Handles::settings(options);
     return *this;
 }
 
@@ -50,7 +50,7 @@ MeshOptions& MeshOptions::listen_address(std::string_view address) {
 
 Mesh::Mesh() noexcept = default;
 Mesh::Mesh(Mesh&& other) noexcept = default;
-Mesh::Mesh(std::shared_ptr<mesh::Core> core) noexcept : core_(std::move(core)) {}
+Mesh::Mesh(std::shared_ptr<detail::MeshCore> core) noexcept : core_(std::move(core)) {}
 
 Mesh& Mesh::operator=(Mesh&& other) noexcept {
     if (this != &other) {
@@ -67,17 +67,17 @@ Mesh::~Mesh() {
 
 Operation<Mesh> Mesh::join(Loop& loop, const NodeList& nodes, NodeId self, const Until& until,
                            const MeshOptions& options) {
-    const std::shared_ptr<cxx::Reactor>& reactor = detail::Access::reactor(loop);
+    const std::shared_ptr<detail::Reactor>& reactor = detail::Access::reactor(loop);
     if (!reactor) {
-        return cxx::on_empty_handle<Mesh>();
+        return detail::on_empty_handle<Mesh>();
     }
-    return transport::start_operation<Mesh>(
-        *reactor, Step::listen, [&](cxx::Promise<Mesh>& promise) -> Result<> {
-            auto core = std::make_shared<mesh::Core>(reactor, options);
-            HAWSER_CHECK(core->start(nodes, self));
-            transport::hand_over_when_settled(promise, std::move(core), until);
-            return {};
-        });
+    return detail::start_operation<Mesh>(*reactor, Step::listen,
+                                         [&](detail::Promise<Mesh>& promise) -> Result<> {
+                                             auto core = std::make_shared<detail::MeshCore>(reactor, options);
+                                             HAWSER_CHECK(core->start(nodes, self));
+                                             detail::hand_over_when_settled(promise, std::move(core), until);
+                                             return {};
+                                         });
 }
 
 NodeId Mesh::self() const noexcept {
@@ -93,31 +93,31 @@ std::size_t Mesh::max_message() const noexcept {
 }
 
 Result<> Mesh::status(NodeId node) const noexcept {
-    return core_ ? core_->status(node) : transport::empty_handle_error(Step::wait);
+    return core_ ? core_->status(node) : detail::empty_handle_error(Step::wait);
 }
 
 Operation<> Mesh::send(NodeId node, Bytes message, const Until& until) {
-    return core_ ? core_->send(node, message, until) : cxx::on_empty_handle<void>();
+    return core_ ? core_->send(node, message, until) : detail::on_empty_handle<void>();
 }
 
 Result<> Mesh::post(NodeId node, Bytes message) noexcept {
-    return core_ ? core_->post(node, message) : transport::empty_handle_error(Step::send);
+    return core_ ? core_->post(node, message) : detail::empty_handle_error(Step::send);
 }
 
 Operation<> Mesh::broadcast(Bytes message, const Until& until, std::vector<NodeId>* missed) {
-    return core_ ? core_->broadcast(message, until, missed) : cxx::on_empty_handle<void>();
+    return core_ ? core_->broadcast(message, until, missed) : detail::on_empty_handle<void>();
 }
 
 Operation<> Mesh::flush(NodeId node, const Until& until) {
-    return core_ ? core_->flush(node, until) : cxx::on_empty_handle<void>();
+    return core_ ? core_->flush(node, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Mesh::flush(const Until& until) {
-    return core_ ? core_->flush(std::nullopt, until) : cxx::on_empty_handle<void>();
+    return core_ ? core_->flush(std::nullopt, until) : detail::on_empty_handle<void>();
 }
 
 Operation<MeshEvent> Mesh::receive(const Until& until) {
-    return core_ ? core_->receive(until) : cxx::on_empty_handle<MeshEvent>();
+    return core_ ? core_->receive(until) : detail::on_empty_handle<MeshEvent>();
 }
 
 void Mesh::on_event(Callback<void(MeshEvent)> callback) noexcept {
@@ -127,7 +127,7 @@ void Mesh::on_event(Callback<void(MeshEvent)> callback) noexcept {
 }
 
 Operation<> Mesh::close(const Until& until) {
-    return core_ ? core_->close(until) : cxx::on_empty_handle<void>();
+    return core_ ? core_->close(until) : detail::on_empty_handle<void>();
 }
 
 }  // namespace hawser

@@ -10,7 +10,7 @@
 #include "libhawser/address/host_port.hpp"
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t largest_node_file = size_t{1} << 20;
@@ -57,7 +57,7 @@ public:
     ListBuilder(std::string source, const char* unit) : source_(std::move(source)), unit_(unit) {}
 
     Result<> add(std::string_view address, size_t place) {
-        const Result<cxx::HostPort> parsed = cxx::parse_target(address);
+        const Result<HostPort> parsed = parse_target(address);
         if (!parsed) {
             return parsed.error() == std::errc::invalid_argument
                        ? fault(place, std::string{parsed.error().cause()}, parsed.error().fix())
@@ -88,16 +88,16 @@ public:
 
     Result<NodeList> finish() {
         if (nodes_.empty()) {
-            return cxx::format_error(std::errc::invalid_argument, {Step::parse_address},
-                                     "list each as name:port", "%sthere are no nodes", source_.c_str());
+            return format_error(std::errc::invalid_argument, {Step::parse_address}, "list each as name:port",
+                                "%sthere are no nodes", source_.c_str());
         }
         return std::move(nodes_);
     }
 
 private:
     Error fault(size_t place, const std::string& what, std::string_view fix) const {
-        return cxx::format_error(std::errc::invalid_argument, {Step::parse_address}, fix, "%s%s %zu: %s",
-                                 source_.c_str(), unit_, place, what.c_str());
+        return format_error(std::errc::invalid_argument, {Step::parse_address}, fix, "%s%s %zu: %s",
+                            source_.c_str(), unit_, place, what.c_str());
     }
 
     std::string source_;
@@ -108,8 +108,8 @@ private:
 
 Result<NodeList> parse_node_text(std::string_view text, const std::string& source) {
     if (text.size() > largest_node_file) {
-        return cxx::format_error(std::errc::file_too_large, {Step::parse_address}, {},
-                                 "%sa list of nodes is at most 1 MiB", source.c_str());
+        return format_error(std::errc::file_too_large, {Step::parse_address}, {},
+                            "%sa list of nodes is at most 1 MiB", source.c_str());
     }
     std::string narrow;
     if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
@@ -145,7 +145,7 @@ base::Result<std::string> start_of_file(const std::string& path) {
 }  // namespace
 
 Result<NodeList> canonical_nodes(const NodeList& given) noexcept {
-    return cxx::or_out_of_memory(Step::parse_address, [&]() -> Result<NodeList> {
+    return or_out_of_memory(Step::parse_address, [&]() -> Result<NodeList> {
         ListBuilder list{"", "node"};
         for (size_t node = 0; node < given.size(); ++node) {
             HAWSER_CHECK(list.add(given[node], node));
@@ -154,23 +154,23 @@ Result<NodeList> canonical_nodes(const NodeList& given) noexcept {
     });
 }
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail
 
 namespace hawser {
 
 Result<NodeList> parse_nodes(std::string_view text) noexcept {
-    return cxx::or_out_of_memory(Step::parse_address, [&] { return mesh::parse_node_text(text, ""); });
+    return detail::or_out_of_memory(Step::parse_address, [&] { return detail::parse_node_text(text, ""); });
 }
 
 Result<NodeList> read_nodes(const std::string& path) noexcept {
-    return cxx::or_out_of_memory(Step::parse_address, [&]() -> Result<NodeList> {
+    return detail::or_out_of_memory(Step::parse_address, [&]() -> Result<NodeList> {
         const std::string source = base::printable(path) + ": ";
-        const base::Result<std::string> text = mesh::start_of_file(path);
+        const base::Result<std::string> text = detail::start_of_file(path);
         if (!text) {
-            return cxx::make_error(static_cast<std::errc>(text.error()), {Step::parse_address},
-                                   source + base::errno_text(text.error()));
+            return detail::make_error(static_cast<std::errc>(text.error()), {Step::parse_address},
+                                      source + base::errno_text(text.error()));
         }
-        return mesh::parse_node_text(*text, source);
+        return detail::parse_node_text(*text, source);
     });
 }
 

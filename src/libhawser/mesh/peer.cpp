@@ -4,7 +4,7 @@
 
 #include "libhawser/errors/errors.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 namespace {
 
 // A confirmation waits this long for a message to ride on.
@@ -13,27 +13,27 @@ constexpr Clock::time_point no_time = Clock::time_point::max();
 
 }  // namespace
 
-Peer::Peer(NodeId node, const PeerTerms& terms, Entries& events, Dial dial)
+MeshPeer::MeshPeer(NodeId node, const PeerTerms& terms, EventQueue& events, Dial dial)
     : node_(node),
       terms_(terms),
       events_(events),
       dial_(std::move(dial)),
       session_(node, node == terms.self, terms.bounds, events) {}
 
-Result<> Peer::status() const {
+Result<> MeshPeer::status() const {
     if (up()) {
         return {};
     }
     return trouble_ ? *trouble_
-                    : cxx::format_error(std::errc::not_connected, {Step::connect}, {},
-                                        "node %u has not answered yet", node_);
+                    : format_error(std::errc::not_connected, {Step::connect}, {},
+                                   "node %u has not answered yet", node_);
 }
 
-Error Peer::violation(const char* what) const {
-    return cxx::format_error(std::errc::protocol_error, {Step::receive}, {}, "node %u sent %s", node_, what);
+Error MeshPeer::violation(const char* what) const {
+    return format_error(std::errc::protocol_error, {Step::receive}, {}, "node %u sent %s", node_, what);
 }
 
-void Peer::on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now) {
+void MeshPeer::on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now) {
     if (leaving_) {
         return;
     }
@@ -43,7 +43,7 @@ void Peer::on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now) {
     candidates_.push_back({std::move(wire), now + terms_.connect_time});
 }
 
-void Peer::on_given(const Entry& entry) {
+void MeshPeer::on_given(const QueuedEvent& entry) {
     if (entry.event.kind == MeshEvent::Kind::up || entry.event.kind == MeshEvent::Kind::down) {
         --unread_changes_;
     } else {
@@ -51,7 +51,7 @@ void Peer::on_given(const Entry& entry) {
     }
 }
 
-Clock::time_point Peer::advance(Clock::time_point now) noexcept {
+Clock::time_point MeshPeer::advance(Clock::time_point now) noexcept {
     if (node_ == terms_.self) {
         return no_time;
     }
@@ -72,7 +72,7 @@ Clock::time_point Peer::advance(Clock::time_point now) noexcept {
 }
 
 // A dial that gets no answer doesn't delay the next.
-void Peer::dial_if_due(Clock::time_point now) {
+void MeshPeer::dial_if_due(Clock::time_point now) {
     if (wire_ || leaving_ || now < dial_at_) {
         return;
     }
@@ -91,13 +91,13 @@ void Peer::dial_if_due(Clock::time_point now) {
     }
 }
 
-void Peer::greet(Wire& wire) const {
+void MeshPeer::greet(Wire& wire) const {
     wire.write(encode_hello({terms_.incarnation, theirs_.incarnation, session_.era(), links_,
                              static_cast<uint32_t>(terms_.bounds.queue_size),
                              static_cast<uint32_t>(terms_.bounds.max_message)}));
 }
 
-void Peer::review_candidates(Clock::time_point now) {
+void MeshPeer::review_candidates(Clock::time_point now) {
     for (auto next = candidates_.begin(); next != candidates_.end();) {
         const auto candidate = next++;
         Wire& wire = *candidate->wire;
@@ -106,7 +106,7 @@ void Peer::review_candidates(Clock::time_point now) {
             greet(wire);
         }
         if (const std::optional<Message> first = usable && !session_.swamped() ? wire.read() : std::nullopt) {
-            const std::optional<Hello> hello = decode_hello(first->bytes());
+            const std::optional<MeshHello> hello = decode_hello(first->bytes());
             if (hello && !is_duplicate(*hello)) {
                 adopt(std::move(candidate->wire), *hello);
                 return;
@@ -123,9 +123,9 @@ void Peer::review_candidates(Clock::time_point now) {
     }
 }
 
-void Peer::drop_candidate(std::list<Candidate>::iterator candidate, const Error& why) {
+void MeshPeer::drop_candidate(std::list<Candidate>::iterator candidate, const Error& why) {
     if (!wire_ && candidate->wire->came_up() && why == std::errc::connection_reset) {
-        trouble_ = cxx::format_error(
+        trouble_ = format_error(
             std::errc::connection_reset, {Step::handshake, why.local_address(), why.peer_address()},
             "if this lasts, give both the same list of nodes", "node %u dropped a new link", node_);
     } else if (!wire_) {
@@ -135,15 +135,15 @@ void Peer::drop_candidate(std::list<Candidate>::iterator candidate, const Error&
 }
 
 // The follower said this hello before it had the answer on the link that is in use.
-bool Peer::is_duplicate(const Hello& hello) const {
+bool MeshPeer::is_duplicate(const MeshHello& hello) const {
     return leads() && wire_ && hello.incarnation == theirs_.incarnation && hello.links <= theirs_.links;
 }
 
-void Peer::adopt(std::unique_ptr<Wire> wire, const Hello& hello) {
+void MeshPeer::adopt(std::unique_ptr<Wire> wire, const MeshHello& hello) {
     candidates_.clear();
     if (wire_) {
-        lose(cxx::format_error(std::errc::connection_reset, {Step::wait}, {}, "node %u has replaced the link",
-                               node_));
+        lose(format_error(std::errc::connection_reset, {Step::wait}, {}, "node %u has replaced the link",
+                          node_));
     }
     // An end also starts afresh if the other has meanwhile been linked to another run of this node.
     const bool forgotten = leads() ? hello.known != terms_.incarnation && hello.links > their_links_at_era_
@@ -151,8 +151,8 @@ void Peer::adopt(std::unique_ptr<Wire> wire, const Hello& hello) {
     if (hello.incarnation != theirs_.incarnation || forgotten) {
         restart_unreported_ = theirs_.incarnation != 0;
         their_links_at_era_ = hello.links;
-        session_.start_era(cxx::format_error(std::errc::connection_reset, {Step::send}, {},
-                                             "node %u restarted before it confirmed this message", node_));
+        session_.start_era(format_error(std::errc::connection_reset, {Step::send}, {},
+                                        "node %u restarted before it confirmed this message", node_));
     }
     theirs_ = hello;
     ++links_;
@@ -165,7 +165,7 @@ void Peer::adopt(std::unique_ptr<Wire> wire, const Hello& hello) {
     read_link();
 }
 
-void Peer::read_link() {
+void MeshPeer::read_link() {
     while (wire_ && !session_.swamped()) {
         std::optional<Message> message = wire_->read();
         if (!message) {
@@ -180,7 +180,7 @@ void Peer::read_link() {
     }
 }
 
-void Peer::transmit() noexcept {
+void MeshPeer::transmit() noexcept {
     while (wire_ && !leaving_ && wire_->has_room()) {
         const std::optional<Bytes> message = session_.next_message();
         if (!message) {
@@ -190,7 +190,7 @@ void Peer::transmit() noexcept {
     }
 }
 
-void Peer::confirm_if_due(Clock::time_point now) {
+void MeshPeer::confirm_if_due(Clock::time_point now) {
     if (!wire_ || leaving_ || !session_.owes_confirmation() || !wire_->has_room()) {
         confirm_at_ = no_time;
     } else if (now >= confirm_at_ || session_.owes_much()) {
@@ -201,14 +201,14 @@ void Peer::confirm_if_due(Clock::time_point now) {
     }
 }
 
-void Peer::lose(const Error& why) noexcept {
+void MeshPeer::lose(const Error& why) noexcept {
     wire_.reset();
     trouble_ = why;
     report();
 }
 
 // A program that reads no events misses ups and downs in pairs, and still ends with the truth.
-void Peer::report() noexcept {
+void MeshPeer::report() noexcept {
     try {
         while (!leaving_ && unread_changes_ < most_unread_changes &&
                (reported_up_ ? !wire_ || restart_unreported_ : wire_ != nullptr)) {
@@ -228,7 +228,7 @@ void Peer::report() noexcept {
     }
 }
 
-void Peer::leave() noexcept {
+void MeshPeer::leave() noexcept {
     candidates_.clear();
     if (!std::exchange(leaving_, true) && wire_) {
         if (session_.owes_confirmation()) {
@@ -238,11 +238,11 @@ void Peer::leave() noexcept {
     }
 }
 
-void Peer::abandon(const Error& why) noexcept {
+void MeshPeer::abandon(const Error& why) noexcept {
     leaving_ = true;
     candidates_.clear();
     lose(why);
     session_.hand_back_all(why);
 }
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

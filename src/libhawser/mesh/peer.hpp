@@ -7,7 +7,7 @@
 
 #include "libhawser/session/session.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 
 // A link of messages to the right node, or an attempt at one. Destroying it drops it.
 class Wire {
@@ -26,26 +26,26 @@ public:
 struct PeerTerms {
     NodeId self = 0;
     uint64_t incarnation = 0;
-    Bounds bounds;
+    SessionLimits bounds;
     Clock::duration redial_interval = std::chrono::seconds{1};
     Clock::duration connect_time = default_connect_time;
 };
 
-class Peer {
+class MeshPeer {
 public:
     using Dial = Callback<Result<std::unique_ptr<Wire>>(Clock::time_point deadline)>;
     static constexpr size_t most_dials = 3;
     static constexpr size_t most_candidates = 8;
     static constexpr unsigned most_unread_changes = 64;
 
-    Peer(NodeId node, const PeerTerms& terms, Entries& events, Dial dial);
+    MeshPeer(NodeId node, const PeerTerms& terms, EventQueue& events, Dial dial);
 
     [[nodiscard]] Session& session() { return session_; }
     [[nodiscard]] bool up() const { return wire_ != nullptr || (node_ == terms_.self && !leaving_); }
     [[nodiscard]] Result<> status() const;
 
     void on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now);  // may throw bad_alloc
-    void on_given(const Entry& entry);                                    // of any event about this node
+    void on_given(const QueuedEvent& entry);                              // of any event about this node
 
     // Call it when a wire has changed, when the program has had events, and at the time that it returns.
     Clock::time_point advance(Clock::time_point now) noexcept;
@@ -69,15 +69,15 @@ private:
     void read_link();
     void review_candidates(Clock::time_point now);
     void drop_candidate(std::list<Candidate>::iterator candidate, const Error& why);
-    [[nodiscard]] bool is_duplicate(const Hello& hello) const;
-    void adopt(std::unique_ptr<Wire> wire, const Hello& hello);
+    [[nodiscard]] bool is_duplicate(const MeshHello& hello) const;
+    void adopt(std::unique_ptr<Wire> wire, const MeshHello& hello);
     void confirm_if_due(Clock::time_point now);
     void lose(const Error& why) noexcept;
     void report() noexcept;
 
     NodeId node_;
     PeerTerms terms_;
-    Entries& events_;
+    EventQueue& events_;
     Dial dial_;
     Session session_;
 
@@ -88,7 +88,7 @@ private:
     Clock::time_point confirm_at_ = Clock::time_point::max();
     bool leaving_ = false;
 
-    Hello theirs_;                     // from the link adopted last
+    MeshHello theirs_;                 // from the link adopted last
     uint64_t their_links_at_era_ = 0;  // their count of links when this era began
     uint64_t links_ = 0;
 
@@ -97,4 +97,4 @@ private:
     unsigned unread_changes_ = 0;
 };
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

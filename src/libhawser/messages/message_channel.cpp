@@ -1,6 +1,6 @@
 #include "libhawser/messages/message_channel.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t most_read_ahead = size_t{1} << 20;  // and the message that passes it
@@ -9,11 +9,11 @@ constexpr int callbacks_in_a_turn = 1024;
 
 }  // namespace
 
-MessageChannel::MessageChannel(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings,
+MessageChannel::MessageChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings,
                                LinkKind kind)
     : Channel(reactor, kind, settings),
       callback_job_(
-          *reactor, [this] { call_back(); }, cxx::Job::Kind::user),
+          *reactor, [this] { call_back(); }, Job::Kind::user),
       lull_timer_(*reactor, [this] { on_lull_timer(); }) {}
 
 void MessageChannel::drop() noexcept {
@@ -87,14 +87,14 @@ Error MessageChannel::end_error() const {
     if (out_of_memory_) {
         return Error{std::errc::not_enough_memory, Step::receive};
     }
-    return link_.closed_cleanly() ? cxx::make_error(std::errc::no_message_available,
-                                                    link_.site(Step::receive), link_.failure().cause())
+    return link_.closed_cleanly() ? make_error(std::errc::no_message_available, link_.site(Step::receive),
+                                               link_.failure().cause())
                                   : link_.failure(Step::receive);
 }
 
 Operation<Message> MessageChannel::receive(const Until& until) {
     return start_operation<Message>(link_.reactor(), Step::receive,
-                                    [&](cxx::Promise<Message>& promise) -> Result<> {
+                                    [&](Promise<Message>& promise) -> Result<> {
                                         if (receives_.empty() && has_message()) {
                                             promise.complete(take_message());
                                             return {};
@@ -169,4 +169,4 @@ void MessageChannel::call_back() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -7,11 +7,11 @@
 #include "libhawser/channel/channel.hpp"
 #include "libhawser/loop/callback_slot.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class MessageChannel : public Channel {
 public:
-    MessageChannel(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings,
+    MessageChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings,
                    LinkKind kind = LinkKind::messages);
     ~MessageChannel() override { MessageChannel::drop(); }
 
@@ -30,7 +30,7 @@ private:
         explicit Receive(MessageChannel& its_channel)
             : Waiter(its_channel.link_.reactor()), channel(its_channel) {}
         void on_interrupt(std::errc why) override {
-            channel.receives_.finish(*this, cxx::interruption_error(why, channel.link_.site(Step::receive)));
+            channel.receives_.finish(*this, interruption_error(why, channel.link_.site(Step::receive)));
         }
 
         MessageChannel& channel;
@@ -53,8 +53,8 @@ private:
     Callback<void(Result<>)> on_disconnect_;
     uint64_t taken_ = 0;
     uint64_t taken_before_lull_ = 0;
-    cxx::Job callback_job_;
-    cxx::Timer lull_timer_;
+    Job callback_job_;
+    Timer lull_timer_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -6,21 +6,21 @@
 namespace hawser {
 namespace {
 
-transport::MessageChannel* as_messages(transport::Channel* channel) {
-    return static_cast<transport::MessageChannel*>(channel);
+detail::MessageChannel* as_messages(detail::Channel* channel) {
+    return static_cast<detail::MessageChannel*>(channel);
 }
 
 }  // namespace
 
 Operation<Messages> Messages::connect(Loop& loop, std::string_view target, const Until& until,
                                       const LinkOptions& options) {
-    return transport::dial<Messages, transport::MessageChannel>(loop, target, until, options);
+    return detail::dial<Messages, detail::MessageChannel>(loop, target, until, options);
 }
 
 Operation<MessageListener> Messages::listen(Loop& loop, std::string_view address, const Until& until,
                                             const LinkOptions& options) {
-    return transport::listen_for<MessageListener, transport::MessageChannel>(
-        loop, transport::LinkKind::messages, address, until, options);
+    return detail::listen_for<MessageListener, detail::MessageChannel>(loop, detail::LinkKind::messages,
+                                                                       address, until, options);
 }
 
 std::size_t Messages::max_message() const noexcept {
@@ -32,32 +32,31 @@ Operation<> Messages::send(Bytes message, const Until& until) {
 }
 
 Operation<> Messages::send_gathered(std::span<const Bytes> pieces, const Until& until) {
-    return channel() != nullptr ? channel()->writer().send(pieces, until) : cxx::on_empty_handle<void>();
+    return channel() != nullptr ? channel()->writer().send(pieces, until) : detail::on_empty_handle<void>();
 }
 
 Result<> Messages::post(Bytes message) noexcept {
-    return channel() != nullptr ? channel()->writer().post(message)
-                                : transport::empty_handle_error(Step::send);
+    return channel() != nullptr ? channel()->writer().post(message) : detail::empty_handle_error(Step::send);
 }
 
 Result<Draft> Messages::draft(std::size_t size) noexcept {
     if (channel() == nullptr) {
-        return transport::empty_handle_error(Step::send);
+        return detail::empty_handle_error(Step::send);
     }
-    return cxx::or_out_of_memory(Step::send, [&]() -> Result<Draft> {
-        return transport::Handles::make<Draft>(HAWSER_CHECK(channel()->writer().draft(size)).release());
+    return detail::or_out_of_memory(Step::send, [&]() -> Result<Draft> {
+        return detail::Handles::make<Draft>(HAWSER_CHECK(channel()->writer().draft(size)).release());
     });
 }
 
 Operation<> Messages::send_draft(Draft draft, const Until& until) {
     const Bytes message = draft.bytes();
-    std::unique_ptr<transport::DraftState> state{std::exchange(transport::Handles::state(draft), nullptr)};
+    std::unique_ptr<detail::DraftState> state{std::exchange(detail::Handles::state(draft), nullptr)};
     return channel() != nullptr && state ? channel()->writer().send({&message, 1}, until, std::move(state))
-                                         : cxx::on_empty_handle<void>();
+                                         : detail::on_empty_handle<void>();
 }
 
 Operation<Message> Messages::receive(const Until& until) {
-    return channel() != nullptr ? as_messages(channel())->receive(until) : cxx::on_empty_handle<Message>();
+    return channel() != nullptr ? as_messages(channel())->receive(until) : detail::on_empty_handle<Message>();
 }
 
 void Messages::on_message(Callback<void(Message)> callback) noexcept {
@@ -74,7 +73,7 @@ void Messages::on_disconnect(Callback<void(Result<>)> callback) noexcept {
 
 MessageListener::MessageListener() noexcept = default;
 MessageListener::MessageListener(MessageListener&& other) noexcept = default;
-MessageListener::MessageListener(std::shared_ptr<transport::LinkListener> listener) noexcept
+MessageListener::MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept
     : listener_(std::move(listener)) {}
 
 MessageListener& MessageListener::operator=(MessageListener&& other) noexcept {
@@ -95,7 +94,7 @@ Address MessageListener::local_address() const noexcept {
 }
 
 Operation<Messages> MessageListener::accept(const Until& until) {
-    return listener_ ? listener_->accept<Messages>(until) : cxx::on_empty_handle<Messages>();
+    return listener_ ? listener_->accept<Messages>(until) : detail::on_empty_handle<Messages>();
 }
 
 void MessageListener::on_connect(Callback<void(Messages)> callback) noexcept {

@@ -6,33 +6,33 @@
 #include "libhawser/errors/errors.hpp"
 #include "libhawser/handles.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 namespace {
 
 constexpr uint64_t cost_of_an_entry = 256;
 
-uint64_t cost_of(const Entry& entry) {
+uint64_t cost_of(const QueuedEvent& entry) {
     return entry.event.message.size() + cost_of_an_entry;
 }
 
 Message without_trailer(Message message) {
-    transport::Handles::block(message)->size -= Trailer::size;
+    Handles::block(message)->size -= Trailer::size;
     return message;
 }
 
 }  // namespace
 
 void Session::accept(Bytes message) {
-    Message copy = without_trailer(transport::make_message(message.size() + Trailer::size));
-    transport::FieldWriter{copy.data()}.put(message);
-    Entries& queue = is_self_ ? events_ : fresh_;
+    Message copy = without_trailer(make_message(message.size() + Trailer::size));
+    FieldWriter{copy.data()}.put(message);
+    EventQueue& queue = is_self_ ? events_ : fresh_;
     queue.push_back({{.node = node_, .message = std::move(copy)}, is_self_ ? era_ : accepted_});
     (is_self_ ? unread_ : queued_) += cost_of(queue.back());
     ++accepted_;
 }
 
 uint64_t Session::settled() const {
-    for (const Entries* queue : {&in_flight_, &to_replay_, &fresh_}) {
+    for (const EventQueue* queue : {&in_flight_, &to_replay_, &fresh_}) {
         if (!queue->empty()) {
             return queue->front().mark;
         }
@@ -40,7 +40,7 @@ uint64_t Session::settled() const {
     return is_self_ ? confirmed_ : accepted_;
 }
 
-void Session::on_given(const Entry& entry) {
+void Session::on_given(const QueuedEvent& entry) {
     unread_ -= cost_of(entry);
     if (entry.event.kind == MeshEvent::Kind::unconfirmed) {
         ++taken_back_;
@@ -54,8 +54,8 @@ bool Session::swamped() const {
     return unread_ >= 4 * (cost_of_an_entry + bounds_.queue_size + bounds_.max_message);
 }
 
-void Session::hand_back(Entries& from, const Error& why) {
-    Entry& entry = from.front();
+void Session::hand_back(EventQueue& from, const Error& why) {
+    QueuedEvent& entry = from.front();
     entry.event.kind = MeshEvent::Kind::unconfirmed;
     entry.event.error = why;
     queued_ -= cost_of(entry);
@@ -80,7 +80,7 @@ void Session::hand_back_all(const Error& why) {
     }
 }
 
-void Session::start_link(const Bounds& peers) {
+void Session::start_link(const SessionLimits& peers) {
     window_ = std::min(bounds_.queue_size, peers.queue_size);
     peers_max_message_ = peers.max_message;
     to_replay_.splice(to_replay_.begin(), in_flight_);
@@ -95,11 +95,10 @@ void Session::write_trailer(uint64_t number, std::byte* to) {
 
 std::optional<Bytes> Session::next_message() {
     while (!fresh_.empty() && fresh_.front().event.message.size() > peers_max_message_) {
-        hand_back(fresh_,
-                  cxx::format_error(std::errc::message_size, {Step::send}, "raise its max_message",
-                                    "node %u takes no message over %zu bytes", node_, peers_max_message_));
+        hand_back(fresh_, format_error(std::errc::message_size, {Step::send}, "raise its max_message",
+                                       "node %u takes no message over %zu bytes", node_, peers_max_message_));
     }
-    Entries& from = to_replay_.empty() ? fresh_ : to_replay_;
+    EventQueue& from = to_replay_.empty() ? fresh_ : to_replay_;
     if (from.empty() || flying_ >= window_) {
         return std::nullopt;
     }
@@ -128,7 +127,7 @@ const char* Session::on_message(Message message) {
         return "a message out of turn";
     }
     for (; peer_confirmed_ < trailer->confirmed; ++peer_confirmed_) {
-        Entries& from = in_flight_.empty() ? to_replay_ : in_flight_;
+        EventQueue& from = in_flight_.empty() ? to_replay_ : in_flight_;
         flying_ -= in_flight_.empty() ? 0 : cost_of(from.front());
         queued_ -= cost_of(from.front());
         from.pop_front();
@@ -141,4 +140,4 @@ const char* Session::on_message(Message message) {
     return nullptr;
 }
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

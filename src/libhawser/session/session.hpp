@@ -5,16 +5,16 @@
 
 #include "libhawser/mesh/format.hpp"
 
-namespace hawser::mesh {
+namespace hawser::detail {
 
 // Messages move between queues by splicing, so handing one back can't fail.
-struct Entry {
+struct QueuedEvent {
     MeshEvent event;
     uint64_t mark = 0;  // going out: how many were accepted before it; coming in: its era
 };
-using Entries = std::list<Entry>;
+using EventQueue = std::list<QueuedEvent>;
 
-struct Bounds {
+struct SessionLimits {
     size_t queue_size = size_t{4} << 20;
     size_t max_message = size_t{1} << 20;
 };
@@ -22,7 +22,7 @@ struct Bounds {
 class Session {
 public:
     // What the program is to hear of is added to `events`.
-    Session(NodeId node, bool is_self, const Bounds& bounds, Entries& events)
+    Session(NodeId node, bool is_self, const SessionLimits& bounds, EventQueue& events)
         : node_(node), is_self_(is_self), bounds_(bounds), events_(events) {}
 
     // From the program.
@@ -36,11 +36,11 @@ public:
     [[nodiscard]] uint64_t taken_back() const { return taken_back_; }  // those of them that it was given
 
     // To the program: it is given a message's event, and later is known to have had all it was given.
-    void on_given(const Entry& entry);
+    void on_given(const QueuedEvent& entry);
     void confirm() { confirmed_ = given_; }
 
     void start_era(const Error& why);  // numbers start again; what may have arrived is handed back
-    void start_link(const Bounds& peers);
+    void start_link(const SessionLimits& peers);
     void hand_back_all(const Error& why);
     [[nodiscard]] uint64_t era() const { return era_; }
 
@@ -57,21 +57,21 @@ public:
     [[nodiscard]] bool swamped() const;
 
 private:
-    void hand_back(Entries& from, const Error& why);
+    void hand_back(EventQueue& from, const Error& why);
     void write_trailer(uint64_t number, std::byte* to);
 
     NodeId node_;
     bool is_self_;
-    Bounds bounds_;
-    Entries& events_;
+    SessionLimits bounds_;
+    EventQueue& events_;
     uint64_t era_ = 0;
     size_t window_ = 0;
     size_t peers_max_message_ = 0;
 
     // Oldest first: written to this link, written only to an earlier one, and never written.
-    Entries in_flight_;
-    Entries to_replay_;
-    Entries fresh_;
+    EventQueue in_flight_;
+    EventQueue to_replay_;
+    EventQueue fresh_;
     uint64_t accepted_ = 0;
     uint64_t handed_back_ = 0;
     uint64_t taken_back_ = 0;
@@ -92,4 +92,4 @@ private:
     std::array<std::byte, Trailer::size> lone_trailer_{};
 };
 
-}  // namespace hawser::mesh
+}  // namespace hawser::detail

@@ -6,30 +6,30 @@
 namespace hawser {
 namespace {
 
-using transport::empty_handle_error;
+using detail::empty_handle_error;
 
-transport::StreamChannel* as_stream(transport::Channel* channel) {
-    return static_cast<transport::StreamChannel*>(channel);
+detail::StreamChannel* as_stream(detail::Channel* channel) {
+    return static_cast<detail::StreamChannel*>(channel);
 }
 
-Operation<> move_bytes(transport::Channel* channel, transport::Transfer::Plan plan,
-                       const RemoteRegion* within, const Until& until) {
+Operation<> move_bytes(detail::Channel* channel, detail::Transfer::Plan plan, const RemoteRegion* within,
+                       const Until& until) {
     plan.raw_key = within == nullptr;
     return channel != nullptr ? as_stream(channel)->one_sided().transfer(plan, within, until)
-                              : cxx::on_empty_handle<void>();
+                              : detail::on_empty_handle<void>();
 }
 
 }  // namespace
 
 Operation<Stream> Stream::connect(Loop& loop, std::string_view target, const Until& until,
                                   const LinkOptions& options) {
-    return transport::dial<Stream, transport::StreamChannel>(loop, target, until, options);
+    return detail::dial<Stream, detail::StreamChannel>(loop, target, until, options);
 }
 
 Operation<StreamListener> Stream::listen(Loop& loop, std::string_view address, const Until& until,
                                          const LinkOptions& options) {
-    return transport::listen_for<StreamListener, transport::StreamChannel>(loop, transport::LinkKind::stream,
-                                                                           address, until, options);
+    return detail::listen_for<StreamListener, detail::StreamChannel>(loop, detail::LinkKind::stream, address,
+                                                                     until, options);
 }
 
 Operation<> Stream::send(Bytes data, const Until& until) {
@@ -37,7 +37,7 @@ Operation<> Stream::send(Bytes data, const Until& until) {
 }
 
 Operation<> Stream::send_gathered(std::span<const Bytes> pieces, const Until& until) {
-    return channel() != nullptr ? channel()->writer().send(pieces, until) : cxx::on_empty_handle<void>();
+    return channel() != nullptr ? channel()->writer().send(pieces, until) : detail::on_empty_handle<void>();
 }
 
 Operation<std::size_t> Stream::receive(std::span<std::byte> into, const Until& until) {
@@ -47,12 +47,12 @@ Operation<std::size_t> Stream::receive(std::span<std::byte> into, const Until& u
 Operation<std::size_t> Stream::receive_scattered(std::span<const std::span<std::byte>> pieces,
                                                  const Until& until) {
     return channel() != nullptr ? as_stream(channel())->receive(pieces, false, until)
-                                : cxx::on_empty_handle<size_t>();
+                                : detail::on_empty_handle<size_t>();
 }
 
 Operation<std::size_t> Stream::receive_all(std::span<std::byte> into, const Until& until) {
     return channel() != nullptr ? as_stream(channel())->receive({&into, 1}, true, until)
-                                : cxx::on_empty_handle<size_t>();
+                                : detail::on_empty_handle<size_t>();
 }
 
 Operation<> Stream::shutdown(const Until& until) {
@@ -83,22 +83,22 @@ Result<Region> Stream::expose(std::span<std::byte> memory, RemoteAccess access) 
         return channel() != nullptr ? channel()->link().failure(Step::register_memory)
                                     : empty_handle_error(Step::register_memory);
     }
-    return transport::RegionState::expose(channel()->link().regions(), memory, access);
+    return detail::RegionState::expose(channel()->link().regions(), memory, access);
 }
 
 Result<> Stream::offer(std::uint32_t name, Region& region) noexcept {
     return channel() != nullptr
-               ? as_stream(channel())->one_sided().offer(name, transport::Handles::state(region).get())
+               ? as_stream(channel())->one_sided().offer(name, detail::Handles::state(region).get())
                : empty_handle_error(Step::send);
 }
 
 Operation<RemoteRegion> Stream::find_region(std::uint32_t name, const Until& until) {
     return channel() != nullptr ? as_stream(channel())->one_sided().find(name, until)
-                                : cxx::on_empty_handle<RemoteRegion>();
+                                : detail::on_empty_handle<RemoteRegion>();
 }
 
 Operation<> Stream::write(Bytes from, const RemoteRegion& to, std::uint64_t offset, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, transport::as_source(from), to.start, {offset}}, &to,
+    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, detail::as_source(from), to.start, {offset}}, &to,
                       until);
 }
 
@@ -108,7 +108,7 @@ Operation<> Stream::read(std::span<std::byte> into, const RemoteRegion& from, st
 }
 
 Operation<> Stream::write(Bytes from, RemoteMemory to, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, transport::as_source(from), to}, nullptr, until);
+    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, detail::as_source(from), to}, nullptr, until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, RemoteMemory from, const Until& until) {
@@ -119,7 +119,7 @@ StreamListener::StreamListener() noexcept = default;
 StreamListener::StreamListener(StreamListener&& other) noexcept = default;
 StreamListener& StreamListener::operator=(StreamListener&& other) noexcept = default;
 StreamListener::~StreamListener() = default;
-StreamListener::StreamListener(std::shared_ptr<transport::LinkListener> listener) noexcept
+StreamListener::StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept
     : listener_(std::move(listener)) {}
 
 Address StreamListener::local_address() const noexcept {
@@ -127,7 +127,7 @@ Address StreamListener::local_address() const noexcept {
 }
 
 Operation<Stream> StreamListener::accept(const Until& until) {
-    return listener_ ? listener_->accept<Stream>(until) : cxx::on_empty_handle<Stream>();
+    return listener_ ? listener_->accept<Stream>(until) : detail::on_empty_handle<Stream>();
 }
 
 }  // namespace hawser

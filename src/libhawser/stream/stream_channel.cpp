@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 // How long a peer that wants to write directly waits for a receive, before it is told to copy.
@@ -13,7 +13,7 @@ constexpr std::chrono::milliseconds least_time_to_lend{250};
 
 }  // namespace
 
-StreamChannel::StreamChannel(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings)
+StreamChannel::StreamChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings)
     : Channel(reactor, LinkKind::stream, settings), lull_timer_(*reactor, [this] { link_.decline(); }) {}
 
 // Takes one record, or what fits of it. A direct write has put its bytes at `into` already.
@@ -41,20 +41,19 @@ bool StreamChannel::readable() const {
 }
 
 Operation<size_t> StreamChannel::receive(std::span<const ByteSpan> pieces, bool fill, const Until& until) {
-    return start_operation<size_t>(
-        link_.reactor(), Step::receive, [&](cxx::Promise<size_t>& promise) -> Result<> {
-            Receive& receive = receives_.spare(*this);
-            receive.pieces.assign(pieces);
-            receive.fill = fill;
-            receive.deadline = until.stop_token().stop_requested() ? Clock::time_point{} : until.deadline();
-            const bool may_lend = receive.pieces.left() >= link_.settings().direct_threshold;
-            receives_.push(receive, std::move(promise));
-            serve_receives();
-            if (receive.promise.pending()) {
-                receive.limit(until, may_lend);
-            }
-            return {};
-        });
+    return start_operation<size_t>(link_.reactor(), Step::receive, [&](Promise<size_t>& promise) -> Result<> {
+        Receive& receive = receives_.spare(*this);
+        receive.pieces.assign(pieces);
+        receive.fill = fill;
+        receive.deadline = until.stop_token().stop_requested() ? Clock::time_point{} : until.deadline();
+        const bool may_lend = receive.pieces.left() >= link_.settings().direct_threshold;
+        receives_.push(receive, std::move(promise));
+        serve_receives();
+        if (receive.promise.pending()) {
+            receive.limit(until, may_lend);
+        }
+        return {};
+    });
 }
 
 void StreamChannel::serve_receives() {
@@ -77,18 +76,18 @@ bool StreamChannel::serve(Receive& receive) {
         pieces.consume(read_some(pieces.front()));
     }
     const auto give_up = [&](const Error& why) {
-        receives_.finish(receive, cxx::with_transferred(why, pieces.done()));
+        receives_.finish(receive, with_transferred(why, pieces.done()));
     };
     if (pieces.left() == 0 || (!receive.fill && (pieces.done() > 0 || at_end()))) {
         receives_.finish(receive, pieces.done());
     } else if (at_end()) {
-        give_up(cxx::format_error(std::errc::no_message_available, link_.site(Step::receive), {},
-                                  "the stream ended after %zu of %zu bytes", pieces.done(),
-                                  pieces.done() + pieces.left()));
+        give_up(format_error(std::errc::no_message_available, link_.site(Step::receive), {},
+                             "the stream ended after %zu of %zu bytes", pieces.done(),
+                             pieces.done() + pieces.left()));
     } else if (link_.ended()) {
         give_up(link_.failure(Step::receive));
     } else if (receive.overdue() && !link_.granting()) {
-        give_up(cxx::interruption_error(std::errc::timed_out, link_.site(Step::receive)));
+        give_up(interruption_error(std::errc::timed_out, link_.site(Step::receive)));
     } else {
         answer_want(receive);
         return false;
@@ -123,8 +122,8 @@ void StreamChannel::interrupt(Receive& receive, std::errc why, bool at_any_cost)
             link_.break_for_interruption(Step::receive);
         }
     }
-    const Error error = cxx::interruption_error(why, link_.site(Step::receive));
-    receives_.finish(receive, cxx::with_transferred(error, receive.pieces.done()));
+    const Error error = interruption_error(why, link_.site(Step::receive));
+    receives_.finish(receive, with_transferred(error, receive.pieces.done()));
     serve_receives();
 }
 
@@ -183,7 +182,7 @@ Result<int> StreamChannel::fd() {
         epoll_event input{.events = EPOLLIN};
         if (!flag || epoll_ctl(both.get(), EPOLL_CTL_ADD, flag.get(), &input) != 0 ||
             epoll_ctl(both.get(), EPOLL_CTL_ADD, link_.reactor().fd(), &input) != 0) {
-            return cxx::call_error(errno, link_.site(Step::set_up));
+            return call_error(errno, link_.site(Step::set_up));
         }
         poll_fd_ = std::move(both);
         readable_fd_ = std::move(flag);
@@ -204,4 +203,4 @@ void StreamChannel::show_readable() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

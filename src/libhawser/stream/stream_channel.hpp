@@ -5,11 +5,11 @@
 #include "libhawser/channel/channel.hpp"
 #include "libhawser/transfer/one_sided.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class StreamChannel final : public Channel {
 public:
-    StreamChannel(const std::shared_ptr<cxx::Reactor>& reactor, const LinkSettings& settings);
+    StreamChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings);
     ~StreamChannel() override { Channel::drop(); }
 
     Operation<size_t> receive(std::span<const ByteSpan> pieces, bool fill, const Until& until);
@@ -52,7 +52,7 @@ private:
     base::Fd poll_fd_;
     base::Fd readable_fd_;
     bool shown_readable_ = false;
-    cxx::Timer lull_timer_;
+    Timer lull_timer_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -1,6 +1,6 @@
 #include "libhawser/transfer/one_sided.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 namespace {
 
 constexpr size_t most_offers = 1024;
@@ -12,22 +12,22 @@ Step step_of(const Transfer::Plan& plan) {
 }  // namespace
 
 Result<> OneSided::offer(uint32_t name, const RegionState* region) noexcept {
-    const cxx::Site site = link_.site(Step::send);
+    const Site site = link_.site(Step::send);
     link_.end_if_inherited();
     if (link_.ended()) {
         return link_.failure(Step::send);
     }
     if (region == nullptr || !region->belongs_to(link_.regions().get())) {
-        return cxx::make_error(std::errc::invalid_argument, site,
-                               "the region is empty, or belongs to another link",
-                               "make it with this stream's allocate() or expose()");
+        return make_error(std::errc::invalid_argument, site,
+                          "the region is empty, or belongs to another link",
+                          "make it with this stream's allocate() or expose()");
     }
     if ((offered_.size() >= most_offers && !offered_.contains(name)) ||
         link_.outbox().control_waiting() >= Link::most_control_waiting) {
-        return cxx::make_error(std::errc::no_buffer_space, site,
-                               "1024 regions are on offer, or the peer has not taken in the earlier offers");
+        return make_error(std::errc::no_buffer_space, site,
+                          "1024 regions are on offer, or the peer has not taken in the earlier offers");
     }
-    return cxx::or_out_of_memory(Step::send, [&]() -> Result<> {
+    return or_out_of_memory(Step::send, [&]() -> Result<> {
         offered_[name] = region;
         link_.regions()->on_region_gone = [this](const RegionState& gone) { withdraw(gone); };
         const RemoteMemory start = region->registration().remote();
@@ -90,42 +90,41 @@ Operation<RemoteRegion> OneSided::find(uint32_t name, const Until& until) {
 Result<> OneSided::check(const Transfer::Plan& plan, const RemoteRegion& within) const {
     const Step step = step_of(plan);
     if (!allows(within.access, step == Step::read ? RemoteAccess::read : RemoteAccess::write)) {
-        return cxx::format_error(std::errc::permission_denied, link_.site(step), {},
-                                 "the peer has not offered this region to %s", to_string(step));
+        return format_error(std::errc::permission_denied, link_.site(step), {},
+                            "the peer has not offered this region to %s", to_string(step));
     }
     const uint64_t offset = plan.stripes.offset;
     if (offset > within.size || plan.local.size() > within.size - offset) {
-        return cxx::format_error(std::errc::result_out_of_range, link_.site(step), {},
-                                 "%zu bytes at offset %llu don't fit a region of %llu", plan.local.size(),
-                                 static_cast<unsigned long long>(offset),
-                                 static_cast<unsigned long long>(within.size));
+        return format_error(std::errc::result_out_of_range, link_.site(step), {},
+                            "%zu bytes at offset %llu don't fit a region of %llu", plan.local.size(),
+                            static_cast<unsigned long long>(offset),
+                            static_cast<unsigned long long>(within.size));
     }
     const bool on_offer = std::any_of(peer_offers_.begin(), peer_offers_.end(), [&](const auto& offer) {
         return offer.second.start.key == within.start.key;
     });
     if (!on_offer) {
-        return cxx::make_error(std::errc::bad_address, link_.site(step),
-                               "the peer has withdrawn this region");
+        return make_error(std::errc::bad_address, link_.site(step), "the peer has withdrawn this region");
     }
     return {};
 }
 
 Operation<> OneSided::transfer(const Transfer::Plan& plan, const RemoteRegion* within, const Until& until) {
     const Step step = step_of(plan);
-    return start_operation<void>(link_.reactor(), step, [&](cxx::Promise<>& promise) -> Result<> {
+    return start_operation<void>(link_.reactor(), step, [&](Promise<>& promise) -> Result<> {
         if (link_.ended()) {
             return link_.failure(step);
         }
         if (link_.closing()) {
-            return cxx::make_error(std::errc::broken_pipe, link_.site(step), "the link is being closed");
+            return make_error(std::errc::broken_pipe, link_.site(step), "the link is being closed");
         }
         if (until.stop_token().stop_requested()) {
-            return cxx::interruption_error(std::errc::operation_canceled, link_.site(step));
+            return interruption_error(std::errc::operation_canceled, link_.site(step));
         }
         if (moves_.size() >= link_.settings().max_waiting) {
-            return cxx::format_error(std::errc::no_buffer_space, link_.site(step),
-                                     "wait for them, or raise max_waiting",
-                                     "%zu reads and writes are under way already", moves_.size());
+            return format_error(std::errc::no_buffer_space, link_.site(step),
+                                "wait for them, or raise max_waiting",
+                                "%zu reads and writes are under way already", moves_.size());
         }
         if (within != nullptr) {
             HAWSER_CHECK(check(plan, *within));
@@ -152,9 +151,9 @@ bool OneSided::review(Move& move, std::errc why) {
     const Step step = step_of(transfer.plan);
     const bool interrupted = move.overdue() || why != std::errc::timed_out || !link_.ended();
     const Error error = transfer.error ? *transfer.error
-                        : interrupted  ? cxx::interruption_error(why, link_.site(step))
+                        : interrupted  ? interruption_error(why, link_.site(step))
                                        : link_.failure(step);
-    moves_.finish(move, cxx::with_transferred(error, transfer.done));
+    moves_.finish(move, with_transferred(error, transfer.done));
     return true;
 }
 
@@ -175,4 +174,4 @@ void OneSided::advance() {
     }
 }
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -6,7 +6,7 @@
 #include "libhawser/link/link.hpp"
 #include "libhawser/loop/wait_queue.hpp"
 
-namespace hawser::transport {
+namespace hawser::detail {
 
 class OneSided {
 public:
@@ -26,7 +26,7 @@ private:
     struct Search final : Waiter<RemoteRegion> {
         explicit Search(OneSided& its_owner) : Waiter(its_owner.link_.reactor()), owner(its_owner) {}
         void on_interrupt(std::errc why) override {
-            owner.searches_.finish(*this, cxx::interruption_error(why, owner.link_.site(Step::wait)));
+            owner.searches_.finish(*this, interruption_error(why, owner.link_.site(Step::wait)));
         }
 
         OneSided& owner;
@@ -57,4 +57,4 @@ private:
     WaitQueue<Move> moves_;
 };
 
-}  // namespace hawser::transport
+}  // namespace hawser::detail

@@ -15,10 +15,10 @@ TEST(numeric_addresses_read_back_as_written) {
 }
 
 TEST(names_and_wildcards_are_split_from_their_port) {
-    const cxx::HostPort named = *cxx::parse_target("node-1.example:80");
+    const detail::HostPort named = *detail::parse_target("node-1.example:80");
     assert_true(named.host == "node-1.example" && named.port == 80 && named.numeric.empty());
-    assert_true(cxx::parse_listen_address(":0")->host.empty());
-    assert_true(cxx::parse_listen_address("*:7")->host.empty());
+    assert_true(detail::parse_listen_address(":0")->host.empty());
+    assert_true(detail::parse_listen_address("*:7")->host.empty());
 }
 
 TEST(bad_targets_are_refused_with_the_reason) {

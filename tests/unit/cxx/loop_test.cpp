@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 
 TEST(the_timer_heap_agrees_with_a_sorted_set) {
     std::mt19937 random{1};
-    cxx::TimerHeap heap;
-    std::vector<cxx::TimerHeap::Entry> entries(300);
+    detail::TimerHeap heap;
+    std::vector<detail::TimerHeap::Entry> entries(300);
     std::multiset<Clock::time_point> model;
     for (int step = 0; step < 100'000; ++step) {
         auto& entry =

@@ -10,12 +10,12 @@ using namespace std::chrono_literals;
 namespace {
 
 // Like a completion queue whose arming fails: only its timer can end the loop's sleep.
-struct UnarmablePoller final : cxx::Poller {
-    explicit UnarmablePoller(cxx::Reactor& reactor) : retry(reactor, [this] { retried = true; }) {}
+struct UnarmablePoller final : detail::Poller {
+    explicit UnarmablePoller(detail::Reactor& reactor) : retry(reactor, [this] { retried = true; }) {}
     bool poll() override { return false; }
     void arm() override { retry.set_after(10ms); }
 
-    cxx::Timer retry;
+    detail::Timer retry;
     bool retried = false;
 };
 
@@ -23,7 +23,7 @@ struct UnarmablePoller final : cxx::Poller {
 
 TEST(a_timer_that_is_set_while_arming_ends_the_sleep) {
     for (const auto spin : {0ms, 1ms}) {
-        const std::shared_ptr<cxx::Reactor> reactor = *cxx::Reactor::create();
+        const std::shared_ptr<detail::Reactor> reactor = *detail::Reactor::create();
         reactor->spin_for(spin);
         UnarmablePoller poller{*reactor};
         reactor->poll_soon(poller);

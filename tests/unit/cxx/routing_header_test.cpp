@@ -17,7 +17,7 @@ ibv_grh ipv6_layout(const char* source, const char* destination) {
 }
 
 void expect_sender(const ibv_grh& header, const char* host) {
-    assert_string_equal(hawser::cxx::roce_sender(header).host().c_str(), host);
+    assert_string_equal(hawser::detail::roce_sender(header).host().c_str(), host);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ struct WireEnd {
     std::deque<Message> arrived;
 };
 
-class FakeWire final : public mesh::Wire {
+class FakeWire final : public detail::Wire {
 public:
     explicit FakeWire(std::shared_ptr<WireEnd> end) : end_(std::move(end)) {}
     ~FakeWire() override { end_->dropped = true; }
@@ -26,7 +26,7 @@ public:
     [[nodiscard]] bool has_room() const override {
         return !end_->failed && end_->written.size() < end_->room;
     }
-    void write(Bytes message) override { end_->written.push_back(transport::copy_message(message)); }
+    void write(Bytes message) override { end_->written.push_back(detail::copy_message(message)); }
     void close() override { end_->failed = true; }
     void time_out() override { end_->failed = true; }
 

@@ -13,16 +13,17 @@ struct Leader {
     std::shared_ptr<WireEnd> link(uint64_t incarnation, uint32_t max_message = 100) {
         auto end = std::make_shared<WireEnd>(WireEnd{.came_up = true, .room = 1000});
         end->arrived.push_back(
-            transport::copy_message(mesh::encode_hello({incarnation, 7, 0, links++, 1000, max_message})));
+            detail::copy_message(detail::encode_hello({incarnation, 7, 0, links++, 1000, max_message})));
         peer.on_accepted(std::make_unique<FakeWire>(end), now);
         peer.advance(now);
         return end;
     }
 
-    void hear(WireEnd& end, std::string text, const mesh::Trailer& trailer) {
-        text.resize(text.size() + mesh::Trailer::size);
-        mesh::encode_trailer(trailer, reinterpret_cast<std::byte*>(&text[text.size() - mesh::Trailer::size]));
-        end.arrived.push_back(transport::copy_message(Bytes{text}));
+    void hear(WireEnd& end, std::string text, const detail::Trailer& trailer) {
+        text.resize(text.size() + detail::Trailer::size);
+        detail::encode_trailer(trailer,
+                               reinterpret_cast<std::byte*>(&text[text.size() - detail::Trailer::size]));
+        end.arrived.push_back(detail::copy_message(Bytes{text}));
         peer.advance(now);
     }
 
@@ -37,9 +38,9 @@ struct Leader {
     Clock::time_point now = Clock::time_point{} + 1h;
     uint64_t links = 0;
     std::vector<Clock::time_point> dials;
-    mesh::Entries events;
-    mesh::Peer peer{
-        1, {0, 7, {1000, 100}}, events, [this](Clock::time_point) -> Result<std::unique_ptr<mesh::Wire>> {
+    detail::EventQueue events;
+    detail::MeshPeer peer{
+        1, {0, 7, {1000, 100}}, events, [this](Clock::time_point) -> Result<std::unique_ptr<detail::Wire>> {
             dials.push_back(now);
             return std::make_unique<FakeWire>(std::make_shared<WireEnd>());
         }};
@@ -58,9 +59,9 @@ std::string hex_of(Bytes bytes) {
 
 TEST(the_format_is_as_documented) {
     // 0xaf63dc4c8601ec8c is the published FNV-1a hash of "a".
-    assert_string_equal(hex_of(mesh::encode_badge(mesh::Badge::of({"", "", "a"}, 2))).c_str(),
+    assert_string_equal(hex_of(detail::encode_node_tag(detail::NodeTag::of({"", "", "a"}, 2))).c_str(),
                         "4d45534801000002af63dc4c8601ec8c");
-    assert_true(mesh::Badge::of({"[fe80::1%ib0]:1"}, 0) == mesh::Badge::of({"[fe80::1]:1"}, 0));
+    assert_true(detail::NodeTag::of({"[fe80::1%ib0]:1"}, 0) == detail::NodeTag::of({"[fe80::1]:1"}, 0));
     Leader leader;
     leader.peer.session().accept("hi");
     const auto end = leader.link(9);
@@ -90,11 +91,11 @@ TEST(a_message_is_confirmed_only_once_the_program_has_had_it) {
     assert_int_equal(end->written.size(), 1);
     leader.peer.session().confirm();
     leader.peer.advance(std::min(leader.peer.advance(leader.now), leader.now + 1ms));
-    assert_int_equal(mesh::decode_trailer(end->written.at(1).bytes())->confirmed, 1);
+    assert_int_equal(detail::decode_trailer(end->written.at(1).bytes())->confirmed, 1);
 }
 
 TEST(a_peer_that_breaks_the_rules_loses_its_link) {
-    const std::tuple<std::string, mesh::Trailer, const char*> cases[] = {
+    const std::tuple<std::string, detail::Trailer, const char*> cases[] = {
         {"x", {2, 0}, "out of turn"},
         {"", {0, 1}, "what it was not sent"},
         {"x", {0, 0}, "malformed"},

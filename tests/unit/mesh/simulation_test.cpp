@@ -22,8 +22,8 @@ struct Weather {
 
 struct Run {
     NodeId node = 0;
-    mesh::Entries events;
-    std::optional<mesh::Peer> peer;
+    detail::EventQueue events;
+    std::optional<detail::MeshPeer> peer;
     Clock::time_point wake{};  // it advances only then, or when something has happened to it
     bool up = false;
     bool alive = true;
@@ -98,9 +98,9 @@ private:
         Run& run = runs_.emplace_back();
         run.node = node;
         current_[node] = &run;
-        const mesh::PeerTerms terms{node, runs_.size(), {1 + pick(4000), 100}};
+        const detail::PeerTerms terms{node, runs_.size(), {1 + pick(4000), 100}};
         run.peer.emplace(1 - node, terms, run.events,
-                         [this, &run](Clock::time_point) -> Result<std::unique_ptr<mesh::Wire>> {
+                         [this, &run](Clock::time_point) -> Result<std::unique_ptr<detail::Wire>> {
                              ++dials;
                              cables_.emplace_back().runs[0] = &run;
                              return std::make_unique<FakeWire>(cables_.back().ends[0]);

@@ -7,7 +7,7 @@
 #include "libhawser/link/record_order.hpp"
 #include "support/test.hpp"
 
-using namespace hawser::transport;
+using namespace hawser::detail;
 
 namespace {
 
@@ -32,7 +32,7 @@ void append_record(WireBytes& frame, RecordType type, size_t size) {
 }
 
 // What is wrong with these data records, or "".
-std::string verdict_on(Grammar grammar, const std::string& records_in_hex) {
+std::string verdict_on(RecordOrder grammar, const std::string& records_in_hex) {
     const WireBytes frame = from_hex("01000003 00020000" + records_in_hex);
     FrameHeader header;
     Violation violation = vet_frame(frame, header);
@@ -125,7 +125,7 @@ TEST(a_frame_passes_only_when_cut_between_records) {
 TEST(a_message_in_any_parts_must_add_up_to_its_size) {
     for (unsigned seed = 0; seed < 500; ++seed) {
         std::mt19937 random{seed};
-        Grammar grammar = Grammar::of_messages(5000);
+        RecordOrder grammar = RecordOrder::of_messages(5000);
         const auto passes = [&](const SmallRecord& record) {
             return grammar.check(first_record(record.bytes())) == nullptr;
         };
@@ -133,8 +133,8 @@ TEST(a_message_in_any_parts_must_add_up_to_its_size) {
         uint32_t left = 1 + static_cast<uint32_t>(random() % 5000);
         assert_true(passes({RecordType::begin, left}));
         while (left > 0) {
-            assert_non_null(Grammar{grammar}.check({RecordType::message, {}}));
-            assert_non_null(Grammar{grammar}.check({RecordType::bytes, {payload.data(), left + 1}}));
+            assert_non_null(RecordOrder{grammar}.check({RecordType::message, {}}));
+            assert_non_null(RecordOrder{grammar}.check({RecordType::bytes, {payload.data(), left + 1}}));
             uint32_t part = 1 + static_cast<uint32_t>(random() % left);
             if (random() % 2 == 0) {
                 assert_null(grammar.check({RecordType::bytes, {payload.data(), part}}));
@@ -150,8 +150,8 @@ TEST(a_message_in_any_parts_must_add_up_to_its_size) {
 }
 
 TEST(records_out_of_place_are_named) {
-    const Grammar messages = Grammar::of_messages(2);
-    const Grammar stream = Grammar::of_stream();
+    const RecordOrder messages = RecordOrder::of_messages(2);
+    const RecordOrder stream = RecordOrder::of_stream();
     assert_true(verdict_on(messages, "02000002 aabb 03000004 00000002 01000001 aa 04000000").empty());
     assert_contains(verdict_on(messages, "02000003 aabbcc"), "over the size limit");
     assert_contains(verdict_on(messages, "03000004 ffffffff"), "over the size limit");

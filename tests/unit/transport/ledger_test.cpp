@@ -5,7 +5,7 @@
 
 #include "support/test.hpp"
 
-using namespace hawser::transport;
+using namespace hawser::detail;
 
 TEST(a_stride_agrees_with_walking_the_block) {
     std::mt19937 random{1};

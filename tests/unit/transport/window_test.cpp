@@ -6,7 +6,7 @@
 
 #include "support/test.hpp"
 
-using namespace hawser::transport;
+using namespace hawser::detail;
 
 namespace {
 
