@@ -24,6 +24,7 @@ test_dep = declare_dependency(
 
 subdir('unit')
 subdir('kernel')
+subdir('links')
 subdir('cards')
 subdir('fuzz')
 subdir('clients')

@@ -85,7 +85,7 @@ public:
     void give_back() noexcept;
 
 private:
-    friend class detail::RingReceiver;
+    friend struct detail::Access;
     struct Facts {
         std::span<std::byte> written;
         std::size_t size = 0;
@@ -93,6 +93,10 @@ private:
         std::uint64_t sequence = 0;
         Fill fill = Fill::whole;
     };
+
+    Block(std::weak_ptr<detail::RingReceiver> owner, std::span<std::byte> extent, std::size_t whole_bytes,
+          std::size_t place, std::uint64_t number, Fill how_full) noexcept
+        : receiver_(std::move(owner)), facts_{extent, whole_bytes, place, number, how_full} {}
 
     std::weak_ptr<detail::RingReceiver> receiver_;
     Facts facts_;
@@ -125,8 +129,8 @@ public:
     Operation<ControlMessage> receive_control(const Until& until);
 
 private:
-    friend struct detail::Handles;
-    explicit BlockReceiver(std::shared_ptr<detail::RingReceiver> state) noexcept;
+    friend struct detail::Access;
+    HAWSER_INTERNAL explicit BlockReceiver(std::shared_ptr<detail::RingReceiver> state) noexcept;
 
     std::shared_ptr<detail::RingReceiver> state_;
 };
@@ -170,8 +174,8 @@ public:
     Operation<ControlMessage> receive_control(const Until& until);
 
 private:
-    friend struct detail::Handles;
-    explicit BlockSender(std::shared_ptr<detail::RingSender> state) noexcept;
+    friend struct detail::Access;
+    HAWSER_INTERNAL explicit BlockSender(std::shared_ptr<detail::RingSender> state) noexcept;
 
     std::shared_ptr<detail::RingSender> state_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <new>
 #include <type_traits>
 #include <utility>
@@ -66,12 +67,14 @@ private:
         call_ = [](void* held, Arguments&&... arguments) -> Return {
             return static_cast<Return>((*static_cast<F*>(held))(std::forward<Arguments>(arguments)...));
         };
-        relocate_ = [](void* from, void* to) noexcept {
-            if (to != nullptr) {
-                new (to) F(std::move(*static_cast<F*>(from)));
-            }
-            static_cast<F*>(from)->~F();
-        };
+        if constexpr (!std::is_trivially_copyable_v<F>) {
+            relocate_ = [](void* from, void* to) noexcept {
+                if (to != nullptr) {
+                    new (to) F(std::move(*static_cast<F*>(from)));
+                }
+                static_cast<F*>(from)->~F();
+            };
+        }
     }
 
     void take(Callback& other) noexcept {
@@ -79,12 +82,15 @@ private:
         relocate_ = std::exchange(other.relocate_, nullptr);
         if (relocate_ != nullptr) {
             relocate_(other.storage_, storage_);
+        } else if (call_ != nullptr) {
+            std::memcpy(storage_, other.storage_, sizeof storage_);
         }
     }
 
     Return (*call_)(void*, Arguments&&...) = nullptr;
-    void (*relocate_)(void* from, void* to) noexcept = nullptr;  // a null `to` only destroys
-    alignas(void*) std::byte storage_[6 * sizeof(void*)];
+    // Null for captures that move as plain bytes. With a null `to` it only destroys.
+    void (*relocate_)(void* from, void* to) noexcept = nullptr;
+    alignas(void*) std::byte storage_[6 * sizeof(void*)] = {};
 };
 
 }  // namespace hawser

@@ -68,9 +68,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Connection(std::shared_ptr<detail::ConnectionState> session) noexcept;
+    HAWSER_INTERNAL explicit Connection(std::shared_ptr<detail::ConnectionState> session) noexcept;
 
-    std::shared_ptr<detail::ConnectionState> session_;
+    std::shared_ptr<detail::ConnectionState> state_;
 };
 
 // The target is "name:port", "192.0.2.1:port" or "[2001:db8::1]:port". Each address of a name is

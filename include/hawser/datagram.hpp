@@ -22,9 +22,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Destination(std::shared_ptr<detail::Route> route) noexcept : route_(std::move(route)) {}
+    explicit Destination(std::shared_ptr<detail::Route> route) noexcept : state_(std::move(route)) {}
 
-    std::shared_ptr<detail::Route> route_;
+    std::shared_ptr<detail::Route> state_;
 };
 
 struct Datagram {
@@ -45,9 +45,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit MulticastGroup(std::unique_ptr<detail::Membership> membership) noexcept;
+    HAWSER_INTERNAL explicit MulticastGroup(std::unique_ptr<detail::Membership> membership) noexcept;
 
-    std::unique_ptr<detail::Membership> membership_;
+    std::unique_ptr<detail::Membership> state_;
 };
 
 // Data is copied, so any memory will do, and a deadline does no harm. Datagrams that arrive while
@@ -78,9 +78,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit DatagramEndpoint(std::shared_ptr<detail::DatagramPort> port) noexcept;
+    HAWSER_INTERNAL explicit DatagramEndpoint(std::shared_ptr<detail::DatagramPort> port) noexcept;
 
-    std::shared_ptr<detail::DatagramPort> port_;
+    std::shared_ptr<detail::DatagramPort> state_;
 };
 
 // "host:port" must name an address of one device. Port 0 picks a free one.

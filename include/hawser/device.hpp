@@ -44,9 +44,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Device(std::shared_ptr<detail::Domain> domain) noexcept;
+    HAWSER_INTERNAL explicit Device(std::shared_ptr<detail::Domain> domain) noexcept;
 
-    std::shared_ptr<detail::Domain> domain_;
+    std::shared_ptr<detail::Domain> state_;
 };
 
 }  // namespace hawser

@@ -21,6 +21,11 @@ inline constexpr std::chrono::seconds default_connect_time{3};
 // Sixteen bytes of the program's own that travel in the handshake.
 using LinkTag = std::array<std::byte, 16>;
 
+// What carries a link's traffic. `any` is a choice only: RDMA where that works, and otherwise TCP.
+enum class Carrier { rdma, tcp, any };
+
+HAWSER_API const char* to_string(Carrier carrier) noexcept;  // "rdma", "tcp" or "any"
+
 // A value out of range fails the operation that uses it.
 class HAWSER_API LinkOptions {
 public:
@@ -29,6 +34,9 @@ public:
     LinkOptions(LinkOptions&& other) noexcept;
     LinkOptions& operator=(LinkOptions other) noexcept;
     ~LinkOptions();
+
+    // The default is what the environment variable HAWSER_CARRIER names, or else rdma.
+    LinkOptions& carrier(Carrier carrier);
 
     // Each direction grows to at most this many buffers of this size; the smaller of the two ends'
     // values holds. All of one link's buffers together may not pass 128 MiB.
@@ -50,16 +58,16 @@ public:
     LinkOptions& connection(const Options& options);
 
 private:
-    friend struct detail::Handles;
-    detail::LinkSettings& settings();
+    friend struct detail::Access;
+    HAWSER_INTERNAL detail::LinkSettings& settings();
 
-    std::unique_ptr<detail::LinkSettings> settings_;
+    std::unique_ptr<detail::LinkSettings> state_;
 };
 
 struct LinkStats {
-    std::uint64_t frames_sent = 0;  // RDMA sends, whatever they carried
+    std::uint64_t frames_sent = 0;  // whatever they carried
     std::uint64_t frames_received = 0;
-    std::uint64_t direct_bytes = 0;  // moved by this end's RDMA writes and reads
+    std::uint64_t direct_bytes = 0;  // moved by this end's one-sided writes and reads
     std::uint64_t pinned_bytes = 0;  // the link's own buffers
     std::uint64_t window = 0;        // receive buffers for data
     std::uint64_t reserved[7] = {};
@@ -75,10 +83,19 @@ public:
     [[nodiscard]] LinkTag peer_tag() const noexcept;
     [[nodiscard]] LinkStats stats() const noexcept;
 
+    // What carries this link, rdma or tcp, and why in words.
+    [[nodiscard]] Carrier carrier() const noexcept;
+    [[nodiscard]] std::string_view carrier_reason() const noexcept;
+
     // Memory that this link moves without registering it each time. The peer of this link, and no
     // other, gets the access named here.
     [[nodiscard]] Result<Region> allocate(std::size_t size,
                                           RemoteAccess access = RemoteAccess::none) noexcept;
+
+    // Between these two calls small sends share frames, and succeed without waiting for theirs to leave.
+    // A frame leaves when it is full, at uncork() or flush(), and whenever the loop is driven.
+    void cork() noexcept;
+    void uncork() noexcept;
 
     // Waits until all that was sent before has been handed to the device.
     Operation<> flush(const Until& until);
@@ -94,7 +111,7 @@ public:
 
 protected:
     LinkEnd() noexcept;
-    explicit LinkEnd(std::shared_ptr<detail::Channel> channel) noexcept;
+    HAWSER_INTERNAL explicit LinkEnd(std::shared_ptr<detail::Channel> channel) noexcept;
     LinkEnd(LinkEnd&& other) noexcept;
     LinkEnd& operator=(LinkEnd&& other) noexcept;
     ~LinkEnd();

@@ -30,10 +30,10 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Request(std::unique_ptr<detail::Endpoint> endpoint) noexcept;
+    HAWSER_INTERNAL explicit Request(std::unique_ptr<detail::Endpoint> endpoint) noexcept;
 
     std::shared_ptr<detail::Reactor> reactor_;
-    std::unique_ptr<detail::Endpoint> endpoint_;
+    std::unique_ptr<detail::Endpoint> state_;
 };
 
 // Destroying it rejects the requests not yet taken. Those taken, and their connections, live on.
@@ -52,9 +52,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Listener(std::unique_ptr<detail::RequestQueue> queue) noexcept;
+    HAWSER_INTERNAL explicit Listener(std::unique_ptr<detail::RequestQueue> queue) noexcept;
 
-    std::unique_ptr<detail::RequestQueue> queue_;
+    std::unique_ptr<detail::RequestQueue> state_;
 };
 
 // Listens on every address of "host:port" that has an RDMA device. ":port" means all, IPv4 and IPv6.

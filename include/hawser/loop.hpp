@@ -62,10 +62,10 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Loop(std::shared_ptr<detail::Reactor> reactor) noexcept;
+    HAWSER_INTERNAL explicit Loop(std::shared_ptr<detail::Reactor> reactor) noexcept;
     void run_coroutine(std::coroutine_handle<> coroutine);
 
-    std::shared_ptr<detail::Reactor> reactor_;
+    std::shared_ptr<detail::Reactor> state_;
 };
 
 }  // namespace hawser

@@ -70,9 +70,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Memory(std::unique_ptr<detail::Registration> registration) noexcept;
+    HAWSER_INTERNAL explicit Memory(std::unique_ptr<detail::Registration> registration) noexcept;
 
-    std::unique_ptr<detail::Registration> registration_;
+    std::unique_ptr<detail::Registration> state_;
 };
 
 }  // namespace hawser

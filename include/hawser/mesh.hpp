@@ -41,10 +41,10 @@ public:
     MeshOptions& listen_address(std::string_view address);         // default: this node's, from the list
 
 private:
-    friend class detail::MeshCore;
-    detail::MeshSettings& settings();
+    friend struct detail::Access;
+    HAWSER_INTERNAL detail::MeshSettings& settings();
 
-    std::unique_ptr<detail::MeshSettings> settings_;
+    std::unique_ptr<detail::MeshSettings> state_;
 };
 
 struct MeshEvent {
@@ -82,10 +82,11 @@ public:
     // A success if the node is up; otherwise what broke its link, or stopped the last dial.
     Result<> status(NodeId node) const noexcept;
 
-    // Succeeds when a copy is in the node's queue, be the node up or down. Sends wait in order for
-    // room, up to LinkOptions::max_waiting for each node; one more fails with no_buffer_space.
+    // Succeeds when the message is on its way, or if the node is down, when a copy is in its queue. Sends
+    // wait in order for room, up to LinkOptions::max_waiting for each node; one more fails with
+    // no_buffer_space.
     Operation<> send(NodeId node, Bytes message, const Until& until);
-    Result<> post(NodeId node, Bytes message) noexcept;  // fails with no_buffer_space rather than wait
+    Result<> post(NodeId node, Bytes message) noexcept;  // only queues; no_buffer_space if the queue is full
 
     // Sends to every node, this one too. Each gets it as soon as it has room, and a node that is down
     // is not waited for. It fails if any node goes without; `missed` then lists those.
@@ -107,10 +108,10 @@ public:
     Operation<> close(const Until& until);
 
 private:
-    friend struct detail::Handles;
-    explicit Mesh(std::shared_ptr<detail::MeshCore> core) noexcept;
+    friend struct detail::Access;
+    HAWSER_INTERNAL explicit Mesh(std::shared_ptr<detail::MeshCore> core) noexcept;
 
-    std::shared_ptr<detail::MeshCore> core_;
+    std::shared_ptr<detail::MeshCore> state_;
 };
 
 }  // namespace hawser

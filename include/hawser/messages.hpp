@@ -18,7 +18,7 @@ struct MessageBlock;
 class HAWSER_API Message {
 public:
     Message() noexcept = default;
-    Message(Message&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
+    Message(Message&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
     Message& operator=(Message&& other) noexcept;
     ~Message();
 
@@ -28,10 +28,10 @@ public:
     [[nodiscard]] std::string_view chars() const noexcept { return bytes().chars(); }
 
 private:
-    friend struct detail::Handles;
-    explicit Message(detail::MessageBlock* block) noexcept : block_(block) {}
+    friend struct detail::Access;
+    explicit Message(detail::MessageBlock* block) noexcept : state_(block) {}
 
-    detail::MessageBlock* block_ = nullptr;
+    detail::MessageBlock* state_ = nullptr;
 };
 
 // A send buffer to fill in place. Destroying it unsent cancels it.
@@ -48,7 +48,7 @@ public:
     void truncate(std::size_t size) noexcept;  // does nothing if it is that short already
 
 private:
-    friend struct detail::Handles;
+    friend struct detail::Access;
     explicit Draft(detail::DraftState* state) noexcept : state_(state) {}
 
     detail::DraftState* state_ = nullptr;
@@ -70,12 +70,12 @@ public:
     // The smaller of the two ends' limits. A longer message fails with message_size.
     [[nodiscard]] std::size_t max_message() const noexcept;
 
-    // Succeeds when the message has been accepted. Sends wait in order for room, up to
+    // Succeeds when the message is on its way. Sends wait in order for room, up to
     // LinkOptions::max_waiting of them; one more fails with no_buffer_space.
     Operation<> send(Bytes message, const Until& until);
     Operation<> send_gathered(std::span<const Bytes> pieces, const Until& until);  // as one message
 
-    // Copies the message and never waits. It goes as the loop is driven, after earlier sends. Fails
+    // Copies the message and never waits. If the peer has no room, it goes as the loop is driven. Fails
     // with no_buffer_space when max_waiting sends, or 16 MiB of such copies, wait already.
     Result<> post(Bytes message) noexcept;
 
@@ -89,12 +89,16 @@ public:
     // Gets every message that no receive() waits for. An empty callback turns it off.
     void on_message(Callback<void(Message)> callback) noexcept;
 
+    // The same without a copy, in place of on_message. The bytes are valid until the callback returns, and
+    // may have any alignment.
+    void on_message_in_place(Callback<void(Bytes)> callback) noexcept;
+
     // Called once when the link has ended, after on_message has had the last message. The result is
     // a success if either end closed it.
     void on_disconnect(Callback<void(Result<>)> callback) noexcept;
 
 private:
-    friend struct detail::Handles;
+    friend struct detail::Access;
     explicit Messages(std::shared_ptr<detail::Channel> made) noexcept : LinkEnd(std::move(made)) {}
 };
 
@@ -113,10 +117,10 @@ public:
     void on_connect(Callback<void(Messages)> callback) noexcept;
 
 private:
-    friend struct detail::Handles;
-    explicit MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
+    friend struct detail::Access;
+    HAWSER_INTERNAL explicit MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
 
-    std::shared_ptr<detail::LinkListener> listener_;
+    std::shared_ptr<detail::LinkListener> state_;
 };
 
 }  // namespace hawser

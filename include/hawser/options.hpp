@@ -59,9 +59,9 @@ public:
 
 private:
     friend struct detail::Access;
-    detail::ConnectSettings& settings();
+    HAWSER_INTERNAL detail::ConnectSettings& settings();
 
-    std::unique_ptr<detail::ConnectSettings> settings_;
+    std::unique_ptr<detail::ConnectSettings> state_;
 };
 
 }  // namespace hawser

@@ -10,7 +10,6 @@ namespace hawser {
 
 namespace detail {
 class RegionState;
-struct Handles;
 }  // namespace detail
 
 // A region that the peer has offered.
@@ -37,8 +36,8 @@ public:
     [[nodiscard]] RemoteMemory remote() const noexcept;
 
 private:
-    friend struct detail::Handles;
-    explicit Region(std::unique_ptr<detail::RegionState> state) noexcept;
+    friend struct detail::Access;
+    HAWSER_INTERNAL explicit Region(std::unique_ptr<detail::RegionState> state) noexcept;
 
     std::unique_ptr<detail::RegionState> state_;
 };

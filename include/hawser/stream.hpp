@@ -25,7 +25,7 @@ public:
                                             const Until& until = default_connect_time,
                                             const LinkOptions& options = {});
 
-    // Succeeds when every byte has been accepted. Several may wait, and go in order.
+    // Succeeds when every byte is on its way. Several may wait, and go in order.
     Operation<> send(Bytes data, const Until& until);
     Operation<> send_gathered(std::span<const Bytes> pieces, const Until& until);
 
@@ -40,7 +40,7 @@ public:
     // Half-close: the peer's receives give 0 after the bytes already sent. This end can still receive.
     Operation<> shutdown(const Until& until);
 
-    // These never wait, but drive the loop once if they must. With nothing to give or take, the
+    // These never wait, and run no callbacks. With nothing to give or take, the
     // last two fail with operation_would_block.
     [[nodiscard]] bool has_data();  // or the end, or an error
     Result<std::size_t> try_receive(std::span<std::byte> into);
@@ -69,7 +69,7 @@ public:
     Operation<> read(std::span<std::byte> into, RemoteMemory from, const Until& until);
 
 private:
-    friend struct detail::Handles;
+    friend struct detail::Access;
     explicit Stream(std::shared_ptr<detail::Channel> made) noexcept : LinkEnd(std::move(made)) {}
 };
 
@@ -85,10 +85,10 @@ public:
     Operation<Stream> accept(const Until& until);
 
 private:
-    friend struct detail::Handles;
-    explicit StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
+    friend struct detail::Access;
+    HAWSER_INTERNAL explicit StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
 
-    std::shared_ptr<detail::LinkListener> listener_;
+    std::shared_ptr<detail::LinkListener> state_;
 };
 
 }  // namespace hawser

@@ -8,7 +8,6 @@
 #include "cli/bench_tests.hpp"
 #include "cli/json.hpp"
 #include "cli/link_options.hpp"
-#include "cli/probe.hpp"
 #include "cli/terminal.hpp"
 #include "common/base/scope_exit.hpp"
 
@@ -79,7 +78,7 @@ private:
         const Address here = control.local_address();
         const std::string any_port =
             here.family() == AF_INET6 ? "[" + here.host() + "]:0" : here.host() + ":0";
-        routine.serve({{loop_, order, any_port, options_.end.timeout, stop_}, answer});
+        routine.serve({{loop_, order, control.carrier(), any_port, options_.end.timeout, stop_}, answer});
         return routine.name;
     }
 
@@ -91,16 +90,20 @@ private:
 class BenchClient {
 public:
     explicit BenchClient(const BenchOptions& options) : options_(options) {
-        const EndOptions& end = options.end;
-        control_ =
-            Messages::connect(loop_, safe_address(end), end.timeout, link_options(end, bench_name)).get();
+        control_ = connect_safely<Messages>(loop_, options.end, bench_name);
         if (control_.peer_tag() != tag_named(bench_name)) {
             throw std::runtime_error{"the peer is not `hawser bench -l`"};
         }
         set_spinning(loop_, options.spin);
     }
 
+    [[nodiscard]] Carrier carrier() const { return control_.carrier(); }
+
     Measurement measure(const BenchRoutine& routine) {
+        if (routine.needs_rdma && carrier() != Carrier::rdma) {
+            throw std::runtime_error{
+                fmt::format("the {} test needs RDMA, and the carrier is TCP", routine.name)};
+        }
         const BenchOrder order{
             .test = static_cast<BenchTest>(&routine - bench_routines().data()),
             .checksum = options_.checksum,
@@ -109,10 +112,11 @@ public:
         *control_.post(order.encode());
         const Address place = control_.peer_address().with_port(static_cast<uint16_t>(await_answer()));
         try {
-            Measurement result = routine.measure({{loop_, order, place.to_string(), options_.end.timeout},
-                                                  control_.local_address().host(),
-                                                  options_.time,
-                                                  [this] { return await_answer(); }});
+            Measurement result =
+                routine.measure({{loop_, order, carrier(), place.to_string(), options_.end.timeout},
+                                 control_.local_address().host(),
+                                 options_.time,
+                                 [this] { return await_answer(); }});
             result.test = routine.name;
             return result;
         } catch (const Exception&) {
@@ -177,17 +181,24 @@ int bench(const BenchOptions& options) {
     }
     const auto routines = bench_routines();
     BenchClient client{options};
+    if (!options.json && options.end.carrier != Carrier::rdma) {
+        say(fmt::format("carrier   {}", to_string(client.carrier())));
+    }
     std::vector<Measurement> results;
     for (const std::string& name : options.tests.empty() ? bench_test_names() : options.tests) {
-        results.push_back(client.measure(*std::find_if(
-            routines.begin(), routines.end(), [&](const BenchRoutine& r) { return r.name == name; })));
+        const BenchRoutine& routine = *std::find_if(routines.begin(), routines.end(),
+                                                    [&](const BenchRoutine& r) { return r.name == name; });
+        if (options.tests.empty() && routine.needs_rdma && client.carrier() != Carrier::rdma) {
+            continue;
+        }
+        results.push_back(client.measure(routine));
         if (!options.json) {
             say(measurement_text(results.back()));
         }
     }
     client.finish();
     if (options.json) {
-        say(measurements_json(results, options));
+        say(measurements_json(results, options, client.carrier()));
     }
     return 0;
 }

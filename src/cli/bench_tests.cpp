@@ -14,9 +14,9 @@ namespace {
 
 constexpr const char* last_connection = "last";
 
-LinkOptions test_link_options(const std::string& from = {}) {
+LinkOptions test_link_options(const BenchEnd& end, const std::string& from = {}) {
     LinkOptions options;
-    options.max_message(BenchOptions::largest_size);
+    options.max_message(BenchOptions::largest_size).carrier(end.carrier);
     if (!from.empty()) {
         options.source(from);
     }
@@ -25,14 +25,14 @@ LinkOptions test_link_options(const std::string& from = {}) {
 
 template <class Link>
 Link accept_link(const BenchServerEnd& end) {
-    auto listener = Link::listen(end.loop, end.address, end.patience(), test_link_options()).get();
+    auto listener = Link::listen(end.loop, end.address, end.patience(), test_link_options(end)).get();
     end.answer(listener.local_address().port());
     return listener.accept(end.patience()).get();
 }
 
 template <class Link>
 Link connect_link(const BenchClientEnd& end) {
-    return Link::connect(end.loop, end.address, end.patience(), test_link_options(end.from)).get();
+    return Link::connect(end.loop, end.address, end.patience(), test_link_options(end, end.from)).get();
 }
 
 void fill_payload(const BenchEnd& end, std::span<std::byte> bytes, uint64_t number) {
@@ -150,7 +150,11 @@ Measurement measure_messages(const BenchClientEnd& end) {
         fill_payload(end, payload.bytes(), number);
         link.send(payload.bytes(), until).get();
     };
-    return measure_rate(end, send, [&] { link.send({}, end.patience()).get(); });
+    link.cork();
+    return measure_rate(end, send, [&] {
+        link.uncork();
+        link.send({}, end.patience()).get();
+    });
 }
 
 void serve_stream(const BenchServerEnd& end) {
@@ -173,14 +177,16 @@ Measurement measure_stream(const BenchClientEnd& end) {
         fill_payload(end, payload.bytes(), number);
         link.send(payload.bytes(), until).get();
     };
+    link.cork();
     return measure_rate(end, send, [&] { link.shutdown(end.patience()).get(); });
 }
 
 void serve_blocks(const BenchServerEnd& end) {
     constexpr size_t ring_blocks = 4;
     std::vector<std::byte> memory(ring_blocks * end.order.size);
-    BlockReceiver ring =
-        BlockReceiver::listen(end.loop, end.address, Ring::divide(memory, ring_blocks), end.patience()).get();
+    BlockReceiver ring = BlockReceiver::listen(end.loop, end.address, Ring::divide(memory, ring_blocks),
+                                               end.patience(), test_link_options(end))
+                             .get();
     end.answer(ring.local_address().port());
     for (uint64_t count = 0;; ++count) {
         const Result<Block> block = ring.receive(end.patience()).wait();
@@ -195,7 +201,8 @@ void serve_blocks(const BenchServerEnd& end) {
 // Two writes are kept under way, so that the link isn't idle between blocks.
 Measurement measure_blocks(const BenchClientEnd& end) {
     BlockSender sender =
-        BlockSender::connect(end.loop, end.address, "", end.patience(), test_link_options(end.from)).get();
+        BlockSender::connect(end.loop, end.address, "", end.patience(), test_link_options(end, end.from))
+            .get();
     const Region payloads[] = {*sender.allocate(end.order.size), *sender.allocate(end.order.size)};
     std::optional<Operation<>> writes[std::size(payloads)];
     const auto write = [&](uint64_t number, const Until& until) {
@@ -210,7 +217,7 @@ Measurement measure_blocks(const BenchClientEnd& end) {
 }
 
 constexpr BenchRoutine all_routines[] = {
-    {"connect", 1, serve_connections, measure_connections},
+    {"connect", 1, serve_connections, measure_connections, true},
     {"latency", 64, serve_messages<true>, measure_latency},
     {"messages", 64, serve_messages<false>, measure_messages},
     {"stream", 1 << 20, serve_stream, measure_stream},

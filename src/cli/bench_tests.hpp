@@ -14,6 +14,7 @@ namespace hawser::cli {
 struct BenchEnd {
     Loop& loop;
     BenchOrder order;
+    Carrier carrier;
     std::string address;  // of the test's own listener; the server's has port 0
     Seconds timeout;
     std::stop_token stop;
@@ -36,6 +37,7 @@ struct BenchRoutine {
     uint32_t usual_size;
     void (*serve)(const BenchServerEnd&);
     Measurement (*measure)(const BenchClientEnd&);
+    bool needs_rdma = false;
 };
 
 // In the order of BenchTest.

@@ -11,7 +11,6 @@
 
 #include "cli/commands.hpp"
 #include "cli/link_options.hpp"
-#include "cli/probe.hpp"
 #include "cli/terminal.hpp"
 #include "cli/worker.hpp"
 #include "common/base/fd.hpp"
@@ -192,11 +191,11 @@ private:
 };
 
 Stream open_stream(Loop& loop, const EndOptions& end) {
-    LinkOptions options = link_options(end, cat_name);
     if (!end.listen) {
-        return Stream::connect(loop, safe_address(end), end.timeout, options).get();
+        return connect_safely<Stream>(loop, end, cat_name);
     }
-    StreamListener listener = Stream::listen(loop, end.address, end.timeout, options.backlog(1)).get();
+    StreamListener listener =
+        Stream::listen(loop, end.address, end.timeout, link_options(end, cat_name).backlog(1)).get();
     if (::isatty(STDERR_FILENO) != 0 || end.address.ends_with(":0")) {
         std::fprintf(stderr, "listening on %s\n", listener.local_address().to_string().c_str());
     }

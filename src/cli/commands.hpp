@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include <hawser/link.hpp>
+
 namespace hawser::cli {
 
 using Seconds = std::chrono::duration<double>;
@@ -25,6 +27,7 @@ struct EndOptions {
     bool listen = false;
     std::string from;
     Seconds timeout{10};
+    Carrier carrier = Carrier::rdma;
 };
 
 struct DoctorOptions {

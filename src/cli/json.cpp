@@ -45,13 +45,15 @@ std::string findings_json(const Findings& findings, bool all_is_well) {
     return json_text({{"ok", all_is_well}, {"checks", checks}});
 }
 
-std::string measurements_json(const std::vector<Measurement>& measurements, const BenchOptions& options) {
+std::string measurements_json(const std::vector<Measurement>& measurements, const BenchOptions& options,
+                              Carrier carrier) {
     Json results = Json::array();
     for (const Measurement& measurement : measurements) {
         results.push_back(measurement_json(measurement));
     }
     return json_text({{"version", HAWSER_VERSION},
                       {"peer", options.end.address},
+                      {"carrier", to_string(carrier)},
                       {"checksum", options.checksum},
                       {"spin", options.spin},
                       {"results", results}});

@@ -7,6 +7,7 @@
 namespace hawser::cli {
 
 std::string findings_json(const Findings& findings, bool all_is_well);
-std::string measurements_json(const std::vector<Measurement>& measurements, const BenchOptions& options);
+std::string measurements_json(const std::vector<Measurement>& measurements, const BenchOptions& options,
+                              Carrier carrier);
 
 }  // namespace hawser::cli

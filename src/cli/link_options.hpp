@@ -6,7 +6,7 @@
 
 #include <hawser/link.hpp>
 
-#include "cli/commands.hpp"
+#include "cli/probe.hpp"
 
 namespace hawser::cli {
 
@@ -19,11 +19,25 @@ inline LinkTag tag_named(std::string_view name) {
 
 inline LinkOptions link_options(const EndOptions& end, std::string_view name) {
     LinkOptions options;
-    options.tag(tag_named(name));
+    options.tag(tag_named(name)).carrier(end.carrier);
     if (!end.from.empty()) {
         options.source(end.from);
     }
     return options;
+}
+
+// With `any`, TCP is used at once where an attempt over RDMA is sure to fail, or could harm the kernel.
+template <class End>
+End connect_safely(Loop& loop, EndOptions end, std::string_view name) {
+    try {
+        end.address = end.carrier == Carrier::tcp ? end.address : safe_address(end);
+    } catch (const std::runtime_error&) {
+        if (end.carrier == Carrier::rdma) {
+            throw;
+        }
+        end.carrier = Carrier::tcp;
+    }
+    return End::connect(loop, end.address, end.timeout, link_options(end, name)).get();
 }
 
 }  // namespace hawser::cli

@@ -75,6 +75,16 @@ CLI::Option* add_end(CLI::App& command, EndOptions& end) {
     return listen->excludes("--from");
 }
 
+void add_carrier(CLI::App& command, EndOptions& end) {
+    const auto choose = [&end](const std::string& name) {
+        end.carrier = name == "rdma" ? Carrier::rdma : name == "tcp" ? Carrier::tcp : Carrier::any;
+    };
+    command.add_option_function<std::string>("--carrier", choose, "Carry the data over this (default rdma)")
+        ->transform(CLI::IsMember({"rdma", "tcp", "any"}, CLI::ignore_case))
+        ->envname("HAWSER_CARRIER")
+        ->type_name("NAME");
+}
+
 template <class Options>
 CLI::App& add_command(CLI::App& app, const char* name, const char* help, Action& action,
                       int (*body)(const Options&), const Options& options) {
@@ -121,6 +131,7 @@ void add_cat(CLI::App& app, Action& action, EndOptions& options) {
     CLI::App& command =
         add_command(app, "cat", "Join standard input and output to a peer's", action, cat, options);
     add_end(command, options);
+    add_carrier(command, options);
     command.footer(
         "On host b:  hawser cat -l :7471 </dev/null >copy\nOn host a:  hawser cat b:7471 <file\n"
         "Exits with 0 only if everything arrived and was written.");
@@ -130,6 +141,7 @@ void add_bench(CLI::App& app, Action& action, BenchOptions& options) {
     CLI::App& command =
         add_command(app, "bench", "Measure connections, latency and bandwidth", action, bench, options);
     CLI::Option* listen = add_end(command, options.end);
+    add_carrier(command, options.end);
     command.add_flag("--once", options.once, "Exit after one client")->needs(listen);
     command
         .add_option("-t,--test", options.tests, "Any of connect,latency,messages,stream,blocks (default all)")

@@ -1,11 +1,11 @@
-// The library's way into its public handles. A handle names this as its friend.
+// The library's one way into its public handles. A handle names Access as its friend, and calls what it holds
+// `state_`.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
-#include <hawser/listener.hpp>
-
-#include "libhawser/connect/connect_settings.hpp"
+#include <hawser/error.hpp>
 
 namespace hawser::detail {
 
@@ -18,16 +18,20 @@ struct Access {
         return Handle(std::forward<Arguments>(arguments)...);
     }
 
-    static const std::shared_ptr<Reactor>& reactor(const Loop& loop) { return loop.reactor_; }
-    static const ConnectSettings& settings(const Options& options);
-    static std::unique_ptr<Endpoint>& endpoint(Request& request) { return request.endpoint_; }
+    template <class Handle>
+    static auto& state(Handle& handle) {
+        return handle.state_;
+    }
+
+    // An options object allocates its settings only when one is changed.
+    template <class Options>
+    static const auto& settings(const Options& options) {
+        static const typename decltype(options.state_)::element_type defaults;
+        return options.state_ ? *options.state_ : defaults;
+    }
+
     static std::shared_ptr<const ErrorDetails>& details(Error& error) { return error.details_; }
     static size_t& transferred(Error& error) { return error.transferred_; }
-
-    template <class Handle>
-    static const auto& route(const Handle& destination) {
-        return destination.route_;
-    }
 };
 
 }  // namespace hawser::detail

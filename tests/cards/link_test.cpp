@@ -6,7 +6,7 @@
 #include <hawser/device.hpp>
 
 #include "cards/removal.hpp"
-#include "kernel/transport/links.hpp"
+#include "links/links.hpp"
 #include "support/load.hpp"
 
 using namespace hawser;

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "faults/injector.hpp"
-#include "kernel/mesh/meshes.hpp"
+#include "links/meshes.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -11,7 +11,7 @@ namespace {
 
 Result<> hear(Mesh& mesh, std::string_view text) {
     for (;;) {
-        const Result<MeshEvent> event = mesh.receive(roomy).wait();
+        const Result<MeshEvent> event = mesh.receive(ample).wait();
         if (!event) {
             return event.error();
         }
@@ -34,16 +34,16 @@ int join_talk_and_close() {
     if (!loop) {
         return loop.error().code().value();
     }
-    Result<Mesh> first = Mesh::join(*loop, nodes, 0, roomy, options).wait();
-    Result<Mesh> second = first ? Mesh::join(*loop, nodes, 1, roomy, options).wait() : first.error();
-    Result<> done = second ? first->broadcast("hello", roomy).wait() : second.error();
+    Result<Mesh> first = Mesh::join(*loop, nodes, 0, ample, options).wait();
+    Result<Mesh> second = first ? Mesh::join(*loop, nodes, 1, ample, options).wait() : first.error();
+    Result<> done = second ? first->broadcast("hello", ample).wait() : second.error();
     done = done ? hear(*first, "hello") : done;
-    done = done ? second->send(0, longer_than_a_buffer, roomy).wait() : done;
+    done = done ? second->send(0, longer_than_a_buffer, ample).wait() : done;
     done = done ? hear(*second, "hello") : done;
     done = done ? hear(*first, longer_than_a_buffer) : done;
-    done = done ? second->flush(roomy).wait() : done;
-    done = done ? first->close(roomy).wait() : done;
-    done = done ? second->close(roomy).wait() : done;
+    done = done ? second->flush(ample).wait() : done;
+    done = done ? first->close(ample).wait() : done;
+    done = done ? second->close(ample).wait() : done;
     return done ? 0 : done.error().code().value();
 }
 

@@ -24,8 +24,8 @@ public:
         for (; (choices & 1) != 0 && unread_ > 0; --unread_) {
             window_.release_data_frame();
         }
-        if (const unsigned wish = window_.take_growth_wish()) {
-            window_.grow_to(wish);
+        if (window_.take_peer_starved()) {
+            window_.grow_to(window_.doubled_size());
         }
         if ((choices & 2) != 0) {
             window_.shrink();
@@ -33,7 +33,7 @@ public:
         receives_ += window_.take_receives_to_post();
         require(receives_ + unread_ <= most_buffers + reserved_receives);
         if ((choices & 4) != 0 && window_.data_credits() > 0) {
-            window_.next_header(Lane::data);
+            window_.next_data_header();
         }
         if ((choices & 8) != 0 && window_.can_send_control()) {
             window_.next_header(Lane::control);
@@ -42,15 +42,23 @@ public:
 
     bool take(ByteView frame) {
         FrameHeader header;
-        if (vet_frame(frame, header) != nullptr || window_.arrived(header) != nullptr) {
+        if (read_frame_header(frame, header) != nullptr || window_.arrived(header) != nullptr) {
+            return false;
+        }
+        // The quick check must pass nothing that the full one would refuse.
+        const ByteView records = frame.subspan(frame_header_size);
+        const bool plain = header.lane == Lane::data && record_order_.are_plain(records);
+        if (check_records(header.lane, records) != nullptr) {
+            require(!plain);
             return false;
         }
         require(receives_-- > 0 && window_.data_credits() <= most_buffers);
         unread_ += header.lane == Lane::data ? 1 : 0;
-        for (ByteView rest = frame.subspan(frame_header_size); !rest.empty();) {
+        for (ByteView rest = records; !rest.empty();) {
             const Record record = first_record(rest);
             require(record.size() <= rest.size());
             if (header.lane == Lane::data && !take_data(record)) {
+                require(!plain);
                 return false;
             }
             rest = rest.subspan(record.size());

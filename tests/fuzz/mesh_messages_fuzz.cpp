@@ -11,9 +11,9 @@ using namespace hawser;
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     detail::FieldReader input{Bytes{data, size}};
     if (size >= sizeof(LinkTag)) {
-        LinkTag tag;
-        std::copy_n(reinterpret_cast<const std::byte*>(data), tag.size(), tag.begin());
-        const std::optional<detail::NodeTag> tag = detail::decode_node_tag(tag);
+        LinkTag bytes;
+        std::copy_n(reinterpret_cast<const std::byte*>(data), bytes.size(), bytes.begin());
+        const std::optional<detail::NodeTag> tag = detail::decode_node_tag(bytes);
         require(!tag || detail::decode_node_tag(detail::encode_node_tag(*tag)) == tag);
     }
     const NodeId self = input.get<uint8_t>() % 2;

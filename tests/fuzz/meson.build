@@ -4,6 +4,7 @@ fuzz_targets = {
   'host_port': [hawser_internal_dep],
   'link_handshake': [hawser_internal_dep],
   'link_frames': [hawser_internal_dep],
+  'tcp_packets': [hawser_internal_dep],
   'block_notes': [hawser_internal_dep],
   'mesh_messages': [hawser_internal_dep],
   'node_list': [hawser_internal_dep],

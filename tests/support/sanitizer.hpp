@@ -19,12 +19,6 @@ inline void skip_if_sanitized(const char* why) {
     }
 }
 
-inline void skip_if_too_slow_for_a_burst() {
-    if (TEST_IS_SANITIZED != 0 || std::getenv("TEST_COVERAGE") != nullptr) {
-        skip_test("it arrives, but instrumented code can send too slowly to make a burst");
-    }
-}
-
 inline void skip_under_thread_sanitizer([[maybe_unused]] const char* why) {
 #ifdef __SANITIZE_THREAD__
     skip_test(why);

@@ -27,6 +27,7 @@ constexpr TransportTraits iwarp_traits{
     .acceptor_may_send_first = false,
     .can_withdraw_handshake = false,
     .has_fixed_path = false,
+    .has_own_ports = false,
     .most_request_data = most_iwarp_data,
     .most_accept_data = most_iwarp_data,
     .most_reject_data = most_iwarp_data,

@@ -34,6 +34,8 @@ struct TransportTraits {
     bool can_withdraw_handshake = true;
     // The QP has a fixed path, and an ACK time-out for lost packets. On iWARP both are TCP's business.
     bool has_fixed_path = true;
+    // The ports are not TCP's. An iWARP listener takes the TCP port of the same number.
+    bool has_own_ports = true;
 
     // The bytes of private data that each message has room for.
     uint8_t most_request_data = 56;

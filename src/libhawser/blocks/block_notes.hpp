@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "libhawser/link/fields.hpp"
+#include "libhawser/fields.hpp"
 #include "libhawser/link/stripes.hpp"
 
 namespace hawser::detail {

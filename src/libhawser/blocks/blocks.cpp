@@ -31,7 +31,7 @@ BlockReceiver::~BlockReceiver() = default;
 
 Operation<BlockReceiver> BlockReceiver::listen(Loop& loop, std::string_view address, const Ring& ring,
                                                const Until& until, const LinkOptions& options) {
-    return detail::RingReceiver::listen(loop, address, ring, until, detail::Handles::settings(options));
+    return detail::RingReceiver::listen(loop, address, ring, until, detail::Access::settings(options));
 }
 
 Address BlockReceiver::local_address() const noexcept {
@@ -69,7 +69,7 @@ Operation<BlockSender> BlockSender::connect(Loop& loop, std::string_view address
     try {
         return connect(loop, std::vector{BlockTarget{std::string{address}}}, header, until, options);
     } catch (const std::bad_alloc&) {
-        return detail::ready<BlockSender>(*detail::Access::reactor(loop),
+        return detail::ready<BlockSender>(*detail::Access::state(loop),
                                           Error{std::errc::not_enough_memory, Step::connect});
     }
 }
@@ -77,7 +77,7 @@ Operation<BlockSender> BlockSender::connect(Loop& loop, std::string_view address
 Operation<BlockSender> BlockSender::connect(Loop& loop, const std::vector<BlockTarget>& receivers,
                                             std::string_view header, const Until& until,
                                             const LinkOptions& options) {
-    return detail::RingSender::connect(loop, receivers, header, until, detail::Handles::settings(options));
+    return detail::RingSender::connect(loop, receivers, header, until, detail::Access::settings(options));
 }
 
 std::uint64_t BlockSender::block_size(unsigned receiver) const noexcept {

@@ -37,9 +37,9 @@ Result<> NoteChannel::send_control(std::string_view key, std::string_view value)
     });
 }
 
-bool NoteChannel::read_notes(Mailbox<ControlMessage>* controls, unsigned peer,
+bool NoteChannel::read_notes(WaitQueue<ControlMessage>* controls, unsigned peer,
                              Callback<Violation(const Note&)> handle) noexcept {
-    const auto has_room = [&] { return controls == nullptr || controls->size() < most_unread_controls; };
+    const auto has_room = [&] { return controls == nullptr || controls->unclaimed() < most_unread_controls; };
     try {
         while (!unreadable_ && (has_room() || link_.ended()) && has_message()) {
             const Message message = take_message();

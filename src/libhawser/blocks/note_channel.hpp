@@ -4,7 +4,7 @@
 #include <hawser/blocks.hpp>
 
 #include "libhawser/blocks/block_notes.hpp"
-#include "libhawser/loop/mailbox.hpp"
+#include "libhawser/loop/wait_queue.hpp"
 #include "libhawser/messages/message_channel.hpp"
 
 namespace hawser::detail {
@@ -23,7 +23,7 @@ public:
 
     // Puts control messages in `controls` and gives other notes to handle(), which returns what is wrong
     // with them. Returns whether the link has ended and has nothing more to give.
-    bool read_notes(Mailbox<ControlMessage>* controls, unsigned peer,
+    bool read_notes(WaitQueue<ControlMessage>* controls, unsigned peer,
                     Callback<Violation(const Note&)> handle) noexcept;
 
 private:

@@ -44,19 +44,17 @@ std::vector<ByteSpan> offered_parts(const Ring& ring) {
 
 Operation<BlockReceiver> RingReceiver::listen(Loop& loop, std::string_view address, const Ring& ring,
                                               const Until& until, const LinkSettings& settings) {
-    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
-    if (!reactor) {
-        return on_empty_handle<BlockReceiver>();
-    }
-    return start_operation<BlockReceiver>(*reactor, Step::listen, [&](auto& promise) -> Result<> {
-        if (const char* fault = fault_in_ring(ring)) {
-            return make_error(std::errc::invalid_argument, {Step::listen}, fault);
-        }
-        auto receiver = std::make_shared<RingReceiver>(reactor, offered_parts(ring), ring.senders, settings);
-        HAWSER_CHECK(receiver->listener_->listen(address));
-        hand_over_when_settled(promise, std::move(receiver), until);
-        return {};
-    });
+    using Made = Result<std::shared_ptr<RingReceiver>>;
+    return start_handle<BlockReceiver>(
+        loop, Step::listen, until, [&](const std::shared_ptr<Reactor>& reactor) -> Made {
+            if (const char* fault = fault_in_ring(ring)) {
+                return make_error(std::errc::invalid_argument, {Step::listen}, fault);
+            }
+            auto receiver =
+                std::make_shared<RingReceiver>(reactor, offered_parts(ring), ring.senders, settings);
+            HAWSER_CHECK(receiver->listener_->listen(address));
+            return receiver;
+        });
 }
 
 RingReceiver::RingReceiver(std::shared_ptr<Reactor> reactor, std::vector<ByteSpan> blocks, unsigned senders,
@@ -64,9 +62,9 @@ RingReceiver::RingReceiver(std::shared_ptr<Reactor> reactor, std::vector<ByteSpa
     : reactor_(std::move(reactor)),
       blocks_(std::move(blocks)),
       ledger_(blocks_.front().size(), blocks_.size(), senders),
-      joined_(*reactor_),
-      completed_(*reactor_),
-      controls_(*reactor_),
+      joined_(*reactor_, Step::receive),
+      completed_(*reactor_, Step::receive),
+      controls_(*reactor_, Step::receive),
       listener_(std::make_shared<LinkListener>(reactor_, LinkKind::blocks, settings,
                                                LinkListener::factory<NoteChannel>)),
       job_(*reactor_, [this] { advance(); }) {
@@ -74,7 +72,7 @@ RingReceiver::RingReceiver(std::shared_ptr<Reactor> reactor, std::vector<ByteSpa
     listener_->on_link = [this](std::shared_ptr<Channel> channel) { admit(std::move(channel)); };
     listener_->on_failure = [this] { job_.schedule(); };
     listener_->has_room = [this, most = size_t{senders} + settings.backlog](size_t held) {
-        return held + peers_.size() < most && completed_.size() < blocks_.size() + most_unread_senders;
+        return held + peers_.size() < most && completed_.unclaimed() < blocks_.size() + most_unread_senders;
     };
 }
 
@@ -102,19 +100,19 @@ void RingReceiver::advance() noexcept {
     } catch (const std::bad_alloc&) {
         peers_.clear();
         listener_->drop();
-        close_mailboxes(Error{std::errc::not_enough_memory, Step::receive});
+        close_queues(Error{std::errc::not_enough_memory, Step::receive});
     }
     // A program that hears of the end may leave at once, so the senders get their confirmation first.
     const auto seated = [](const Peer& peer) { return peer.seat.has_value(); };
     if (ledger_.over() && std::none_of(peers_.begin(), peers_.end(), seated)) {
-        close_mailboxes(make_error(std::errc::no_message_available, {Step::receive, local_address()},
-                                   "the senders have finished"));
+        close_queues(make_error(std::errc::no_message_available, {Step::receive, local_address()},
+                                "the senders have finished"));
     } else if (listener_->failure() && peers_.empty()) {
-        close_mailboxes(*listener_->failure());
+        close_queues(*listener_->failure());
     }
 }
 
-void RingReceiver::close_mailboxes(const Error& why) {
+void RingReceiver::close_queues(const Error& why) {
     joined_.close(why);
     completed_.close(why);
     controls_.close(why);
@@ -173,8 +171,8 @@ void RingReceiver::greet(Peer& peer, const note::Hello& hello) {
     peer.patience.cancel();
     welcome->first_sequence = ledger_.next_sequence(info.index);
     peer.channel->tell(std::move(*welcome));
-    if (joined_.size() >= most_unread_senders) {
-        joined_.drop_oldest();
+    if (joined_.unclaimed() >= most_unread_senders) {
+        (void)joined_.take_unclaimed();
     }
     joined_.put(std::move(info));
 }
@@ -223,12 +221,10 @@ void RingReceiver::deliver() {
     while (const std::optional<Ledger::Completed> done = ledger_.take_completed()) {
         const auto index = static_cast<size_t>(done->sequence % blocks_.size());
         const Block::Fill partial = done->damaged ? Block::Fill::damaged : Block::Fill::cut_short;
-        Block block;
-        block.facts_ = {blocks_[index].first(static_cast<size_t>(done->extent)),
-                        static_cast<size_t>(done->size), index, done->sequence,
-                        done->whole ? Block::Fill::whole : partial};
-        block.receiver_ = weak_from_this();
-        completed_.put(std::move(block));
+        completed_.put(Access::make<Block>(weak_from_this(),
+                                           blocks_[index].first(static_cast<size_t>(done->extent)),
+                                           static_cast<size_t>(done->size), index, done->sequence,
+                                           done->whole ? Block::Fill::whole : partial));
     }
 }
 
@@ -244,7 +240,7 @@ void RingReceiver::give_back(uint64_t sequence) noexcept {
 
 Operation<ControlMessage> RingReceiver::receive_control(const Until& until) {
     job_.schedule();
-    return controls_.take(until);
+    return controls_.wait(until);
 }
 
 Result<> RingReceiver::send_control(std::optional<unsigned> sender, std::string_view key,

@@ -19,8 +19,8 @@ public:
     void give_up(std::errc why) { listener_->give_up(why); }
 
     [[nodiscard]] const Address& local_address() const { return listener_->local_address(); }
-    Operation<SenderInfo> next_sender(const Until& until) { return joined_.take(until); }
-    Operation<Block> receive(const Until& until) { return completed_.take(until); }
+    Operation<SenderInfo> next_sender(const Until& until) { return joined_.wait(until); }
+    Operation<Block> receive(const Until& until) { return completed_.wait(until); }
     Operation<ControlMessage> receive_control(const Until& until);
     Result<> send_control(std::optional<unsigned> sender, std::string_view key,
                           std::string_view value) noexcept;
@@ -46,14 +46,14 @@ private:
     Result<note::Welcome> expose_ring(Peer& peer);
     void report_loss(Peer& peer);
     void deliver();
-    void close_mailboxes(const Error& why);
+    void close_queues(const Error& why);
 
     std::shared_ptr<Reactor> reactor_;
     std::vector<ByteSpan> blocks_;
     Ledger ledger_;
-    Mailbox<SenderInfo> joined_;
-    Mailbox<Block> completed_;
-    Mailbox<ControlMessage> controls_;
+    WaitQueue<SenderInfo> joined_;
+    WaitQueue<Block> completed_;
+    WaitQueue<ControlMessage> controls_;
     std::list<Peer> peers_;
     std::shared_ptr<LinkListener> listener_;
     Job job_;

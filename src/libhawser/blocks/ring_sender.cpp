@@ -29,29 +29,28 @@ constexpr uint64_t bit_for(size_t index) {
 Operation<BlockSender> RingSender::connect(Loop& loop, std::span<const BlockTarget> receivers,
                                            std::string_view header, const Until& until,
                                            const LinkSettings& settings) {
-    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
-    if (!reactor) {
-        return on_empty_handle<BlockSender>();
-    }
-    return start_operation<BlockSender>(*reactor, Step::connect, [&](auto& promise) -> Result<> {
-        HAWSER_CHECK(check_settings(settings, Step::connect));
-        if (const char* fault = fault_in_sender(receivers, header)) {
-            return make_error(std::errc::invalid_argument, {Step::connect}, fault);
-        }
-        auto sender = std::make_shared<RingSender>(reactor, header, settings.max_waiting);
-        for (const BlockTarget& receiver : receivers) {
-            HAWSER_CHECK(sender->add_target(receiver, settings, until.deadline()));
-        }
-        hand_over_when_settled(promise, std::move(sender), until);
-        return {};
-    });
+    using Made = Result<std::shared_ptr<RingSender>>;
+    return start_handle<BlockSender>(
+        loop, Step::connect, until, [&](const std::shared_ptr<Reactor>& reactor) -> Made {
+            HAWSER_CHECK(check_settings(settings, Step::connect));
+            if (const char* fault = fault_in_sender(receivers, header)) {
+                return make_error(std::errc::invalid_argument, {Step::connect}, fault);
+            }
+            auto sender = std::make_shared<RingSender>(reactor, header, settings.max_waiting);
+            for (const BlockTarget& receiver : receivers) {
+                HAWSER_CHECK(sender->add_target(receiver, settings, until.deadline()));
+            }
+            return sender;
+        });
 }
 
 RingSender::RingSender(std::shared_ptr<Reactor> reactor, std::string_view header, unsigned max_waiting)
     : reactor_(std::move(reactor)),
       header_(header),
       max_waiting_(max_waiting),
-      controls_(*reactor_),
+      controls_(*reactor_, Step::receive),
+      writes_(*reactor_, Step::write, [this](Write& write, std::errc why) { interrupt(write, why); }),
+      finishes_(*reactor_, Step::close, [this](Finish& finish, std::errc why) { interrupt(finish, why); }),
       job_(*reactor_, [this] {
           const std::shared_ptr<RingSender> keep = shared_from_this();
           advance();
@@ -153,7 +152,7 @@ void RingSender::advance() noexcept {
 // All its receivers get the same bytes at the same time, so that one count says how far it has come.
 void RingSender::issue(Write& write, uint64_t live) {
     const uint64_t targets = write.targets & live;
-    while (targets != 0 && !write.overdue()) {
+    while (targets != 0 && !write.overdue) {
         size_t size = write.data.size() - write.progress.issued;
         for_targets(targets, [&](RingTarget& one) {
             try {
@@ -177,7 +176,7 @@ void RingSender::issue(Write& write, uint64_t live) {
 void RingSender::review(Write& write, uint64_t live) {
     const bool all_issued = write.progress.issued == write.data.size();
     const uint64_t lost = write.targets & ~live;
-    if (write.progress.pieces_out > 0 || !(all_issued || write.overdue() || lost == write.targets)) {
+    if (write.progress.pieces_out > 0 || !(all_issued || write.overdue || lost == write.targets)) {
         return;
     }
     if (lost == 0 && all_issued && write.targets != 0) {
@@ -192,6 +191,10 @@ void RingSender::review(Write& write, uint64_t live) {
 }
 
 void RingSender::interrupt(Write& write, std::errc why) {
+    if (write.allow_grace(why)) {
+        job_.schedule();
+        return;
+    }
     for_targets(write.targets, [&](RingTarget& one) {
         one.reap();
         if (one.has_piece_of(write.progress)) {
@@ -219,12 +222,10 @@ Operation<> RingSender::write(std::optional<unsigned> receiver, ByteView data, c
                                 "wait for them, or raise max_waiting", "%zu writes are under way already",
                                 writes_.size());
         }
-        Write& write = writes_.spare(*this);
+        Write& write = writes_.push(promise, until);
         write.data = data;
         write.targets = receiver ? bit_for(*receiver) : not_known_lost_;
         write.progress = {};
-        writes_.push(write, std::move(promise));
-        write.limit(until, true);
         advance();
         return {};
     });
@@ -232,9 +233,7 @@ Operation<> RingSender::write(std::optional<unsigned> receiver, ByteView data, c
 
 Operation<> RingSender::finish(const Until& until) {
     return start_operation<void>(*reactor_, Step::close, [&](Promise<>& promise) -> Result<> {
-        Finish& finish = finishes_.spare(*this);
-        finishes_.push(finish, std::move(promise));
-        finish.limit(until);
+        finishes_.push(promise, until);
         finishing_ = true;
         advance();
         return {};
@@ -249,13 +248,9 @@ void RingSender::advance_finishing() {
     if (live_targets() != 0) {
         return;
     }
-    Result<> outcome;
-    for (const std::unique_ptr<RingTarget>& one : targets_) {
-        outcome = outcome ? one->outcome() : outcome;
-    }
-    while (!finishes_.empty()) {
-        finishes_.finish(*finishes_.front(), outcome);
-    }
+    const auto failed =
+        std::find_if(targets_.begin(), targets_.end(), [](const auto& one) { return !one->outcome(); });
+    finishes_.finish_all(failed != targets_.end() ? (*failed)->outcome() : Result<>{});
 }
 
 void RingSender::interrupt(Finish& finish, std::errc why) {
@@ -278,7 +273,7 @@ Result<Region> RingSender::allocate(size_t size) noexcept {
 
 Operation<ControlMessage> RingSender::receive_control(const Until& until) {
     job_.schedule();
-    return controls_.take(until);
+    return controls_.wait(until);
 }
 
 Result<> RingSender::send_control(std::optional<unsigned> receiver, std::string_view key,

@@ -29,23 +29,13 @@ public:
                           std::string_view value) noexcept;
 
 private:
-    struct Write final : Waiter<void> {
-        explicit Write(RingSender& its_sender) : Waiter(*its_sender.reactor_), sender(its_sender) {}
-        void on_interrupt(std::errc why) override { sender.interrupt(*this, why); }
-        void on_overdue() override { sender.advance(); }
-
-        RingSender& sender;
+    struct WriteState {
         ByteView data;
         uint64_t targets = 0;  // a bit for each
         WriteProgress progress;
     };
-
-    struct Finish final : Waiter<void> {
-        explicit Finish(RingSender& its_sender) : Waiter(*its_sender.reactor_), sender(its_sender) {}
-        void on_interrupt(std::errc why) override { sender.interrupt(*this, why); }
-
-        RingSender& sender;
-    };
+    using Write = WaitQueue<void, WriteState>::Waiter;
+    using Finish = WaitQueue<>::Waiter;
 
     Result<> add_target(const BlockTarget& destination, const LinkSettings& settings,
                         Clock::time_point deadline);
@@ -64,9 +54,9 @@ private:
     std::shared_ptr<Reactor> reactor_;
     std::string header_;
     unsigned max_waiting_;
-    Mailbox<ControlMessage> controls_;
-    WaitQueue<Write> writes_;
-    WaitQueue<Finish> finishes_;
+    WaitQueue<ControlMessage> controls_;
+    WaitQueue<void, WriteState> writes_;
+    WaitQueue<> finishes_;
     std::vector<std::unique_ptr<RingTarget>> targets_;
     uint64_t not_known_lost_ = 0;  // the targets that the next write to all is for
     bool finishing_ = false;

@@ -66,8 +66,9 @@ void RingTarget::write(ByteView bytes, WriteProgress& progress) {
     bytes_out_ += bytes.size();
 
     const note::Welcome::Place place = ring_.places[static_cast<size_t>(sequence_ % ring_.places.size())];
-    link().start_transfer(piece.transfer,
-                          {IBV_WR_RDMA_WRITE, as_source(bytes), {place.address, place.key}, stripes_, used_});
+    link().start_transfer(
+        piece.transfer,
+        {WorkRequest::Kind::write, as_source(bytes), {place.address, place.key}, stripes_, used_});
     used_ += bytes.size();
     if (used_ == share_) {
         piece.fills = note::Filled{sequence_++, std::exchange(used_, 0)};

@@ -3,7 +3,10 @@
 namespace hawser::detail {
 
 Channel::Channel(std::shared_ptr<Reactor> reactor, LinkKind kind, const LinkSettings& settings)
-    : link_(std::move(reactor), kind, settings, *this), writer_(link_, kind != LinkKind::stream) {}
+    : link_(std::move(reactor), kind, settings, *this),
+      writer_(link_, kind != LinkKind::stream),
+      waiters_(link_.reactor(), Step::wait,
+               [this](Waiter& waiter, std::errc why) { interrupt(waiter, why); }) {}
 
 Violation Channel::on_control_record(const Record& /*record*/) {
     return "an offer of memory on a link that takes none";
@@ -12,14 +15,10 @@ Violation Channel::on_control_record(const Record& /*record*/) {
 void Channel::on_link_progress() {
     const std::shared_ptr<Channel> keep = shared_from_this();
     if (link_.came_up() || link_.ended()) {
-        settle();
+        if (on_settled) {
+            std::exchange(on_settled, {})(link_.came_up() ? Result<>{} : link_.failure());
+        }
         advance_all();
-    }
-}
-
-void Channel::settle() {
-    if (on_settled) {
-        std::exchange(on_settled, {})(link_.came_up() ? Result<>{} : link_.failure());
     }
 }
 
@@ -37,7 +36,7 @@ void Channel::advance_all() {
     if (closing_ && writer_.idle() && !has_transfers()) {
         link_.close();
     }
-    vigils_.for_each([this](Vigil& vigil) { review(vigil); });
+    waiters_.for_each([this](Waiter& waiter) { review(waiter); });
 }
 
 void Channel::drop() noexcept {
@@ -50,31 +49,30 @@ void Channel::drop() noexcept {
 }
 
 Operation<> Channel::check(const Until& until) {
-    return await(Awaited::answer, Step::wait, until);
+    return await(Awaited::Event::answer, Step::wait, until);
 }
 
 Operation<> Channel::close(const Until& until) {
     start_closing();
-    return await(Awaited::close, Step::close, until);
+    return await(Awaited::Event::close, Step::close, until);
 }
 
 Operation<> Channel::closed(const Until& until) {
-    return await(Awaited::end, Step::wait, until);
+    return await(Awaited::Event::end, Step::wait, until);
 }
 
 void Channel::start_closing() {
     closing_ = true;
     writer_.refuse_more();
+    link_.cork(false);  // this posts what is held, in case the loop is never driven again
     link_.look_soon();
 }
 
-Operation<> Channel::await(Awaited awaited, Step step, const Until& until) {
+Operation<> Channel::await(Awaited::Event event, Step step, const Until& until) {
     return start_operation<void>(link_.reactor(), step, [&](Promise<>& promise) -> Result<> {
-        Vigil& vigil = vigils_.spare(*this);
-        vigil.awaited = awaited;
-        vigil.ticket = awaited == Awaited::answer ? link_.request_probe() : 0;
-        vigils_.push(vigil, std::move(promise));
-        vigil.limit(until);
+        Waiter& waiter = waiters_.push(promise, until);
+        waiter.event = event;
+        waiter.probe = event == Awaited::Event::answer ? link_.request_probe() : 0;
         if (link_.ended()) {
             link_.look_soon();
         }
@@ -82,16 +80,16 @@ Operation<> Channel::await(Awaited awaited, Step step, const Until& until) {
     });
 }
 
-void Channel::review(Vigil& vigil) {
-    if (vigil.awaited == Awaited::answer && link_.probe_answered(vigil.ticket)) {
-        vigils_.finish(vigil, Result<>{});
+void Channel::review(Waiter& waiter) {
+    if (waiter.event == Awaited::Event::answer && link_.probe_answered(waiter.probe)) {
+        waiters_.finish(waiter, Result<>{});
     } else if (!link_.ended()) {
         return;
-    } else if (vigil.awaited == Awaited::close) {
-        vigils_.finish(vigil, closing_result());
+    } else if (waiter.event == Awaited::Event::close) {
+        waiters_.finish(waiter, closing_result());
     } else {
-        const bool as_awaited = vigil.awaited == Awaited::end && link_.closed_cleanly();
-        vigils_.finish(vigil, as_awaited ? Result<>{} : link_.failure(Step::wait));
+        const bool as_awaited = waiter.event == Awaited::Event::end && link_.closed_cleanly();
+        waiters_.finish(waiter, as_awaited ? Result<>{} : link_.failure(Step::wait));
     }
 }
 
@@ -106,81 +104,16 @@ Result<> Channel::closing_result() const {
     return {};
 }
 
-void Channel::interrupt(Vigil& vigil, std::errc why) {
-    if (vigil.awaited != Awaited::close) {
-        vigils_.finish(vigil, interruption_error(why, link_.site(Step::wait)));
+void Channel::interrupt(Waiter& waiter, std::errc why) {
+    if (waiter.event != Awaited::Event::close) {
+        waiters_.finish(waiter, interruption_error(why, link_.site(Step::wait)));
         return;
     }
     const Error error = make_error(why, link_.site(Step::close),
                                    "the link was closed before the peer had confirmed all that was sent",
                                    "allow more time, or see why the peer doesn't read");
     link_.end(error, Goodbye::dropped);
-    vigils_.finish(vigil, error);
+    waiters_.finish(waiter, error);
 }
 
 }  // namespace hawser::detail
-
-namespace hawser {
-
-LinkEnd::LinkEnd() noexcept = default;
-LinkEnd::LinkEnd(std::shared_ptr<detail::Channel> channel) noexcept : channel_(std::move(channel)) {}
-LinkEnd::LinkEnd(LinkEnd&& other) noexcept = default;
-
-LinkEnd& LinkEnd::operator=(LinkEnd&& other) noexcept {
-    if (this != &other) {
-        const LinkEnd old{std::exchange(channel_, std::move(other.channel_))};
-    }
-    return *this;
-}
-
-LinkEnd::~LinkEnd() {
-    if (channel_) {
-        channel_->drop();
-    }
-}
-
-bool LinkEnd::is_open() const noexcept {
-    return channel_ && !channel_->link().ended();
-}
-
-Address LinkEnd::local_address() const noexcept {
-    return channel_ ? channel_->link().site(Step::wait).local : Address{};
-}
-
-Address LinkEnd::peer_address() const noexcept {
-    return channel_ ? channel_->link().site(Step::wait).peer : Address{};
-}
-
-LinkTag LinkEnd::peer_tag() const noexcept {
-    return channel_ ? channel_->link().peer().tag : LinkTag{};
-}
-
-LinkStats LinkEnd::stats() const noexcept {
-    return channel_ ? channel_->link().stats() : LinkStats{};
-}
-
-Result<Region> LinkEnd::allocate(std::size_t size, RemoteAccess access) noexcept {
-    if (!is_open()) {
-        return channel_ ? channel_->link().failure(Step::register_memory)
-                        : detail::empty_handle_error(Step::register_memory);
-    }
-    return detail::RegionState::allocate({&channel_->link().regions(), 1}, size, access);
-}
-
-Operation<> LinkEnd::flush(const Until& until) {
-    return channel_ ? channel_->writer().flush(until) : detail::on_empty_handle<void>();
-}
-
-Operation<> LinkEnd::check(const Until& until) {
-    return channel_ ? channel_->check(until) : detail::on_empty_handle<void>();
-}
-
-Operation<> LinkEnd::close(const Until& until) {
-    return channel_ ? channel_->close(until) : detail::on_empty_handle<void>();
-}
-
-Operation<> LinkEnd::closed(const Until& until) {
-    return channel_ ? channel_->closed(until) : detail::on_empty_handle<void>();
-}
-
-}  // namespace hawser

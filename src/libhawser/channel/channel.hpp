@@ -1,8 +1,8 @@
 // What is inside a Stream or a Messages: a link, its writer, and the operations of LinkEnd.
 #pragma once
 
+#include "libhawser/access.hpp"
 #include "libhawser/channel/writer.hpp"
-#include "libhawser/handles.hpp"
 
 namespace hawser::detail {
 
@@ -38,60 +38,40 @@ protected:
     Writer writer_;
 
 private:
-    enum class Awaited { answer, close, end };
+    struct Awaited {
+        enum class Event { answer, close, end };
 
-    struct Vigil final : Waiter<void> {
-        explicit Vigil(Channel& its_channel) : Waiter(its_channel.link_.reactor()), channel(its_channel) {}
-        void on_interrupt(std::errc why) override { channel.interrupt(*this, why); }
-
-        Channel& channel;
-        Awaited awaited = Awaited::end;
-        uint64_t ticket = 0;
+        Event event = Event::end;
+        uint64_t probe = 0;
     };
+    using Waiter = WaitQueue<void, Awaited>::Waiter;
 
     void on_link_progress() override;
     void advance_all();
-    void settle();
-    Operation<> await(Awaited awaited, Step step, const Until& until);
-    void review(Vigil& vigil);
-    void interrupt(Vigil& vigil, std::errc why);
+    Operation<> await(Awaited::Event event, Step step, const Until& until);
+    void review(Waiter& waiter);
+    void interrupt(Waiter& waiter, std::errc why);
 
-    WaitQueue<Vigil> vigils_;
+    WaitQueue<void, Awaited> waiters_;
     bool closing_ = false;
 };
 
-// Completes an operation with a Handle to `inside` once that has settled, which keeps it alive till then.
-template <class Handle, class Inside>
-void hand_over_when_settled(Promise<Handle>& promise, std::shared_ptr<Inside> inside, const Until& until) {
-    Inside& waited_for = *inside;
-    promise.limit(until, [&waited_for](std::errc why) { waited_for.give_up(why); });
-    waited_for.on_settled = [kept = std::move(promise),
-                             inside = std::move(inside)](const Result<>& outcome) mutable {
-        if (outcome) {
-            kept.complete(Handles::make<Handle>(std::move(inside)));
-        } else {
-            kept.complete(outcome.error());
-        }
-    };
+// Starts to connect a channel of that class. May throw bad_alloc.
+template <class Derived>
+Result<std::shared_ptr<Derived>> dial(const std::shared_ptr<Reactor>& reactor, std::string_view target,
+                                      Clock::time_point deadline, const LinkSettings& settings) {
+    HAWSER_CHECK(check_settings(settings, Step::connect));
+    auto channel = std::make_shared<Derived>(reactor, settings);
+    HAWSER_CHECK(channel->link().connect(target, deadline));
+    return channel;
 }
 
 template <class Handle, class Derived>
-Operation<Handle> dial(Loop& loop, std::string_view target, const Until& until, const LinkOptions& options) {
-    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
-    if (!reactor) {
-        return on_empty_handle<Handle>();
-    }
-    return start_operation<Handle>(*reactor, Step::connect, [&](Promise<Handle>& promise) -> Result<> {
-        HAWSER_CHECK(check_settings(Handles::settings(options), Step::connect));
-        std::shared_ptr<Channel> channel = std::make_shared<Derived>(reactor, Handles::settings(options));
-        HAWSER_CHECK(channel->link().connect(target, until.deadline()));
-        hand_over_when_settled(promise, std::move(channel), until);
-        return {};
+Operation<Handle> connect_handle(Loop& loop, std::string_view target, const Until& until,
+                                 const LinkOptions& options) {
+    return start_handle<Handle>(loop, Step::connect, until, [&](const std::shared_ptr<Reactor>& reactor) {
+        return dial<Derived>(reactor, target, until.deadline(), Access::settings(options));
     });
-}
-
-inline Error empty_handle_error(Step step) {
-    return make_error(std::errc::not_connected, {step}, "the object is empty, or was moved from");
 }
 
 }  // namespace hawser::detail

@@ -4,12 +4,11 @@
 #include <list>
 
 #include "libhawser/channel/channel.hpp"
-#include "libhawser/connect/acceptor.hpp"
 #include "libhawser/loop/callback_slot.hpp"
 
 namespace hawser::detail {
 
-class LinkListener final : public std::enable_shared_from_this<LinkListener>, private AcceptorObserver {
+class LinkListener : public std::enable_shared_from_this<LinkListener>, private CarrierListenerUser {
 public:
     using Factory = std::shared_ptr<Channel> (*)(const std::shared_ptr<Reactor>&, const LinkSettings&);
 
@@ -20,92 +19,107 @@ public:
     }
 
     LinkListener(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, Factory make);
+    virtual ~LinkListener() = default;
 
     Result<> listen(std::string_view address);
     Callback<void(Result<>)> on_settled;
     void give_up(std::errc why);
-    void drop() noexcept;
+    virtual void drop() noexcept;
 
     [[nodiscard]] const Address& local_address() const { return local_; }
     [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
 
-    template <class Handle>
-    Operation<Handle> accept(const Until& until);
-
-    // These get the links that no accept() waits for: the program's callback, or the library's own.
-    void on_connect(Callback<void(Messages)> callback);
     Callback<void(std::shared_ptr<Channel>)> on_link;
-
-    // Asked, with the number of links held, before each handshake. By default the backlog decides.
-    Callback<bool(size_t held)> has_room;
     Callback<void()> on_failure;
 
-private:
-    struct Taker {
-        virtual ~Taker() = default;
-        virtual void give(Result<std::shared_ptr<Channel>> outcome) = 0;
-    };
+    // Asked, with the number of links that are shaking hands, before each handshake. By default the backlog
+    // decides.
+    Callback<bool(size_t shaking)> has_room;
 
+protected:
+    std::shared_ptr<Reactor> reactor_;
+    LinkSettings settings_;
+
+private:
     void on_listening() override;
-    void on_request(std::unique_ptr<Endpoint> request) override;
+    void on_request(std::unique_ptr<CarrierConnection> request) override;
     void on_listen_failed(const Error& why) override;
 
-    void shake_hands(std::unique_ptr<Endpoint>& request);
-    void serve();
-    void call_back();
-    std::shared_ptr<Channel> take_ready();
+    void shake_hands(std::unique_ptr<CarrierConnection>& request);
 
-    std::shared_ptr<Reactor> reactor_;
     LinkKind kind_;
-    LinkSettings settings_;
     Factory make_;
     Address local_;
     std::optional<Error> failure_;
-    std::unique_ptr<Acceptor> acceptor_;
+    std::unique_ptr<CarrierListener> listener_;
     std::list<std::shared_ptr<Channel>> shaking_;
-    std::list<std::shared_ptr<Channel>> ready_;
-    std::list<std::unique_ptr<Taker>> takers_;
-    CallbackSlot<void(Messages)> on_connect_;
-    Job callback_job_;
 };
 
+// The inside of a StreamListener or a MessageListener: holds links as Handles until the program takes them.
 template <class Handle>
-Operation<Handle> LinkListener::accept(const Until& until) {
-    struct HandleTaker final : Taker {
-        void give(Result<std::shared_ptr<Channel>> outcome) override {
-            promise.complete(outcome ? Result<Handle>{Handles::make<Handle>(std::move(*outcome))}
-                                     : outcome.error());
-        }
-        Promise<Handle> promise;
-    };
-    return start_operation<Handle>(*reactor_, Step::accept, [&](Promise<Handle>& promise) -> Result<> {
-        auto made = std::make_unique<HandleTaker>();
-        HandleTaker& taker = *made;
-        const auto place = takers_.insert(takers_.end(), std::move(made));
-        taker.promise = std::move(promise);
-        taker.promise.limit(until, [this, place](std::errc why) {
-            (*place)->give(interruption_error(why, {Step::accept, local_}));
-            takers_.erase(place);
-        });
-        serve();
-        return {};
-    });
-}
-
-template <class Handle, class Derived>
-Operation<Handle> listen_for(Loop& loop, LinkKind kind, std::string_view address, const Until& until,
-                             const LinkOptions& options) {
-    const std::shared_ptr<Reactor>& reactor = Access::reactor(loop);
-    if (!reactor) {
-        return on_empty_handle<Handle>();
+class HandleListener final : public LinkListener {
+public:
+    template <class Listener>
+    static Operation<Listener> start(Loop& loop, LinkKind kind, Factory make, std::string_view address,
+                                     const Until& until, const LinkOptions& options) {
+        using Made = Result<std::shared_ptr<LinkListener>>;
+        return start_handle<Listener>(
+            loop, Step::listen, until, [&](const std::shared_ptr<Reactor>& reactor) -> Made {
+                const std::shared_ptr<LinkListener> listener =
+                    std::make_shared<HandleListener>(reactor, kind, Access::settings(options), make);
+                HAWSER_CHECK(listener->listen(address));
+                return listener;
+            });
     }
-    return start_operation<Handle>(*reactor, Step::listen, [&](Promise<Handle>& promise) -> Result<> {
-        auto listener = std::make_shared<LinkListener>(reactor, kind, Handles::settings(options),
-                                                       LinkListener::factory<Derived>);
-        HAWSER_CHECK(listener->listen(address));
-        hand_over_when_settled(promise, std::move(listener), until);
-        return {};
-    });
-}
+
+    HandleListener(std::shared_ptr<Reactor> reactor, LinkKind kind, const LinkSettings& settings,
+                   Factory make)
+        : LinkListener(std::move(reactor), kind, settings, make),
+          accepts_(*reactor_, Step::accept,
+                   [this](auto& waiter, std::errc why) {
+                       accepts_.finish(waiter, interruption_error(why, {Step::accept, local_address()}));
+                   }),
+          callback_job_(*reactor_, [this] { call_back(); }, Job::Kind::user) {
+        has_room = [this](size_t shaking) { return shaking + accepts_.unclaimed() < settings_.backlog; };
+        on_failure = [this] { accepts_.close(*failure()); };
+        on_link = [this](std::shared_ptr<Channel> channel) {
+            accepts_.put(Access::make<Handle>(std::move(channel)));
+            call_back_soon();
+        };
+    }
+
+    Operation<Handle> accept(const Until& until) { return accepts_.wait(until); }
+
+    void on_connect(Callback<void(Handle)> callback) {
+        on_connect_.set(std::move(callback));
+        call_back_soon();
+    }
+
+    void drop() noexcept override {
+        LinkListener::drop();
+        accepts_.drop_unclaimed();
+        accepts_.finish_all(Error{std::errc::operation_canceled, Step::accept});
+        on_connect_.set({});
+    }
+
+private:
+    void call_back_soon() {
+        if (on_connect_ && accepts_.unclaimed() != 0) {
+            callback_job_.schedule();
+        }
+    }
+
+    void call_back() {
+        const std::shared_ptr<LinkListener> keep = shared_from_this();
+        if (on_connect_ && accepts_.unclaimed() != 0) {
+            callback_job_.schedule();
+            on_connect_(*accepts_.take_unclaimed());
+        }
+    }
+
+    WaitQueue<Handle> accepts_;
+    CallbackSlot<void(Handle)> on_connect_;
+    Job callback_job_;
+};
 
 }  // namespace hawser::detail

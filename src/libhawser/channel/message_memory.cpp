@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "libhawser/handles.hpp"
+#include "libhawser/access.hpp"
 
 namespace hawser::detail {
 namespace {
@@ -88,7 +88,7 @@ void free_block(MessageBlock* block) {
 }  // namespace
 
 Message make_message(size_t size) {
-    return Handles::make<Message>(make_block(size));
+    return Access::make<Message>(make_block(size));
 }
 
 Message copy_message(ByteView bytes) {
@@ -104,7 +104,7 @@ MessageQueue::~MessageQueue() {
 }
 
 void MessageQueue::push(Message message) {
-    MessageBlock* block = std::exchange(Handles::block(message), nullptr);
+    MessageBlock* block = std::exchange(Access::state(message), nullptr);
     block->next = nullptr;
     (empty() ? first_ : last_->next) = block;
     last_ = block;
@@ -113,7 +113,7 @@ void MessageQueue::push(Message message) {
 
 Message MessageQueue::pop() {
     footprint_ -= first_->footprint;
-    return Handles::make<Message>(std::exchange(first_, first_->next));
+    return Access::make<Message>(std::exchange(first_, first_->next));
 }
 
 void* DraftState::operator new(size_t size) {
@@ -136,20 +136,20 @@ DraftState::~DraftState() {
 namespace hawser {
 
 Message& Message::operator=(Message&& other) noexcept {
-    detail::free_block(std::exchange(block_, std::exchange(other.block_, nullptr)));
+    detail::free_block(std::exchange(state_, std::exchange(other.state_, nullptr)));
     return *this;
 }
 
 Message::~Message() {
-    detail::free_block(block_);
+    detail::free_block(state_);
 }
 
 std::byte* Message::data() const noexcept {
-    return block_ != nullptr ? block_->data() : nullptr;
+    return state_ != nullptr ? state_->data() : nullptr;
 }
 
 std::size_t Message::size() const noexcept {
-    return block_ != nullptr ? block_->size : 0;
+    return state_ != nullptr ? state_->size : 0;
 }
 
 Draft::Draft() noexcept = default;

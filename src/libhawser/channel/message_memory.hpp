@@ -4,8 +4,8 @@
 
 #include <hawser/messages.hpp>
 
+#include "libhawser/link/buffers.hpp"
 #include "libhawser/link/frame.hpp"
-#include "libhawser/link/link_memory.hpp"
 
 namespace hawser::detail {
 
@@ -53,7 +53,7 @@ public:
 
     ByteSpan bytes;
     std::shared_ptr<LinkMemory> lender;
-    Buffer buffer;
+    Buffer buffer{};
     Message plain;
 };
 

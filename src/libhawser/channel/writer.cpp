@@ -5,8 +5,9 @@ namespace {
 
 constexpr size_t largest_ask = RegionTable::most_temporary;
 constexpr size_t copied_after_a_refusal = size_t{1} << 20;
-constexpr size_t most_posted_bytes = size_t{16} << 20;
+constexpr size_t most_copied_bytes = size_t{16} << 20;
 constexpr size_t smallest_lent_draft = 256;  // less is better merged with its neighbours
+constexpr size_t largest_pack = 4096 - sizeof(MessageBlock);
 
 size_t size_of(std::span<const Bytes> pieces) {
     size_t size = 0;
@@ -18,8 +19,14 @@ size_t size_of(std::span<const Bytes> pieces) {
 
 }  // namespace
 
-Writer::Writer(Link& link, bool messages) : link_(link), messages_(messages), departures_(link) {
-    owed_.reset(2);
+Writer::Writer(Link& link, bool messages)
+    : link_(link),
+      whole_type_(messages ? RecordType::message : RecordType::bytes),
+      sends_(link.reactor(), Step::send, [this](Send& send, std::errc why) { interrupt(send, why); }),
+      flushes_(link.reactor(), Step::send, [this](auto& flush, std::errc why) {
+          flushes_.finish(flush, interruption_error(why, link_.site(Step::send)));
+      }) {
+    owed_.reserve(2);
 }
 
 size_t Writer::max_message() const {
@@ -34,7 +41,7 @@ Result<> Writer::admit(size_t size) const {
     if (refusing_) {
         return make_error(std::errc::broken_pipe, link_.site(Step::send), "this end has finished sending");
     }
-    if (messages_ && size > max_message()) {
+    if (messages() && size > max_message()) {
         return format_error(std::errc::message_size, link_.site(Step::send), "raise max_message at both ends",
                             "a message of %zu bytes is over the limit of %zu", size, max_message());
     }
@@ -42,98 +49,125 @@ Result<> Writer::admit(size_t size) const {
 }
 
 Result<> Writer::check_room() const {
-    if (waiting_.size() >= link_.settings().max_waiting) {
+    if (sends_.size() >= link_.settings().max_waiting) {
         return format_error(std::errc::no_buffer_space, link_.site(Step::send),
                             "wait for earlier sends, or raise max_waiting",
-                            "%zu sends are waiting for the peer already", waiting_.size());
+                            "%zu sends are waiting for the peer already", sends_.size());
     }
     return {};
 }
 
-// The quick way, for a send that fits one record and has nothing ahead of it.
+// The send has been admitted.
 bool Writer::write_whole(std::span<const Bytes> pieces, size_t size) {
-    if (!idle() || size > link_.outbox().largest_body()) {
+    if (!idle() || size > link_.largest_body()) {
         return false;
     }
-    if (size == 0 && !messages_) {
+    largest_quick_send_ = std::min(link_.largest_body(), messages() ? max_message() : SIZE_MAX);
+    if (size == 0 && !messages()) {
         return true;
     }
-    const bool written = link_.outbox().write(record_header_size + size, [&](std::byte* to) {
-        put_record_header(to, messages_ ? RecordType::message : RecordType::bytes, size);
-        FieldWriter body{to + record_header_size};
+    std::byte* place = link_.append(record_header_size + size);
+    if (place != nullptr) {
+        put_record_header(place, whole_type_, size);
+        FieldWriter body{place + record_header_size};
         for (const Bytes& piece : pieces) {
             body.put(piece);
         }
-    });
+    }
     link_.push();
-    return written;
+    return place != nullptr;
 }
 
-Writer::Send& Writer::enqueue(std::span<const Bytes> pieces, Promise<>& promise,
-                              std::unique_ptr<DraftState> draft) {
-    Send& send = waiting_.spare(*this);
-    send.pieces.assign(pieces);
-    send.draft = std::move(draft);
+Writer::Send& Writer::enqueue(std::span<const Bytes> pieces, Promise<>& promise, const Until& until) {
+    sends_.spare().pieces.assign(pieces);
+    Send& send = sends_.push(promise, until);
     send.number = sends_queued_++;
-    send.begun = send.posted = false;
-    waiting_.push(send, std::move(promise));
+    send.packed = 0;
+    send.begun = false;
+    largest_quick_send_ = 0;
     return send;
 }
 
-Operation<> Writer::send(std::span<const Bytes> pieces, const Until& until,
-                         std::unique_ptr<DraftState> draft) {
+// For a send whose frame the carrier could not yet pass on.
+Operation<> Writer::await_departure(const Until& until) {
+    return start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
+        enqueue({}, promise, until).begun = true;
+        return {};
+    });
+}
+
+Operation<> Writer::send_gathered(std::span<const Bytes> pieces, const Until& until,
+                                  std::unique_ptr<DraftState> draft) {
     return start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
         const size_t size = size_of(pieces);
         HAWSER_CHECK(admit(size));
         if (until.stop_token().stop_requested()) {
             return interruption_error(std::errc::operation_canceled, link_.site(Step::send));
         }
-        if (!(draft && draft->lender) && write_whole(pieces, size)) {
-            departures_.add(std::move(promise), until);
-            return {};
-        }
-        HAWSER_CHECK(check_room());
-        Send& send = enqueue(pieces, promise, std::move(draft));
-        send.until = until;
-        write_waiting();
-        if (send.promise.pending()) {
-            send.limit(until, size >= link_.settings().direct_threshold);
+        if ((draft && draft->lender) || !write_whole(pieces, size)) {
+            HAWSER_CHECK(check_room());
+            enqueue(pieces, promise, until).draft = std::move(draft);
+            write_waiting();
+        } else if (link_.has_unsent_frames()) {
+            enqueue({}, promise, until).begun = true;
+        } else {
+            promise.complete();
         }
         return {};
     });
 }
 
-Result<> Writer::post(Bytes message) noexcept {
-    HAWSER_CHECK(admit(message.size()));
-    HAWSER_CHECK(check_room());
-    if (posted_bytes_ != 0 && posted_bytes_ + message.size() > most_posted_bytes) {
-        return make_error(std::errc::no_buffer_space, link_.site(Step::send),
-                          "16 MiB of posted messages are waiting for the peer already", "wait with flush()");
-    }
-    return post_past_limits(message);
-}
-
-Result<> Writer::post_past_limits(Bytes message) noexcept {
+Result<> Writer::post_slowly(Bytes message, bool limited) noexcept {
     return or_out_of_memory(Step::send, [&]() -> Result<> {
         HAWSER_CHECK(admit(message.size()));
-        if (!write_whole({&message, 1}, message.size())) {
-            auto copy = std::make_unique<DraftState>();
-            copy->plain = copy_message(message);
-            const Bytes kept = copy->plain.bytes();
-            Promise<> nobody;
-            enqueue({&kept, 1}, nobody, std::move(copy)).posted = true;
-            posted_bytes_ += kept.size();
-            write_waiting();
+        if (write_whole({&message, 1}, message.size()) || pack(message)) {
+            return {};
         }
+        if (limited) {
+            HAWSER_CHECK(check_room());
+            if (copied_bytes_ != 0 && copied_bytes_ + message.size() > most_copied_bytes) {
+                return make_error(std::errc::no_buffer_space, link_.site(Step::send),
+                                  "16 MiB of posted messages are waiting for the peer already",
+                                  "wait with flush()");
+            }
+        }
+        const size_t pack_size = std::min(largest_pack, record_header_size + link_.largest_body());
+        const bool small = 2 * (record_header_size + message.size()) <= pack_size;
+        Message copy = small ? make_message(pack_size) : copy_message(message);
+        const Bytes kept = copy.bytes();
+        Promise<> nobody;
+        Send& send = enqueue({&kept, 1}, nobody, forever);
+        send.copy = std::move(copy);
+        ++copies_;
+        copied_bytes_ += kept.size();
+        if (small) {
+            put_record_header(send.copy.data(), RecordType::message, message.size());
+            send.packed =
+                record_header_size + FieldWriter{send.copy.data() + record_header_size}.put(message).size();
+        }
+        write_waiting();
         return {};
     });
+}
+
+// Small copies that wait share one place in the queue, as they will share a frame.
+bool Writer::pack(Bytes message) {
+    Send* last = sends_.back();
+    if (last == nullptr || last->packed == 0 || !flushes_.empty() ||
+        record_header_size + message.size() > last->copy.size() - last->packed) {
+        return false;
+    }
+    std::byte* place = last->copy.data() + last->packed;
+    put_record_header(place, RecordType::message, message.size());
+    last->packed += record_header_size + FieldWriter{place + record_header_size}.put(message).size();
+    return true;
 }
 
 Result<size_t> Writer::send_what_fits(Bytes data) {
     HAWSER_CHECK(admit(data.size()));
     size_t done = 0;
     while (done < data.size()) {
-        const Bytes piece{data.data() + done, std::min(data.size() - done, link_.outbox().largest_body())};
+        const Bytes piece{data.data() + done, std::min(data.size() - done, link_.largest_body())};
         if (!write_whole({&piece, 1}, piece.size())) {
             break;
         }
@@ -145,9 +179,8 @@ Result<size_t> Writer::send_what_fits(Bytes data) {
 Result<std::unique_ptr<DraftState>> Writer::draft(size_t size) {
     HAWSER_CHECK(admit(size));
     auto made = std::make_unique<DraftState>();
-    if (size >= smallest_lent_draft && size <= link_.outbox().largest_body() &&
-        link_.regions()->keep_device_open()) {
-        made->buffer = link_.outbox().lend();
+    if (size >= smallest_lent_draft && size <= link_.largest_body()) {
+        made->buffer = link_.lend_buffer();
     }
     if (made->buffer.data != nullptr) {
         made->lender = link_.memory();
@@ -161,11 +194,7 @@ Result<std::unique_ptr<DraftState>> Writer::draft(size_t size) {
 
 Operation<> Writer::flush(const Until& until) {
     return start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
-        Flush& flush = flushes_.spare(*this);
-        flush.sends_before = sends_queued_;
-        flush.frame.reset();
-        flushes_.push(flush, std::move(promise));
-        flush.limit(until);
+        flushes_.push(promise, until).sends_before = sends_queued_;
         advance();
         return {};
     });
@@ -176,62 +205,77 @@ void Writer::finish_flushes() {
         return;
     }
     link_.pump();
-    flushes_.for_each([this](Flush& flush) {
-        const bool written = waiting_.empty() ? idle() : waiting_.front()->number >= flush.sends_before;
-        if (written && !flush.frame) {
-            flush.frame = link_.outbox().frames_opened();
-        }
-        if (link_.ended()) {
-            const bool delivered = link_.closed_cleanly() && !lost_some_ && link_.outbox().delivered();
-            flushes_.finish(flush, delivered ? Result<>{} : link_.failure(Step::send));
-        } else if (flush.frame && *flush.frame <= link_.outbox().data_frames_posted()) {
-            flushes_.finish(flush, Result<>{});
-        }
-    });
+    if (link_.ended()) {
+        const bool delivered = link_.closed_cleanly() && !lost_some_ && link_.delivered();
+        flushes_.finish_all(delivered ? Result<>{} : link_.failure(Step::send));
+    }
+    while (!flushes_.empty() && !link_.has_unsent_frames() &&
+           (sends_.empty() ? idle() : sends_.front()->number >= flushes_.front()->sends_before)) {
+        flushes_.finish(*flushes_.front());
+    }
+}
+
+void Writer::refuse_more() {
+    refusing_ = true;
+    largest_quick_send_ = 0;
 }
 
 void Writer::end_stream() {
-    end_owed_ |= !std::exchange(refusing_, true);
+    end_owed_ |= !refusing_;
+    refuse_more();
 }
 
+// Later sends would keep the carrier busy, so flushes are looked at before them too.
 void Writer::advance() {
     link_.end_if_inherited();
     if (link_.ended()) {
-        while (Send* send = waiting_.front()) {
+        while (Send* send = sends_.front()) {
             lost_some_ = true;
             fail(*send, link_.failure(Step::send));
         }
     } else if (!idle()) {
+        finish_flushes();
         write_waiting();
     }
-    departures_.advance();
     finish_flushes();
 }
 
+bool Writer::is_written(const Send& send) const {
+    return send.pieces.left() == 0 && (send.begun || !messages());
+}
+
+// The last send that someone waits for also waits until its frame has left. Those before it may share that
+// frame.
 void Writer::write_waiting() {
-    while (write_owed() && !waiting_.empty()) {
-        Send& send = *waiting_.front();
-        const bool whole = send.pieces.left() == 0 && (send.begun || !messages_);
-        if (whole) {
-            link_.push();
-            departures_.add(std::move(send.promise), send.until);
+    while (write_owed() && !sends_.empty()) {
+        Send& send = *sends_.front();
+        if (is_written(send)) {
+            if (send.promise.pending() && sends_.size() == copies_ + 1 && !send.overdue &&
+                !link_.push_now()) {
+                return;
+            }
             finish(send, {});
-        } else if (send.overdue() && direct_ != Direct::writing) {
+        } else if (send.overdue && direct_ != Direct::writing) {
             abandon(send, std::errc::timed_out);
         } else if (!write_some(send)) {
             break;
         }
     }
-    if (end_owed_ && waiting_.empty() && owed_.empty()) {
+    if (end_owed_ && sends_.empty() && owed_.empty()) {
         end_owed_ = !link_.write(SmallRecord{RecordType::end}, false);
     }
     link_.push();
 }
 
+void Writer::owe(const SmallRecord& record) {
+    owed_.push(record);
+    largest_quick_send_ = 0;
+}
+
 // The peer waits for these, so they are never held back.
 bool Writer::write_owed() {
     while (!owed_.empty()) {
-        if (!link_.write(*owed_.front())) {
+        if (!link_.write(owed_.front())) {
             return false;
         }
         owed_.pop();
@@ -241,7 +285,7 @@ bool Writer::write_owed() {
 }
 
 bool Writer::write_some(Send& send) {
-    if (messages_ && !send.begun) {
+    if (messages() && !send.begun) {
         return send.begun = begin_message(send);
     }
     if (direct_ != Direct::no) {
@@ -261,30 +305,41 @@ bool Writer::write_some(Send& send) {
 
 bool Writer::begin_message(Send& send) {
     const size_t size = send.pieces.left();
-    if (send.draft && send.draft->lender == link_.memory()) {
+    if (send.packed != 0) {
+        std::byte* place = link_.append(send.packed);
+        if (place == nullptr) {
+            return false;
+        }
+        std::memcpy(place, send.copy.data(), send.packed);
+    } else if (send.draft && send.draft->lender && send.draft->lender == link_.memory()) {
         put_record_header(send.draft->buffer.data + frame_header_size, RecordType::message, size);
-        link_.outbox().take_back(send.draft->buffer, DraftState::headers + size);
+        if (!link_.send_lent(send.draft->buffer, DraftState::headers + size)) {
+            return false;
+        }
         send.draft->lender.reset();
-        send.pieces.consume(size);
-        return true;
+    } else {
+        return size <= link_.largest_body()
+                   ? copy_record(send, RecordType::message)
+                   : link_.write(SmallRecord{RecordType::begin, static_cast<uint32_t>(size)});
     }
-    return size <= link_.outbox().largest_body()
-               ? copy_record(send, RecordType::message)
-               : link_.write(SmallRecord{RecordType::begin, static_cast<uint32_t>(size)});
+    send.pieces.consume(size);
+    return true;
 }
 
 bool Writer::copy_record(Send& send, RecordType type) {
-    const size_t size = std::min(send.pieces.left(), link_.outbox().largest_body());
-    const bool written = link_.outbox().write(record_header_size + size, [&](std::byte* to) {
-        put_record_header(to, type, size);
-        for (FieldWriter body{to + record_header_size}; body.size() < size;) {
-            const size_t part = std::min(size - body.size(), send.pieces.front().size());
-            body.put(send.pieces.front().first(part));
-            send.pieces.consume(part);
-        }
-    });
-    copy_first_ -= written ? std::min(copy_first_, size) : 0;
-    return written;
+    const size_t size = std::min(send.pieces.left(), link_.largest_body());
+    std::byte* place = link_.append(record_header_size + size);
+    if (place == nullptr) {
+        return false;
+    }
+    put_record_header(place, type, size);
+    for (FieldWriter body{place + record_header_size}; body.size() < size;) {
+        const size_t part = std::min(size - body.size(), send.pieces.front().size());
+        body.put(send.pieces.front().first(part));
+        send.pieces.consume(part);
+    }
+    copy_first_ -= std::min(copy_first_, size);
+    return true;
 }
 
 bool Writer::continue_direct(Send& send) {
@@ -295,7 +350,8 @@ bool Writer::continue_direct(Send& send) {
         }
         direct_ = Direct::writing;
         const ByteView part = send.pieces.front().first(std::min<size_t>(grant->size, asked_));
-        link_.start_transfer(transfer_, {IBV_WR_RDMA_WRITE, as_source(part), {grant->address, grant->key}});
+        link_.start_transfer(transfer_,
+                             {WorkRequest::Kind::write, as_source(part), {grant->address, grant->key}});
     }
     if (!transfer_.finished()) {
         return false;
@@ -309,51 +365,50 @@ void Writer::end_direct(Send& send) {
     const size_t written = direct_ == Direct::writing ? transfer_.done : 0;
     transfer_.stop();
     send.pieces.consume(written);
-    owed_.push(SmallRecord{RecordType::wrote, static_cast<uint32_t>(written)});
+    owe(SmallRecord{RecordType::wrote, static_cast<uint32_t>(written)});
     direct_ = Direct::no;
 }
 
-void Writer::wind_up(Send& send) {
-    if (&send == waiting_.front() && transfer_.busy()) {
-        transfer_.stop();
-    } else {
-        interrupt(send, std::errc::timed_out);
-    }
-}
-
 void Writer::interrupt(Send& send, std::errc why) {
-    if (&send == waiting_.front() && transfer_.busy()) {
+    if (&send == sends_.front() && transfer_.busy()) {
+        transfer_.stop();
+        if (send.allow_grace(why)) {
+            return;
+        }
         link_.break_for_interruption(Step::send);
     }
     abandon(send, why);
     advance();
 }
 
+// A send that has all been written can't be taken back, and so succeeds.
 void Writer::abandon(Send& send, std::errc why) {
-    if (&send == waiting_.front() && !link_.ended()) {
+    if (&send == sends_.front() && !link_.ended()) {
         if (direct_ != Direct::no) {
             end_direct(send);
         }
-        if (send.pieces.left() == 0 && (send.begun || !messages_)) {
+        if (is_written(send)) {
             finish(send, {});
             return;
         }
         if (send.begun) {
-            owed_.push(SmallRecord{RecordType::abandon});
+            owe(SmallRecord{RecordType::abandon});
         }
     }
     fail(send, interruption_error(why, link_.site(Step::send)));
 }
 
 void Writer::fail(Send& send, const Error& why) {
-    finish(send, with_transferred(why, messages_ ? 0 : send.pieces.done()));
+    finish(send, with_transferred(why, messages() ? 0 : send.pieces.done()));
 }
 
 void Writer::finish(Send& send, Result<> outcome) {
-    posted_bytes_ -= send.posted ? send.pieces.done() + send.pieces.left() : 0;
+    if (send.copy.data() != nullptr) {
+        --copies_;
+        copied_bytes_ -= std::exchange(send.copy, {}).size();
+    }
     send.draft.reset();
-    send.until = forever;
-    waiting_.finish(send, std::move(outcome));
+    sends_.finish(send, std::move(outcome));
 }
 
 }  // namespace hawser::detail

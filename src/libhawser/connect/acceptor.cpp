@@ -3,16 +3,11 @@
 #include <algorithm>
 
 #include "common/diagnose/way.hpp"
+#include "libhawser/address/address_list.hpp"
 #include "libhawser/connect/failover_watch.hpp"
 
 namespace hawser::detail {
 namespace {
-
-// Any other failure would leave a listener that only seems whole.
-bool is_unusable_address(const Error& error) {
-    return error == std::errc::no_such_device || error == std::errc::address_not_available ||
-           error == std::errc::address_family_not_supported;
-}
 
 // The kernel binds a loopback address even where no client can connect to one.
 Result<> check_loopback_works(const Site& site) {
@@ -128,21 +123,13 @@ void Acceptor::on_addresses(const Result<std::vector<Address>>& found) {
 }
 
 Result<> Acceptor::bind_all(const std::vector<Address>& addresses) {
-    Result<> first_failure;
-    for (const Address& address : addresses) {
+    const auto bind_one = [&](const Address& address) -> Result<Address> {
         auto binding = std::make_unique<Binding>(*this, addresses.size() > 1);
-        const Address with_port = local_.empty() ? address : address.with_port(local_.port());
-        Result<> listening = binding->start(with_port);
-        if (listening) {
-            local_ = local_.empty() ? binding->id().local_address() : local_;
-            bindings_.push_back(std::move(binding));
-        } else if (!is_unusable_address(listening.error())) {
-            return listening;
-        } else if (first_failure) {
-            first_failure = listening;
-        }
-    }
-    return bindings_.empty() ? first_failure : Result<>{};
+        HAWSER_CHECK(binding->start(address));
+        return bindings_.emplace_back(std::move(binding))->id().local_address();
+    };
+    local_ = HAWSER_CHECK(listen_on_each(addresses, bind_one));
+    return {};
 }
 
 rdma_cm_id* Acceptor::id() const {

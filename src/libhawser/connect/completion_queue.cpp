@@ -123,6 +123,9 @@ CompletionQueue::CompletionQueue(std::shared_ptr<DeviceQueues> device, std::shar
 }
 
 CompletionQueue::~CompletionQueue() {
+    if (destroyed_ != nullptr) {
+        *destroyed_ = true;
+    }
     cq_->cq_context = nullptr;
     std::erase(device_->queues, this);
 }
@@ -183,17 +186,26 @@ bool CompletionQueue::refill() {
 
 // Delivers at least all that were there at the start, yet ends however fast more arrive.
 bool CompletionQueue::poll() {
-    if (next_ == end_ && !refill()) {
-        return false;
+    bool emptied = false;
+    if (next_ == end_) {
+        if (!refill()) {
+            return false;
+        }
+        emptied = end_ < poll_batch;
     }
-    const auto keep = shared_from_this();
+    bool destroyed = false;
+    destroyed_ = &destroyed;
     size_t budget = end_ - next_ + capacity_;
     do {
         const ibv_wc completion = polled_[next_++];
         if (const auto member = members_.find(completion.qp_num); member != members_.end()) {
             member->second.sink->on_completion(completion);
+            if (destroyed) {
+                return true;
+            }
         }
-    } while (--budget != 0 && (next_ != end_ || refill()));
+    } while (--budget != 0 && (next_ != end_ || (!emptied && refill())));
+    destroyed_ = nullptr;
     if (budget == 0) {
         poll_soon();
     }

@@ -47,6 +47,7 @@ private:
     size_t next_ = 0;
     size_t end_ = 0;
     bool may_hold_stale_ = false;
+    bool* destroyed_ = nullptr;  // tells poll() when a sink destroys this
     Timer retry_;
 };
 

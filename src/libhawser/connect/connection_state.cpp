@@ -31,6 +31,22 @@ bool is_orderly(const Error& ending) {
 
 }  // namespace
 
+ConnectionState::ConnectionState(std::shared_ptr<Reactor> reactor)
+    : reactor_(std::move(reactor)),
+      completions_(*reactor_, Step::wait,
+                   [this](auto& waiter, std::errc why) {
+                       completions_.finish(waiter, interruption_error(why, endpoint_->site(Step::wait)));
+                   }),
+      closed_waiters_(*reactor_, Step::wait,
+                      [this](auto& waiter, std::errc why) {
+                          closed_waiters_.finish(waiter,
+                                                 interruption_error(why, endpoint_->site(Step::wait)));
+                      }),
+      close_waiters_(
+          *reactor_, Step::close,
+          [this](auto& waiter, std::errc why) { close_waiters_.finish(waiter, abandon_close(why)); }),
+      settle_job_(*reactor_, [this] { on_ended(Error{*failure_}); }) {}
+
 Operation<Connection> ConnectionState::connect(const std::shared_ptr<Reactor>& reactor,
                                                std::string_view target, const ConnectSettings& settings,
                                                const Until& until) {
@@ -148,13 +164,9 @@ void ConnectionState::settle(const Error& why) {
     handed_over_.complete(*failure_);
     accepted_.complete(*failure_);
     fail_transfers(*failure_);
-    completion_waiters_.fail_all(*failure_);
-    while (closed_waiters_.any()) {
-        closed_waiters_.pop().promise.complete(outcome(Step::wait));
-    }
-    while (close_waiters_.any()) {
-        close_waiters_.pop().promise.complete(outcome(Step::close));
-    }
+    completions_.close(with_step(*failure_, Step::wait));
+    closed_waiters_.finish_all(outcome(Step::wait));
+    close_waiters_.finish_all(outcome(Step::close));
 }
 
 void ConnectionState::fail_transfers(const Error& why) {
@@ -354,12 +366,8 @@ void ConnectionState::on_own_completion(const ibv_wc& completion) {
     if (completion.status != IBV_WC_SUCCESS) {
         note_failure(completion, Step::wait);
     }
-    if (completion_waiters_.any()) {
-        completion_waiters_.pop().promise.complete(completion);
-        return;
-    }
     try {
-        completions_.push(completion);
+        completions_.put(completion);
     } catch (const std::bad_alloc&) {
         endpoint_->fence();
         settle_soon({std::errc::not_enough_memory, Step::wait});
@@ -388,24 +396,14 @@ Error ConnectionState::note_failure(const ibv_wc& completion, Step step) {
 }
 
 Operation<ibv_wc> ConnectionState::next_completion(const Until& until) {
-    if (!completions_.empty()) {
-        return ready<ibv_wc>(*reactor_, completions_.pop());
-    }
-    if (settled_) {
-        return ready<ibv_wc>(*reactor_, with_step(*failure_, Step::wait));
-    }
-    return completion_waiters_.add(*reactor_, Step::wait, until, [this](std::errc why) {
-        return interruption_error(why, endpoint_->site(Step::wait));
-    });
+    return completions_.wait(until);
 }
 
 Operation<> ConnectionState::closed(const Until& until) {
     if (settled_) {
         return ready<void>(*reactor_, outcome(Step::wait));
     }
-    return closed_waiters_.add(*reactor_, Step::wait, until, [this](std::errc why) {
-        return interruption_error(why, endpoint_->site(Step::wait));
-    });
+    return closed_waiters_.wait(until);
 }
 
 Operation<> ConnectionState::close(const Until& until) {
@@ -418,12 +416,14 @@ Operation<> ConnectionState::close(const Until& until) {
         settle_soon(closed_here());
     }
     disconnect_if_drained();
-    return close_waiters_.add(*reactor_, Step::close, until, [this](std::errc why) {
-        const Site site = endpoint_->site(Step::close);
-        endpoint_->fence();
-        settle_soon(closed_here());
-        return unanswered_error(why, site);
-    });
+    return close_waiters_.wait(until);
+}
+
+Error ConnectionState::abandon_close(std::errc why) {
+    const Site site = endpoint_->site(Step::close);
+    endpoint_->fence();
+    settle_soon(closed_here());
+    return unanswered_error(why, site);
 }
 
 void ConnectionState::disconnect_if_drained() {

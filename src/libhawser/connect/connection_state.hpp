@@ -3,8 +3,10 @@
 
 #include <any>
 
+#include <hawser/connection.hpp>
+
 #include "libhawser/connect/endpoint.hpp"
-#include "libhawser/loop/waiters.hpp"
+#include "libhawser/loop/wait_queue.hpp"
 
 namespace hawser::detail {
 
@@ -17,8 +19,7 @@ public:
     static Result<std::shared_ptr<ConnectionState>> prepare(std::unique_ptr<Endpoint>& request,
                                                             const ConnectSettings& settings) noexcept;
 
-    explicit ConnectionState(std::shared_ptr<Reactor> reactor)
-        : reactor_(std::move(reactor)), settle_job_(*reactor_, [this] { on_ended(Error{*failure_}); }) {}
+    explicit ConnectionState(std::shared_ptr<Reactor> reactor);
 
     Operation<> accept(const Until& until);
     Operation<Connection> accept_and_hand_over(const Until& until);
@@ -59,6 +60,7 @@ private:
     Error note_failure(const ibv_wc& completion, Step step);
     Error abandon(std::errc why, Step step);
     void disconnect_if_drained();
+    Error abandon_close(std::errc why);
     void fail_transfers(const Error& why);
     void settle(const Error& why);
     void settle_soon(const Error& why);
@@ -74,10 +76,9 @@ private:
     RingBuffer<Transmission> transmissions_;
     uint64_t transmissions_taken_ = 0;
     RingBuffer<Promise<size_t>> receives_;
-    RingBuffer<ibv_wc> completions_;
-    Waiters<ibv_wc> completion_waiters_;
-    Waiters<void> closed_waiters_;
-    Waiters<void> close_waiters_;
+    WaitQueue<ibv_wc> completions_;  // of the program's own work requests
+    WaitQueue<> closed_waiters_;
+    WaitQueue<> close_waiters_;
     std::optional<Error> failure_;         // why nothing more can be posted
     mutable size_t longest_transfer_ = 0;  // until the port has been asked
     bool closing_ = false;

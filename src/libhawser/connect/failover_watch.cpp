@@ -4,9 +4,9 @@
 
 namespace hawser::detail {
 
-class LinkNews {
+class InterfaceChanges {
 public:
-    explicit LinkNews(Reactor& reactor) : watch_(reactor, [this] { on_readable(); }) {}
+    explicit InterfaceChanges(Reactor& reactor) : watch_(reactor, [this] { on_readable(); }) {}
 
     base::Status open() {
         socket_ = HAWSER_TRY(kernel::open_link_news());
@@ -20,12 +20,7 @@ private:
         if (!kernel::read_link_news(socket_.get())) {
             return;
         }
-        List<FailoverWatch> due;
-        due.append(watchers);
-        while (FailoverWatch* watcher = due.front()) {
-            watchers.push_back(*watcher);
-            watcher->on_change();
-        }
+        watchers.for_each([](FailoverWatch& watcher) { watcher.on_change(); });
     }
 
     base::Fd socket_;
@@ -35,23 +30,23 @@ private:
 namespace {
 
 // A loop has one netlink socket, for as long as it has a listener to watch.
-class LoopLinkNews {
+class LoopInterfaceChanges {
 public:
-    explicit LoopLinkNews(Reactor& reactor) : reactor_(reactor) {}
+    explicit LoopInterfaceChanges(Reactor& reactor) : reactor_(reactor) {}
 
-    base::Result<std::shared_ptr<LinkNews>> share() {
-        std::shared_ptr<LinkNews> shared = news_.lock();
+    base::Result<std::shared_ptr<InterfaceChanges>> share() {
+        std::shared_ptr<InterfaceChanges> shared = changes_.lock();
         if (!shared) {
-            shared = std::make_shared<LinkNews>(reactor_);
+            shared = std::make_shared<InterfaceChanges>(reactor_);
             HAWSER_TRY(shared->open());
-            news_ = shared;
+            changes_ = shared;
         }
         return shared;
     }
 
 private:
     Reactor& reactor_;
-    std::weak_ptr<LinkNews> news_;
+    std::weak_ptr<InterfaceChanges> changes_;
 };
 
 }  // namespace
@@ -72,11 +67,11 @@ void FailoverWatch::start() noexcept {
     }
     int error = ENOMEM;
     try {
-        auto news = reactor_.service<LoopLinkNews>().share();
-        error = news.error();
-        if (news) {
-            news_ = *std::move(news);
-            news_->watchers.push_back(*this);
+        auto changes = reactor_.service<LoopInterfaceChanges>().share();
+        error = changes.error();
+        if (changes) {
+            changes_ = *std::move(changes);
+            changes_->watchers.push_back(*this);
             return;
         }
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is logged below
@@ -88,7 +83,7 @@ void FailoverWatch::stop() noexcept {
     address_ = {};
     next_check_.cancel();
     unlink();
-    news_.reset();
+    changes_.reset();
 }
 
 void FailoverWatch::on_change() noexcept {

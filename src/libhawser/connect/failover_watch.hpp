@@ -9,9 +9,9 @@
 
 namespace hawser::detail {
 
-class LinkNews;
+class InterfaceChanges;
 
-class FailoverWatch final : public Linked<>, private CmHandler {
+class FailoverWatch final : public Linked, private CmHandler {
 public:
     // `listen_again` comes from the loop. It replaces the id, or leaves it empty and is called again later.
     // It must not destroy this.
@@ -33,7 +33,7 @@ private:
     const CmId& listener_;
     Callback<Result<>()> listen_again_;
     Address address_;  // empty unless watching
-    std::shared_ptr<LinkNews> news_;
+    std::shared_ptr<InterfaceChanges> changes_;
     kernel::FailoverChecks checks_;
     Timer next_check_;
 };

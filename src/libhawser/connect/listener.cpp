@@ -1,7 +1,7 @@
 #include <hawser/listener.hpp>
 
 #include "libhawser/connect/acceptor.hpp"
-#include "libhawser/loop/waiters.hpp"
+#include "libhawser/loop/wait_queue.hpp"
 
 namespace hawser {
 
@@ -9,99 +9,83 @@ namespace hawser {
 class detail::RequestQueue final : private AcceptorObserver {
 public:
     RequestQueue(std::shared_ptr<Reactor> reactor, size_t backlog)
-        : reactor_(std::move(reactor)), backlog_(backlog) {}
+        : reactor_(std::move(reactor)),
+          backlog_(backlog),
+          requests_(*reactor_, Step::accept, [this](auto& waiter, std::errc why) {
+              requests_.finish(waiter, no_request_error(why, acceptor_->local_address()));
+          }) {}
 
-    static Operation<Listener> listen(const std::shared_ptr<Reactor>& reactor, std::string_view address,
-                                      const ConnectSettings& settings, const Until& until) {
-        auto made = or_out_of_memory(Step::listen, [&]() -> Result<std::unique_ptr<RequestQueue>> {
-            auto queue = std::make_unique<RequestQueue>(reactor, settings.backlog);
-            queue->acceptor_ = HAWSER_CHECK(Acceptor::listen(reactor, address, settings, *queue));
-            return queue;
-        });
-        if (!made) {
-            return ready<Listener>(*reactor, made.error());
-        }
-        RequestQueue& queue = **made;
-        Operation<Listener> operation = queue.listening_.start(*reactor, Step::listen);
-        if (queue.listening_.pending()) {
-            queue.self_ = *std::move(made);
-            queue.listening_.limit(until, [&queue](std::errc why) {
-                queue.on_listen_failed(queue.acceptor_->interruption(why));
-            });
-        }
-        return operation;
+    Result<> listen(std::string_view address, const ConnectSettings& settings) {
+        acceptor_ = HAWSER_CHECK(Acceptor::listen(reactor_, address, settings, *this));
+        return {};
     }
 
-    Operation<Request> next(const Until& until) {
-        if (failure_) {
-            return ready<Request>(*reactor_, *failure_);
-        }
-        if (!requests_.empty()) {
-            return ready<Request>(*reactor_, detail::Access::make<Request>(requests_.pop()));
-        }
-        return waiters_.add(*reactor_, Step::accept, until, [this](std::errc why) {
-            const Site site{Step::accept, acceptor_->local_address()};
-            return why == std::errc::timed_out ? make_error(why, site, "no connection request came in time")
-                                               : interruption_error(why, site);
-        });
-    }
+    Callback<void(Result<>)> on_settled;
+    void give_up(std::errc why) { on_listen_failed(acceptor_->interruption(why)); }
 
+    Operation<Request> next(const Until& until) { return requests_.wait(until); }
     [[nodiscard]] const Acceptor& acceptor() const { return *acceptor_; }
 
 private:
-    void on_listening() override { listening_.complete(detail::Access::make<Listener>(std::move(self_))); }
+    static Error no_request_error(std::errc why, const Address& local) {
+        const Site site{Step::accept, local};
+        return why == std::errc::timed_out ? make_error(why, site, "no connection request came in time")
+                                           : interruption_error(why, site);
+    }
+
+    void on_listening() override { std::exchange(on_settled, {})(Result<>{}); }
 
     void on_request(std::unique_ptr<Endpoint> request) override {
-        if (waiters_.any()) {
-            waiters_.pop().promise.complete(detail::Access::make<Request>(std::move(request)));
-        } else if (requests_.size() < backlog_) {
-            // Without memory to queue it, it is rejected as well.
-            static_cast<void>(or_out_of_memory(
-                Step::accept, [&] { return requests_.push(std::move(request)), Result<>{}; }));
-        } else {
+        if (requests_.unclaimed() >= backlog_) {
             static_cast<void>(request->reject("the listener's backlog is full"));
+            return;
         }
+        // Without memory to queue it, it is rejected as well.
+        static_cast<void>(or_out_of_memory(Step::accept, [&] {
+            return requests_.put(Access::make<Request>(std::move(request))), Result<>{};
+        }));
     }
 
     void on_listen_failed(const Error& why) override {
-        const auto last = std::move(self_);
-        failure_ = why;
-        requests_ = {};
-        listening_.complete(why);
-        waiters_.fail_all(why);
+        requests_.drop_unclaimed();
+        requests_.close(why);
+        if (on_settled) {
+            std::exchange(on_settled, {})(why);
+        }
     }
 
     std::shared_ptr<Reactor> reactor_;
     size_t backlog_;
-    std::unique_ptr<RequestQueue> self_;  // until a Listener takes over
-    Promise<Listener> listening_;
-    Waiters<Request> waiters_;
-    RingBuffer<std::unique_ptr<Endpoint>> requests_;
-    std::optional<Error> failure_;
+    WaitQueue<Request> requests_;
     std::unique_ptr<Acceptor> acceptor_;
 };
 
 Operation<Listener> listen(Loop& loop, std::string_view address, const Until& until, const Options& options) {
-    return detail::RequestQueue::listen(detail::Access::reactor(loop), address,
-                                        detail::Access::settings(options), until);
+    using Made = Result<std::unique_ptr<detail::RequestQueue>>;
+    return detail::start_handle<Listener>(loop, Step::listen, until, [&](const auto& reactor) -> Made {
+        const detail::ConnectSettings& settings = detail::Access::settings(options);
+        auto queue = std::make_unique<detail::RequestQueue>(reactor, settings.backlog);
+        HAWSER_CHECK(queue->listen(address, settings));
+        return queue;
+    });
 }
 
 Listener::Listener() noexcept = default;
-Listener::Listener(std::unique_ptr<detail::RequestQueue> queue) noexcept : queue_(std::move(queue)) {}
+Listener::Listener(std::unique_ptr<detail::RequestQueue> queue) noexcept : state_(std::move(queue)) {}
 Listener::Listener(Listener&& other) noexcept = default;
 Listener& Listener::operator=(Listener&& other) noexcept = default;
 Listener::~Listener() = default;
 
 Address Listener::local_address() const noexcept {
-    return queue_ ? queue_->acceptor().local_address() : Address{};
+    return state_ ? state_->acceptor().local_address() : Address{};
 }
 
 rdma_cm_id* Listener::native_id() const noexcept {
-    return queue_ ? queue_->acceptor().id() : nullptr;
+    return state_ ? state_->acceptor().id() : nullptr;
 }
 
 Operation<Request> Listener::next(const Until& until) {
-    return queue_ ? queue_->next(until) : detail::on_empty_handle<Request>();
+    return state_ ? state_->next(until) : detail::on_empty_handle<Request>();
 }
 
 }  // namespace hawser

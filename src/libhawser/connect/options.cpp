@@ -30,28 +30,23 @@ Result<> detail::check_ranges(const ConnectSettings& settings, Step step) noexce
     return {};
 }
 
-const detail::ConnectSettings& detail::Access::settings(const Options& options) {
-    static const detail::ConnectSettings defaults;
-    return options.settings_ ? *options.settings_ : defaults;
-}
-
 Options::Options() noexcept = default;
 Options::Options(Options&& other) noexcept = default;
 Options::~Options() = default;
 
 Options::Options(const Options& other)
-    : settings_(other.settings_ ? std::make_unique<detail::ConnectSettings>(*other.settings_) : nullptr) {}
+    : state_(other.state_ ? std::make_unique<detail::ConnectSettings>(*other.state_) : nullptr) {}
 
 Options& Options::operator=(Options other) noexcept {
-    settings_.swap(other.settings_);
+    state_.swap(other.state_);
     return *this;
 }
 
 detail::ConnectSettings& Options::settings() {
-    if (!settings_) {
-        settings_ = std::make_unique<detail::ConnectSettings>();
+    if (!state_) {
+        state_ = std::make_unique<detail::ConnectSettings>();
     }
-    return *settings_;
+    return *state_;
 }
 
 Options& Options::private_data(Bytes data) {

@@ -1,5 +1,6 @@
 #include "libhawser/connect/resolver.hpp"
 
+#include "libhawser/address/address_list.hpp"
 #include "libhawser/address/host_port.hpp"
 
 namespace hawser::detail {
@@ -9,9 +10,6 @@ namespace {
 constexpr int first_try_ms = 20;
 constexpr int longest_try_ms = 1000;
 constexpr int shortest_route_try_ms = 250;
-
-// What an address gets before the next is tried, when there is no deadline to share.
-constexpr std::chrono::seconds unhurried_turn{10};
 
 sockaddr* native_or_null(const Address& address) {
     return address.empty() ? nullptr : const_cast<sockaddr*>(address.native());
@@ -58,33 +56,17 @@ Result<> Resolver::start(std::string_view target, Clock::time_point deadline) {
 }
 
 void Resolver::on_addresses(Result<std::vector<Address>> found) {
+    found = reachable_from(source_, std::move(found));
     if (!found) {
         observer_.on_no_route(found.error());
         return;
     }
     addresses_ = *std::move(found);
-    const Address first = addresses_.front();
-    if (!source_.empty()) {
-        std::erase_if(addresses_,
-                      [this](const Address& address) { return address.family() != source_.family(); });
-    }
-    if (addresses_.empty()) {
-        observer_.on_no_route(make_error(std::errc::address_family_not_supported,
-                                         {Step::bind, source_, first},
-                                         "one of the source and the target is IPv4 and the other IPv6",
-                                         "choose a source of the target's family"));
-        return;
-    }
     begin_address();
 }
 
 void Resolver::begin_address() {
-    const Clock::time_point now = Clock::now();
-    const auto left = static_cast<int>(addresses_.size() - index_);
-    turn_ends_ = Clock::time_point::max();
-    if (left > 1) {
-        turn_ends_ = now + std::min<Clock::duration>((deadline_ - now) / left, unhurried_turn);
-    }
+    turn_ends_ = end_of_turn(addresses_.size() - index_, deadline_);
     give_up_.set(turn_ends_);
     patience_ = settings_.resolve_timeout;
     try_ms_ = first_try_ms;

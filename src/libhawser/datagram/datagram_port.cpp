@@ -26,38 +26,28 @@ DatagramPort::DatagramPort(std::shared_ptr<Reactor> reactor, ConnectSettings set
     : reactor_(std::move(reactor)),
       settings_(std::move(settings)),
       lookup_(*reactor_),
+      senders_(*reactor_, Step::send,
+               [this](auto& sender, std::errc why) {
+                   sender.to.reset();
+                   senders_.finish(sender, interruption_error(why, {Step::send, local_}));
+               }),
+      receivers_(*reactor_, Step::receive,
+                 [this](auto& receiver, std::errc why) {
+                     receivers_.finish(receiver, interruption_error(why, {Step::receive, local_}));
+                 }),
       failover_(*reactor_, listener_, [this] { return move_to_new_device(); }) {}
 
 DatagramPort::~DatagramPort() {
     close({std::errc::operation_canceled, Step::wait});
 }
 
-Operation<DatagramEndpoint> DatagramPort::open(const std::shared_ptr<Reactor>& reactor,
-                                               std::string_view address, const ConnectSettings& settings,
-                                               const Until& until) {
-    auto made = or_out_of_memory(Step::bind, [&]() -> Result<std::shared_ptr<DatagramPort>> {
-        HAWSER_CHECK(check_ranges(settings, Step::bind));
-        auto port = std::make_shared<DatagramPort>(reactor, settings);
-        HAWSER_CHECK(port->lookup_.start(
-            address, NameLookup::Purpose::listen,
-            [self = port.get()](const Result<std::vector<Address>>& found) { self->on_addresses(found); }));
-        return port;
-    });
-    if (!made) {
-        return ready<DatagramEndpoint>(*reactor, made.error());
-    }
-    DatagramPort& port = **made;
-    Operation<DatagramEndpoint> operation = port.opened_.start(*reactor, Step::bind);
-    if (port.opened_.pending()) {
-        port.self_ = *made;
-        port.opened_.limit(until,
-                           [&port](std::errc why) { port.on_addresses(port.lookup_.interruption(why)); });
-    }
-    return operation;
+Result<> DatagramPort::open(std::string_view address) {
+    HAWSER_CHECK(check_ranges(settings_, Step::bind));
+    return lookup_.start(address, NameLookup::Purpose::listen,
+                         [this](const Result<std::vector<Address>>& found) { on_addresses(found); });
 }
 
 void DatagramPort::on_addresses(const Result<std::vector<Address>>& found) {
-    auto self = std::move(self_);
     const Result<> opened = or_out_of_memory(Step::bind, [&]() -> Result<> {
         const std::vector<Address> addresses = HAWSER_CHECK(found);
         Result<> first = bind(addresses.front());
@@ -69,10 +59,8 @@ void DatagramPort::on_addresses(const Result<std::vector<Address>>& found) {
     });
     if (opened) {
         failover_.start();
-        opened_.complete(Access::make<DatagramEndpoint>(std::move(self)));
-    } else {
-        opened_.complete(opened.error());
     }
+    std::exchange(on_settled, {})(opened);
 }
 
 Result<> DatagramPort::bind(const Address& address) {
@@ -115,8 +103,7 @@ Result<> DatagramPort::make_queues() {
                           "a datagram endpoint can't use the program's own queues");
     }
     const size_t slots = size_t{settings_.receive_depth} + settings_.send_depth;
-    buffers_ = HAWSER_CHECK(
-        Registration::allocate(domain_, slots * (sizeof(ibv_grh) + mtu_), IBV_ACCESS_LOCAL_WRITE));
+    buffers_ = HAWSER_CHECK(domain_->allocate(slots * (sizeof(ibv_grh) + mtu_), local_write));
     in_flight_.reserve(settings_.send_depth);
     arrivals_.reserve(settings_.receive_depth);
     for (size_t index = 0; index < settings_.receive_depth; ++index) {
@@ -145,17 +132,6 @@ void DatagramPort::on_cm_event(const CmEvent& event) {
     }
 }
 
-// A visit may destroy its user.
-template <class Visit>
-void DatagramPort::for_each_user(Visit visit) {
-    List<PortUser> due;
-    due.append(users_);
-    while (PortUser* user = due.front()) {
-        users_.push_back(*user);
-        visit(*user);
-    }
-}
-
 // Receives go on waiting. Everything else belongs to one device.
 Result<> DatagramPort::move_to_new_device() {
     const Error why = moving_error({Step::wait, local_});
@@ -165,7 +141,7 @@ Result<> DatagramPort::move_to_new_device() {
         return make_queues();
     });
     if (moved) {
-        for_each_user([](PortUser& user) { user.on_port_arrived(); });
+        users_.for_each([](PortUser& user) { user.on_port_arrived(); });
     } else {
         leave_device(why);
     }
@@ -173,9 +149,9 @@ Result<> DatagramPort::move_to_new_device() {
 }
 
 void DatagramPort::leave_device(const Error& why) {
-    for_each_user([&](PortUser& user) { user.on_port_leaving(why); });
+    users_.for_each([&](PortUser& user) { user.on_port_leaving(why); });
     drop_queues(why);
-    arrivals_ = {};
+    arrivals_.clear();
     domain_.reset();
     id_ = {};
     listener_ = {};
@@ -188,7 +164,7 @@ void DatagramPort::close(const Error& why) {
         user->on_port_closed(why);
     }
     drop_queues(why);
-    receivers_.fail_all(with_step(why, Step::receive));
+    receivers_.finish_all(with_step(why, Step::receive));
 }
 
 void DatagramPort::drop_queues(const Error& why) {
@@ -198,7 +174,10 @@ void DatagramPort::drop_queues(const Error& why) {
     while (!in_flight_.empty()) {
         in_flight_.pop().promise.complete(with_step(why, Step::send));
     }
-    senders_.fail_all(with_step(why, Step::send));
+    senders_.for_each([&](auto& sender) {
+        sender.to.reset();
+        senders_.finish(sender, with_step(why, Step::send));
+    });
 }
 
 Result<> DatagramPort::check_open(Step step) const {
@@ -235,7 +214,7 @@ std::byte* DatagramPort::slot_bytes(size_t index) const {
 
 ibv_sge DatagramPort::slot(size_t index) const {
     return {reinterpret_cast<uintptr_t>(slot_bytes(index)), static_cast<uint32_t>(sizeof(ibv_grh) + mtu_),
-            buffers_->mr()->lkey};
+            buffers_->local_key()};
 }
 
 int DatagramPort::post_receive(size_t index) {
@@ -266,16 +245,16 @@ Operation<> DatagramPort::send(const std::shared_ptr<Route>& to, Bytes data, con
     if (const Result<> sendable = check_sendable(to.get(), data.size()); !sendable) {
         return ready<void>(*reactor_, sendable);
     }
-    Operation<> operation = senders_.add(
-        *reactor_, Step::send, until,
-        [this](std::errc why) { return interruption_error(why, {Step::send, local_}); }, {to, data});
+    Operation<> operation = senders_.wait(until, {to, data});
     send_waiting();
     return operation;
 }
 
 void DatagramPort::send_waiting() {
-    while (in_flight_.size() < settings_.send_depth && senders_.any()) {
-        auto [promise, outgoing] = senders_.pop();
+    while (in_flight_.size() < settings_.send_depth && !senders_.empty()) {
+        auto& sender = *senders_.front();
+        Outgoing outgoing{std::move(sender.to), sender.data};
+        Promise<> promise = senders_.release(sender);
         const size_t index = settings_.receive_depth + next_send_slot_;
         std::copy(outgoing.data.begin(), outgoing.data.end(), slot_bytes(index));
         ibv_sge entry = slot(index);
@@ -303,9 +282,7 @@ Operation<Datagram> DatagramPort::receive(std::span<std::byte> into, const Until
     if (!arrivals_.empty()) {
         return ready<Datagram>(*reactor_, deliver(arrivals_.pop(), into));
     }
-    return receivers_.add(
-        *reactor_, Step::receive, until,
-        [this](std::errc why) { return interruption_error(why, {Step::receive, local_}); }, into);
+    return receivers_.wait(until, {into});
 }
 
 void DatagramPort::on_completion(const ibv_wc& completion) {
@@ -319,9 +296,8 @@ void DatagramPort::on_completion(const ibv_wc& completion) {
         send_waiting();
     } else if ((completion.opcode & IBV_WC_RECV) == 0 || completion.wr_id >= settings_.receive_depth) {
         return;  // the program's own
-    } else if (receivers_.any()) {
-        auto [promise, into] = receivers_.pop();
-        promise.complete(deliver(completion, into));
+    } else if (auto* receiver = receivers_.front()) {
+        receivers_.finish(*receiver, deliver(completion, receiver->into));
     } else {
         arrivals_.push(completion);
     }

@@ -7,7 +7,7 @@
 #include "libhawser/connect/failover_watch.hpp"
 #include "libhawser/connect/name_lookup.hpp"
 #include "libhawser/connect/queue_pair.hpp"
-#include "libhawser/loop/waiters.hpp"
+#include "libhawser/loop/wait_queue.hpp"
 
 namespace hawser::detail {
 
@@ -32,7 +32,7 @@ struct Route {
 };
 
 // What depends on a port's QP or device, and must stop before they go.
-class PortUser : public Linked<> {
+class PortUser : public Linked {
 public:
     virtual void on_port_closed(const Error& why) = 0;  // may destroy the user
 
@@ -47,15 +47,14 @@ protected:
     ~PortUser() = default;
 };
 
-class DatagramPort final : public std::enable_shared_from_this<DatagramPort>,
-                           private CmHandler,
-                           private CompletionSink {
+class DatagramPort final : private CmHandler, private CompletionSink {
 public:
-    static Operation<DatagramEndpoint> open(const std::shared_ptr<Reactor>& reactor, std::string_view address,
-                                            const ConnectSettings& settings, const Until& until);
-
     DatagramPort(std::shared_ptr<Reactor> reactor, ConnectSettings settings);
     ~DatagramPort();
+
+    Result<> open(std::string_view address);
+    Callback<void(Result<>)> on_settled;
+    void give_up(std::errc why) { on_addresses(lookup_.interruption(why)); }
 
     Operation<> send(const std::shared_ptr<Route>& to, Bytes data, const Until& until);
     Operation<Datagram> receive(std::span<std::byte> into, const Until& until);
@@ -79,6 +78,9 @@ private:
         std::shared_ptr<Route> to;
         Bytes data;
     };
+    struct Incoming {
+        std::span<std::byte> into;
+    };
     struct InFlight {
         std::shared_ptr<Route> to;
         Promise<> promise;
@@ -93,8 +95,6 @@ private:
     void leave_device(const Error& why);
     void drop_queues(const Error& why);
     void close(const Error& why);
-    template <class Visit>
-    void for_each_user(Visit visit);
 
     [[nodiscard]] ibv_sge slot(size_t index) const;
     [[nodiscard]] std::byte* slot_bytes(size_t index) const;
@@ -107,8 +107,6 @@ private:
     std::shared_ptr<Reactor> reactor_;
     ConnectSettings settings_;
     NameLookup lookup_;
-    std::shared_ptr<DatagramPort> self_;  // until a DatagramEndpoint takes over
-    Promise<DatagramEndpoint> opened_;
     std::optional<Error> failure_;
     Address local_;
     size_t mtu_ = 0;
@@ -120,8 +118,8 @@ private:
     size_t next_send_slot_ = 0;
     RingBuffer<InFlight> in_flight_;
     RingBuffer<ibv_wc> arrivals_;
-    Waiters<void, Outgoing> senders_;
-    Waiters<Datagram, std::span<std::byte>> receivers_;
+    WaitQueue<void, Outgoing> senders_;
+    WaitQueue<Datagram, Incoming> receivers_;
     std::shared_ptr<Route> last_sender_;
     std::vector<Address> groups_;
     List<PortUser> users_;

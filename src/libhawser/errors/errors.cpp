@@ -33,6 +33,15 @@ Error build_error(int code, const Site& site, Describe describe) noexcept {
     return error;
 }
 
+template <class Change>
+Error changed_error(Error error, Change change) noexcept {
+    const std::shared_ptr<const ErrorDetails>& old = Access::details(error);
+    return build_error(error.code().value(), {error.step()}, [&](ErrorDetails& details) {
+        details = old ? *old : ErrorDetails{.cause = std::string{error.cause()}};
+        change(details);
+    });
+}
+
 diagnose::Step diagnosed_step(Step step) {
     switch (step) {
         case Step::set_up:
@@ -255,6 +264,15 @@ Error registration_error(int code, size_t bytes) noexcept {
     });
 }
 
+Error peer_vanished_error(const Site& site) noexcept {
+    return make_error(std::errc::connection_reset, site, "the peer went away without closing the link");
+}
+
+Error memory_gone_error(const Site& site) noexcept {
+    return make_error(std::errc::connection_reset, site,
+                      "the peer's memory has gone: its program ended, or it withdrew a region in use");
+}
+
 Error inherited_error(Step step) noexcept {
     return make_error(std::errc::permission_denied, {step},
                       "this belongs to the process that forked this one",
@@ -278,6 +296,22 @@ Error with_local_fault(const Error& error) noexcept {
         details.cause = (found ? here.what + "; " : "").append(error.cause());
         details.fix = found ? here.fix : error.fix();
     });
+}
+
+Error empty_handle_error(Step step) noexcept {
+    return make_error(std::errc::not_connected, {step}, "the object is empty, or was moved from");
+}
+
+Error with_words(const Error& error, std::string_view more_cause, std::string_view more_fix) noexcept {
+    return changed_error(error, [&](ErrorDetails& details) {
+        details.cause.append(more_cause.empty() ? "" : "; ").append(more_cause);
+        details.fix.append(more_fix.empty() || details.fix.empty() ? "" : "; ").append(more_fix);
+    });
+}
+
+Error with_peer_data(const Error& error, Bytes peer_data) noexcept {
+    return changed_error(
+        error, [&](ErrorDetails& details) { details.peer_data.assign(peer_data.begin(), peer_data.end()); });
 }
 
 Error with_step(const Error& error, Step step) noexcept {

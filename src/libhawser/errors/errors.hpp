@@ -28,6 +28,8 @@ Error event_error(int event_type, int status, const Site& site, Bytes peer_data)
 Error completion_error(const ibv_wc& completion, const Site& site) noexcept;
 Error look_up_error(int status, std::string_view host) noexcept;  // an EAI_ code, or 0 for no answer
 Error private_data_error(size_t size, size_t limit, const Site& site) noexcept;
+Error peer_vanished_error(const Site& site) noexcept;
+Error memory_gone_error(const Site& site) noexcept;  // for work on memory that the peer had offered
 Error registration_error(int code, size_t bytes) noexcept;
 
 Error inherited_error(Step step) noexcept;  // for use of a parent process's objects
@@ -39,6 +41,11 @@ Error unanswered_error(std::errc why, const Site& site) noexcept;  // looks for 
 // For an error that says nothing reached the peer. It adds a fault of this host that would explain that.
 Error with_local_fault(const Error& error) noexcept;
 
+Error empty_handle_error(Step step) noexcept;
+
+// Each gives a copy with one thing changed. with_words() adds to the cause and to the fix.
+Error with_words(const Error& error, std::string_view more_cause, std::string_view more_fix) noexcept;
+Error with_peer_data(const Error& error, Bytes peer_data) noexcept;
 Error with_step(const Error& error, Step step) noexcept;
 Error with_transferred(Error error, size_t bytes) noexcept;
 

@@ -35,26 +35,6 @@ constexpr RecordShape shape_of(RecordType type) {
     return {Lane{}, 0, 0};
 }
 
-Violation vet_records(Lane lane, ByteView records) {
-    while (!records.empty()) {
-        FieldReader fields{records};
-        const auto word = fields.get<uint32_t>();
-        const size_t size = fields.take(word & 0xffffff).size();
-        if (fields.overrun()) {
-            return "a record that runs past its frame";
-        }
-        const RecordShape shape = shape_of(static_cast<RecordType>(word >> 24));
-        if (shape.lane != lane) {
-            return "a record of an unknown type, or in the wrong lane";
-        }
-        if (size < shape.least || size > shape.most) {
-            return "a record of the wrong size";
-        }
-        records = fields.take_rest();
-    }
-    return nullptr;
-}
-
 }  // namespace
 
 FieldWriter SmallRecord::start(RecordType type) {
@@ -105,35 +85,27 @@ Offer decode_offer(const Record& record) {
             fields.get<uint32_t>()};
 }
 
-void put_frame_header(std::byte* to, const FrameHeader& header) {
-    FieldWriter{to}
-        .put(static_cast<uint8_t>(header.lane))
-        .put(header.flags)
-        .put(header.sequence)
-        .put(header.control_limit)
-        .put(header.data_limit)
-        .put(header.data_seen);
-}
-
-Violation vet_frame(ByteView frame, FrameHeader& into) {
-    FieldReader fields{frame};
-    into = {static_cast<Lane>(fields.get<uint8_t>()),
-            fields.get<uint8_t>(),
-            fields.get<uint8_t>(),
-            fields.get<uint8_t>(),
-            fields.get<uint16_t>(),
-            fields.get<uint16_t>()};
-    if (fields.overrun()) {
-        return "a frame shorter than its header";
-    }
-    if (into.lane != Lane::data && into.lane != Lane::control && into.lane != Lane::farewell) {
-        return "a frame in an unknown lane";
-    }
-    const ByteView records = fields.take_rest();
-    if (into.lane == Lane::farewell && records.size() != record_header_size + sizeof(Goodbye)) {
+Violation check_records(Lane lane, ByteView records) {
+    if (lane == Lane::farewell && records.size() != record_header_size + sizeof(Goodbye)) {
         return "a farewell without exactly one reason";
     }
-    return vet_records(into.lane, records);
+    while (!records.empty()) {
+        FieldReader fields{records};
+        const auto word = fields.get<uint32_t>();
+        const size_t size = fields.take(word & largest_record_body).size();
+        if (fields.overrun()) {
+            return "a record that runs past its frame";
+        }
+        const RecordShape shape = shape_of(static_cast<RecordType>(word >> 24));
+        if (shape.lane != lane) {
+            return "a record of an unknown type, or in the wrong lane";
+        }
+        if (size < shape.least || size > shape.most) {
+            return "a record of the wrong size";
+        }
+        records = fields.take_rest();
+    }
+    return nullptr;
 }
 
 }  // namespace hawser::detail

@@ -1,9 +1,9 @@
-// A frame is one RDMA send: a header, then whole records. See docs/wire-format.md.
+// A frame is what a carrier moves at a time: a header, then whole records. See docs/wire-format.md.
 #pragma once
 
 #include <array>
 
-#include "libhawser/link/fields.hpp"
+#include "libhawser/fields.hpp"
 
 namespace hawser::detail {
 
@@ -27,6 +27,7 @@ struct FrameHeader {
 
 constexpr size_t frame_header_size = 8;
 constexpr size_t record_header_size = 4;
+constexpr uint32_t largest_record_body = 0xffffff;
 
 enum class RecordType : uint8_t {
     bytes = 1,
@@ -77,6 +78,7 @@ struct Offer {
 // A record of fixed size, encoded.
 class SmallRecord {
 public:
+    SmallRecord() = default;
     explicit SmallRecord(RecordType type);
     SmallRecord(RecordType type, uint32_t number);
     explicit SmallRecord(const Want& want);
@@ -96,19 +98,46 @@ Want decode_want(const Record& record);
 Grant decode_grant(const Record& record);
 Offer decode_offer(const Record& record);
 
-void put_frame_header(std::byte* to, const FrameHeader& header);
-
-inline void put_record_header(std::byte* to, RecordType type, size_t body_size) {
-    base::store_big_endian(to, static_cast<uint32_t>(type) << 24 | static_cast<uint32_t>(body_size));
+inline void put_frame_header(std::byte* to, const FrameHeader& header) {
+    FieldWriter{to}
+        .put(static_cast<uint8_t>(header.lane))
+        .put(header.flags)
+        .put(header.sequence)
+        .put(header.control_limit)
+        .put(header.data_limit)
+        .put(header.data_seen);
 }
 
-// Checks the header, and that the rest is whole records of the right lane and size.
-Violation vet_frame(ByteView frame, FrameHeader& into);
+inline Violation read_frame_header(ByteView frame, FrameHeader& into) {
+    if (frame.size() < frame_header_size) {
+        return "a frame shorter than its header";
+    }
+    FieldReader fields{frame.first(frame_header_size)};
+    into = {static_cast<Lane>(fields.get<uint8_t>()),
+            fields.get<uint8_t>(),
+            fields.get<uint8_t>(),
+            fields.get<uint8_t>(),
+            fields.get<uint16_t>(),
+            fields.get<uint16_t>()};
+    return into.lane >= Lane::data && into.lane <= Lane::farewell ? nullptr : "a frame in an unknown lane";
+}
 
-// The first of some records that vet_frame has passed.
+constexpr uint32_t record_word(RecordType type, size_t body_size) {
+    return static_cast<uint32_t>(type) << 24 | static_cast<uint32_t>(body_size);
+}
+
+inline void put_record_header(std::byte* to, RecordType type, size_t body_size) {
+    base::store_big_endian(to, record_word(type, body_size));
+}
+
+// Checks that what follows a frame's header is whole records of the right lane and size.
+Violation check_records(Lane lane, ByteView records);
+
+// The first of some records that have been checked.
 inline Record first_record(ByteView records) {
     const auto word = base::load_big_endian<uint32_t>(records.data());
-    return {static_cast<RecordType>(word >> 24), records.subspan(record_header_size, word & 0xffffff)};
+    return {static_cast<RecordType>(word >> 24),
+            records.subspan(record_header_size, word & largest_record_body)};
 }
 
 }  // namespace hawser::detail

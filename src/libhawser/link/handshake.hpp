@@ -1,15 +1,15 @@
-// The private data of a link's connect, accept and reject. See docs/wire-format.md.
+// The handshake of a link's connect, accept and reject. See docs/wire-format.md.
 #pragma once
 
 #include <array>
 
-#include "libhawser/link/fields.hpp"
+#include "libhawser/carrier/carrier.hpp"
+#include "libhawser/fields.hpp"
 
 namespace hawser::detail {
 
 constexpr uint8_t wire_major = 1;
 constexpr uint8_t wire_minor = 0;
-constexpr size_t handshake_size = 56;
 
 constexpr uint32_t min_buffer_size = 128;
 constexpr uint32_t max_buffer_size = 8U << 20;
@@ -51,8 +51,6 @@ struct Handshake {
     uint32_t beacon_key = 0;
     std::array<std::byte, 16> tag{};
 };
-
-using HandshakeBytes = std::array<std::byte, handshake_size>;
 
 HandshakeBytes encode_handshake(const Handshake& handshake);
 HandshakeBytes encode_refusal(LinkKind own_kind, Refusal why);

@@ -3,18 +3,18 @@
 namespace hawser::detail {
 namespace {
 
-bool is_for_readers(const Record& record) {
-    return record.type != RecordType::want && (record.type != RecordType::wrote || record.number() != 0);
-}
+// A window that is filled this often between two looks is in use, even if the peer never runs out of credits.
+constexpr size_t fillings_that_keep_a_window = 16;
 
 }  // namespace
 
-void Inbox::start(ibv_qp* qp, BufferPool& pool, const LinkSettings& settings) {
-    posted_.reset(settings.buffer_count + reserved_receives);
-    frames_.reset(settings.buffer_count);
-    qp_ = qp;
+int Inbox::start(CarrierConnection& carrier, BufferPool& pool, unsigned most_frames) {
+    lent_.clear();
+    lent_.reserve(most_frames + reserved_receives);
+    frames_.reserve(most_frames);
+    carrier_ = &carrier;
     pool_ = &pool;
-    buffer_size_ = settings.buffer_size;
+    return lend(pool.count());
 }
 
 bool Inbox::stop(bool keep_unread) noexcept {
@@ -28,45 +28,46 @@ bool Inbox::stop(bool keep_unread) noexcept {
         kept = false;
     }
     unread_ = leftovers_;
-    frames_.reset(0);
-    posted_.reset(0);
+    frames_.clear();
+    lent_.clear();
     pool_ = nullptr;
     return kept;
 }
 
-int Inbox::replenish() {
-    const unsigned wish = window_.take_growth_wish();
-    if (wish != 0 && pool_->grow_to(wish + reserved_receives)) {
-        window_.grow_to(wish);
+int Inbox::grow_and_replenish() {
+    if (window_.take_peer_starved()) {
+        starved_lately_ = true;
+        if (const unsigned doubled = window_.doubled_size();
+            doubled > window_.size() && pool_->grow_to(doubled + reserved_receives)) {
+            window_.grow_to(doubled);
+        }
     }
-    return post(window_.take_receives_to_post());
+    return replenish();
 }
 
-int Inbox::post(unsigned count) {
-    constexpr unsigned list_size = 16;
-    std::array<ibv_recv_wr, list_size> requests;
-    std::array<ibv_sge, list_size> pieces;
+int Inbox::lend(unsigned count) {
     int error = 0;
     while (count > 0 && error == 0) {
-        const unsigned listed = std::min(count, list_size);
-        for (unsigned index = 0; index < listed; ++index) {
-            posted_.push(pool_->take());
-            pieces[index] = posted_.back().piece(buffer_size_);
-            requests[index] = {receive_id, index + 1 < listed ? &requests[index + 1] : nullptr,
-                               &pieces[index], 1};
+        std::array<Buffer, largest_batch> batch;
+        const size_t size = std::min<size_t>(count, batch.size());
+        for (size_t index = 0; index < size; ++index) {
+            batch[index] = lent_.push(pool_->take());
         }
-        ibv_recv_wr* refused = nullptr;
-        error = ibv_post_recv(qp_, requests.data(), &refused);
-        count -= listed;
+        error = carrier_->lend({batch.data(), size});
+        count -= static_cast<unsigned>(size);
     }
     return error;
 }
 
-void Inbox::keep(const Buffer& buffer, ByteView records) {
-    frames_.push({buffer, records});
-    if (frames_.size() == 1) {
-        unread_ = records;
-        find_next_record();
+// It takes several calls. The window shrinks, the peer spends its credits, and only the first buffers are
+// lent again.
+void Inbox::shrink_by_use() {
+    const bool in_use = std::exchange(starved_lately_, false) ||
+                        frames_lately_ >= fillings_that_keep_a_window * window_.size();
+    frames_lately_ = 0;
+    pool_->trim(window_.size() + reserved_receives);
+    if (!in_use && empty() && pool_->grown()) {
+        window_.shrink();
     }
 }
 
@@ -77,28 +78,11 @@ void Inbox::consume(size_t bytes) {
     }
 }
 
-void Inbox::pop() {
-    unread_ = unread_.subspan(first_record(unread_).size());
-    partly_read_ = 0;
-    ++pops_;
-    find_next_record();
-}
-
-void Inbox::find_next_record() {
-    while (true) {
-        if (!unread_.empty()) {
-            const Record record = first_record(unread_);
-            if (is_for_readers(record)) {
-                return;
-            }
-            unread_ = unread_.subspan(record.size());
-        } else if (frames_.empty()) {
-            return;
-        } else {
-            recycle(frames_.pop().buffer);
-            window_.release_data_frame();
-            unread_ = frames_.empty() ? ByteView{} : frames_.front().records;
-        }
+void Inbox::release_held() {
+    held_ = nullptr;
+    if (const Buffer buffer = std::exchange(finished_while_held_, {});
+        buffer.data != nullptr && pool_ != nullptr) {
+        finish_frame(buffer);
     }
 }
 

@@ -1,31 +1,44 @@
-// Keeps receives posted, and holds the data frames that have arrived until they have been read.
+// Lends receive buffers to the carrier, and holds the data frames that have arrived until they have been
+// read.
 #pragma once
 
-#include "libhawser/link/link_memory.hpp"
+#include "libhawser/link/buffers.hpp"
 #include "libhawser/link/window.hpp"
-#include "libhawser/loop/fifo.hpp"
+#include "libhawser/loop/ring_buffer.hpp"
 
 namespace hawser::detail {
 
 class Inbox {
 public:
-    static constexpr uint64_t receive_id = uint64_t{1} << 62;
-
     explicit Inbox(Window& window) : window_(window) {}
 
-    void start(ibv_qp* qp, BufferPool& pool, const LinkSettings& settings);
+    // Lends every buffer of the pool, and returns 0 or an errno. Both must last until stop(). May throw
+    // bad_alloc.
+    int start(CarrierConnection& carrier, BufferPool& pool, unsigned most_frames);
 
     // Lets go of the buffers. What is unread moves to ordinary memory; false if there is none for it.
     // A forked child lacks the buffers, and keeps nothing.
     bool stop(bool keep_unread) noexcept;
 
-    int replenish();  // 0 or an errno
-    int post(unsigned count);
+    // Each returns 0 or an errno. The second also doubles the window if the peer has run out of credits.
+    int replenish() { return lend(window_.take_receives_to_post()); }
+    int grow_and_replenish();
 
-    // Receives complete in the order of their posting. Each must be kept or recycled.
-    Buffer take_completed() { return posted_.pop(); }
-    void keep(const Buffer& buffer, ByteView records);
+    // Call it at intervals while the pool has grown. It frees what the traffic since the last call didn't
+    // need.
+    void shrink_by_use();
+
+    // Buffers are filled in the order of lending. Each must be kept or recycled.
+    Buffer take_filled() { return lent_.pop(); }
     void recycle(const Buffer& buffer) { pool_->give(buffer); }
+    void keep(const Buffer& buffer, ByteView records) {
+        frames_.push({buffer, records});
+        frames_lately_ += records.empty() ? 0 : 1;
+        if (frames_.size() == 1) {
+            unread_ = records;
+            find_next_record();
+        }
+    }
 
     // Reading. Records that only steer direct writes are left out.
     [[nodiscard]] bool empty() const { return unread_.empty(); }
@@ -35,8 +48,16 @@ public:
         return record;
     }
     void consume(size_t bytes);  // of the front record's body
-    void pop();
-    [[nodiscard]] uint64_t pops() const { return pops_; }
+    void pop() {
+        unread_ = unread_.subspan(first_record(unread_).size());
+        partly_read_ = 0;
+        find_next_record();
+    }
+
+    // Between these calls the front record's bytes stay as they are, even once it is popped.
+    void hold_front() { held_ = frames_.empty() ? nullptr : frames_.front().buffer.data; }
+    void release_held();
+    [[nodiscard]] bool holds_a_buffer() const { return held_ != nullptr; }
 
 private:
     struct Frame {
@@ -44,18 +65,55 @@ private:
         ByteView records;
     };
 
-    void find_next_record();
+    static bool is_for_readers(const Record& record) {
+        return record.type <= RecordType::message ||
+               (record.type != RecordType::want &&
+                (record.type != RecordType::wrote || record.number() != 0));
+    }
+
+    void find_next_record() {
+        while (true) {
+            if (!unread_.empty()) {
+                const Record record = first_record(unread_);
+                if (is_for_readers(record)) {
+                    return;
+                }
+                unread_ = unread_.subspan(record.size());
+            } else if (frames_.empty()) {
+                return;
+            } else {
+                finish_frame(frames_.pop().buffer);
+                if (frames_.empty()) {
+                    return;
+                }
+                unread_ = frames_.front().records;
+            }
+        }
+    }
+
+    void finish_frame(const Buffer& buffer) {
+        if (buffer.data == held_) {
+            finished_while_held_ = buffer;
+        } else {
+            recycle(buffer);
+            window_.release_data_frame();
+        }
+    }
+
+    int lend(unsigned count);
 
     Window& window_;
-    ibv_qp* qp_ = nullptr;
+    CarrierConnection* carrier_ = nullptr;
     BufferPool* pool_ = nullptr;
-    size_t buffer_size_ = 0;
-    Fifo<Buffer> posted_;
-    Fifo<Frame> frames_;
-    std::vector<std::byte> leftovers_;
+    RingBuffer<Buffer> lent_;
+    RingBuffer<Frame> frames_;
     ByteView unread_;  // of the first frame, or of the leftovers
     size_t partly_read_ = 0;
-    uint64_t pops_ = 0;
+    const std::byte* held_ = nullptr;
+    Buffer finished_while_held_{};
+    size_t frames_lately_ = 0;
+    bool starved_lately_ = false;
+    std::vector<std::byte> leftovers_;
 };
 
 }  // namespace hawser::detail

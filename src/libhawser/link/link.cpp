@@ -3,21 +3,63 @@
 namespace hawser::detail {
 namespace {
 
-constexpr std::chrono::milliseconds idle_period{500};
+constexpr std::chrono::milliseconds shrink_period{500};
 
 }  // namespace
 
 bool Link::write(const SmallRecord& record, bool matters) {
-    const ByteView bytes = record.bytes();
-    return outbox_.write(bytes.size(), [&](std::byte* to) { FieldWriter{to}.put(bytes); }, matters);
+    std::byte* place = append(record.bytes().size(), matters);
+    if (place != nullptr) {
+        FieldWriter{place}.put(record.bytes());
+    }
+    return place != nullptr;
 }
 
 void Link::push() {
-    outbox_.push();
-    if (queue_.held() != nullptr && !flush_job_.scheduled()) {
-        flush_job_.schedule();
+    int error = 0;
+    if (corked_) [[unlikely]] {
+        progress_job_.schedule();
+    } else if (reactor_->is_driven() &&
+               std::exchange(last_push_turn_, reactor_->turn_number()) == reactor_->turn_number()) {
+        pump_job_.schedule();
+    } else {
+        if (window_.receives_due() && !ended()) {  // so that this frame carries their credits
+            error = inbox_.replenish();
+        }
+        outbox_.seal();
     }
+    queue_.submit();
+    if (error != 0 || queue_.error() != 0 || (memory_ && memory_->sends.grown())) [[unlikely]] {
+        check_posts(error);
+    }
+}
+
+bool Link::push_now() {
+    if (corked_) {
+        push();
+        return true;
+    }
+    pump();
+    return !has_unsent_frames();
+}
+
+void Link::cork(bool corked) {
+    corked_ = corked;
+    if (!corked) {
+        pump();
+    }
+}
+
+Buffer Link::lend_buffer() {
+    const Buffer buffer = regions_->keep_device_open() ? outbox_.lend() : Buffer{};
     check_posts(0);
+    return buffer;
+}
+
+bool Link::send_lent(const Buffer& buffer, size_t size) {
+    const bool sent = outbox_.send_lent(buffer, size);
+    awaits_carrier_ |= !sent;
+    return sent;
 }
 
 void Link::send_control(const SmallRecord& record) noexcept {
@@ -41,38 +83,51 @@ void Link::start_transfer(Transfer& transfer, const Transfer::Plan& plan) {
 }
 
 void Link::pump() {
-    if (!came_up_ || ended() || reactor_->inherited()) {
+    if (!came_up() || ended() || reactor_->inherited()) {
         return;
     }
-    const int error = post_error_ != 0 ? post_error_ : inbox_.replenish();
+    const int error = post_error_ != 0 ? post_error_ : inbox_.grow_and_replenish();
     if (error == 0) {
-        queue_.post_held();
-        SendQueue::Batch batch{queue_};
-        post_probe(batch);
-        if (closing_ != Closing::leaving) {
-            outbox_.post_control(batch);
-            outbox_.post_frames(batch, false);
-            outbox_.post_update(batch);
-            if (transfers_.waiting() && transfers_.post(batch, *regions_)) {
+        outbox_.seal();
+        if (liveness_.probe_due() && queue_.room() > 1) {
+            add_probe();
+        }
+        if (!closing_.said_farewell()) {
+            outbox_.add_housekeeping();
+            if (transfers_.waiting() && transfers_.post(queue_, *regions_)) {
                 progress_job_.schedule();
             }
         }
+        queue_.submit();
+        awaits_carrier_ |=
+            outbox_.has_housekeeping() || transfers_.waiting() || liveness_.probe_due() || closing();
     }
     check_posts(error);
 }
 
-void Link::return_credits() {
-    if (ended() || post_error_ != 0) {
-        return;
-    }
-    check_posts(inbox_.replenish());
-    if (window_.update_due() && window_.can_send_control()) {
+// Inside the loop it waits for the end of the turn, since an answer may carry the credits.
+void Link::pump_soon() {
+    if (reactor_->is_driven()) {
+        pump_job_.schedule();
+    } else {
         pump();
     }
 }
 
-// A post fails when the connection has just broken. The link ends a little later, so that its callers
-// keep their footing, and so that what arrived before is still read.
+void Link::add_probe() {
+    const Registration& beacon = memory_->beacon();
+    queue_.add({.kind = WorkRequest::Kind::probe,
+                .prompt = true,
+                .size = 1,
+                .local_key = beacon.local_key(),
+                .local_address = beacon.remote().address,
+                .remote = {peer_.beacon_address, peer_.beacon_key}});
+    queue_.remember({PostedWork::Kind::probe, {}, nullptr, outbox_.data_frames()});
+    liveness_.note_probe_posted();
+}
+
+// A post fails when the connection has just broken. The link ends from the loop a little later, so that the
+// caller's buffers stay valid until it returns, and so that what arrived before is still read.
 void Link::check_posts(int error) {
     if (ended()) {
         return;
@@ -82,13 +137,13 @@ void Link::check_posts(int error) {
         look_soon();
     }
     if ((memory_->receives.grown() || memory_->sends.grown()) && !shrink_timer_.is_set()) {
-        shrink_timer_.set_after(idle_period);
+        shrink_timer_.set_after(shrink_period);
     }
 }
 
 void Link::look_soon() {
-    if (endpoint_) {
-        endpoint_->queue_pair().collect_completions();
+    if (carrier_) {
+        carrier_->collect();
     }
     progress_job_.schedule();
 }
@@ -99,50 +154,51 @@ void Link::progress() {
     } else if (post_error_ != 0) {
         lose(make_error(std::errc::connection_reset, site(Step::send), "the connection has broken"));
     }
-    if (outbox_.backlogged() || outbox_.control_waiting() > 0 || transfers_.waiting()) {
+    awaits_carrier_ = false;
+    if (outbox_.control_waiting() > 0 || transfers_.waiting()) {
         pump();
     }
     advance_closing();
-    flush_job_.schedule();  // after the user, whose sends may carry the credits that are due
+    pump_job_.schedule();
     user_.on_link_progress();
 }
 
-void Link::on_completion(const ibv_wc& completion) {
-    progress_job_.schedule();
-    if (completion.status != IBV_WC_SUCCESS) {
-        on_failed_work(completion);
-    } else if (completion.wr_id == Inbox::receive_id) {
-        on_frame(completion.byte_len);
-    } else {
-        on_sent(completion.wr_id);
+void Link::on_frame(size_t size) {
+    const Buffer buffer = inbox_.take_filled();
+    const ByteView frame{buffer.data, std::min(size, settings_.buffer_size)};
+    FrameHeader header;
+    Violation violation =
+        stage_ != Stage::shaking_hands ? read_frame_header(frame, header) : "a frame before its turn";
+    violation = violation != nullptr ? violation : window_.arrived(header);
+    if (violation != nullptr) [[unlikely]] {
+        break_for_violation(violation);
+        return;
+    }
+    liveness_.note_heard();
+    outbox_.confirm(outbox_.data_frames() - window_.unseen());
+
+    const ByteView records = frame.subspan(frame_header_size);
+    if (header.lane != Lane::data || !came_up() || !record_order_.are_plain(records)) [[unlikely]] {
+        on_other_frame(buffer, header, records);
+        return;
+    }
+    inbox_.keep(buffer, records);
+    if (awaits_carrier_ || header.flags != 0 || !user_.on_plain_data()) {
+        progress_job_.schedule();
     }
 }
 
-void Link::on_frame(size_t size) {
-    const Buffer buffer = inbox_.take_completed();
-    const ByteView frame{buffer.data, std::min(size, settings_.buffer_size)};
-    FrameHeader header;
-    Violation violation = agreed_ ? vet_frame(frame, header) : "a frame before its turn";
-    violation = violation != nullptr ? violation : window_.arrived(header);
+void Link::on_other_frame(const Buffer& buffer, const FrameHeader& header, ByteView records) {
+    progress_job_.schedule();
+    Violation violation = check_records(header.lane, records);
+    if (violation == nullptr) {
+        stage_ = Stage::up;
+        violation = take_records(header.lane, records);
+    }
     if (violation != nullptr) {
         break_for_violation(violation);
+    } else if (ended()) {
         return;
-    }
-    if (!came_up_) {
-        come_up();
-    }
-    heard_ = true;
-    ++frames_received_;
-    outbox_.confirm(outbox_.data_frames_posted() - window_.unseen());
-
-    const ByteView records = frame.subspan(frame_header_size);
-    if (header.lane == Lane::farewell) {
-        on_goodbye(static_cast<Goodbye>(first_record(records).number()));
-        return;
-    }
-    violation = header.lane == Lane::data ? take_data(records) : take_control(records);
-    if (violation != nullptr) {
-        break_for_violation(violation);
     } else if (header.lane == Lane::data) {
         inbox_.keep(buffer, records);
     } else {
@@ -150,80 +206,67 @@ void Link::on_frame(size_t size) {
     }
 }
 
-Violation Link::take_data(ByteView records) {
-    if (!records.empty()) {
-        received_lately_ = true;
-        outbox_.end_burst();  // an answer is a lone send
-    }
-    while (!records.empty()) {
+Violation Link::take_records(Lane lane, ByteView records) try {
+    Violation violation = nullptr;
+    while (!records.empty() && violation == nullptr) {
         const Record record = first_record(records);
-        if (const Violation violation = record_order_.check(record)) {
-            return violation;
-        }
-        if (record.type == RecordType::want) {
-            want_ = decode_want(record);
-        } else if (record.type == RecordType::wrote) {
-            if (record.number() > landing_.size) {
-                return "a direct write longer than its grant";
-            }
-            want_.reset();
-            landing_ = {};
-        }
         records = records.subspan(record.size());
-    }
-    return nullptr;
-}
-
-Violation Link::take_control(ByteView records) try {
-    while (!records.empty()) {
-        const Record record = first_record(records);
-        if (record.type != RecordType::grant) {
-            if (const Violation violation = user_.on_control_record(record)) {
-                return violation;
-            }
-        } else if (const Grant answer = decode_grant(record); answer.serial == want_serial_) {
-            grant_ = answer;
+        if (lane == Lane::data) {
+            violation = record_order_.check(record);
+            violation = violation != nullptr ? violation : direct_writes_.on_data_record(record);
+        } else if (record.type == RecordType::goodbye) {
+            on_goodbye(static_cast<Goodbye>(record.number()));
+        } else if (record.type == RecordType::grant) {
+            direct_writes_.on_grant(decode_grant(record));
+        } else {
+            violation = user_.on_control_record(record);
         }
-        records = records.subspan(record.size());
     }
-    return nullptr;
+    return violation;
 } catch (const std::bad_alloc&) {
     check_posts(ENOMEM);
     return nullptr;
 }
 
-void Link::on_sent(uint64_t id) {
-    queue_.note_completed(id);
-    for (Work work; queue_.retire(work);) {
-        if (work.kind == Work::Kind::transfer) {
-            transfers_.retire(work, true);
-            heard_ |= work.number >= settings_.buffer_size;
-        } else if (work.kind == Work::Kind::probe) {
-            ++probes_answered_;
-            outbox_.confirm(work.number);
-            heard_ = true;
-        } else {
-            outbox_.retire(work);
-            outbox_.confirm(traits_.completion_means_delivery ? work.number : 0);
+void Link::on_done(uint64_t count) {
+    const bool delivered = carrier_->traits().done_means_delivered;
+    queue_.note_done(count);
+    bool progressed = awaits_carrier_;
+    while (const std::optional<PostedWork> work = queue_.retire()) {
+        if (work->kind == PostedWork::Kind::frame) {
+            memory_->sends.give(work->buffer);
+            outbox_.confirm(delivered ? work->number : 0);
+            continue;
         }
-        heard_ |= traits_.completion_means_delivery;
+        progressed = true;
+        if (work->kind == PostedWork::Kind::probe) {
+            liveness_.note_probe_answered();
+            outbox_.confirm(work->number);
+        } else {
+            transfers_.retire(*work, true);
+            if (work->number >= settings_.buffer_size) {  // more than the path would buffer for long
+                liveness_.note_heard();
+            }
+        }
+    }
+    if (delivered) {
+        liveness_.note_heard();
+    }
+    if (progressed) {
+        progress_job_.schedule();
     }
 }
 
-void Link::grant(ByteSpan into) {
-    const Want want = *std::exchange(want_, std::nullopt);
-    into = into.first(std::min<size_t>(into.size(), want.size));
-    Grant answer{want.serial};
-    if (Result<Pin> pin = regions_->pin(into, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) {
-        landing_ = std::move(*pin);
-        answer = {want.serial, static_cast<uint32_t>(landing_.size), landing_.address, landing_.remote_key};
+void Link::release_record() {
+    inbox_.release_held();
+    if (ended()) {
+        memory_.reset();
     }
-    answer_want(answer);
 }
 
 void Link::decline() {
-    if (want_) {
-        answer_want({std::exchange(want_, std::nullopt)->serial});
+    if (peer_wants_to_write()) {
+        answer_want(direct_writes_.decline());
     }
 }
 
@@ -237,34 +280,18 @@ void Link::answer_want(const Grant& answer) {
 }
 
 bool Link::ask_to_write(uint32_t size) {
-    if (!write(SmallRecord{Want{want_serial_ + 1, size}}, false)) {
-        return false;
-    }
-    ++want_serial_;
-    grant_.reset();
-    return true;
+    return write(SmallRecord{direct_writes_.next_want(size)}, false);
 }
 
-// What has grown is freed in steps: the peer spends its credits, and only the first buffers are posted again.
-void Link::shrink_if_idle() {
-    if (std::exchange(sent_before_, outbox_.last_that_matters()) == outbox_.last_that_matters() &&
-        memory_->lent == 0) {
-        memory_->sends.trim();
-    }
-    if (!std::exchange(received_lately_, false) && inbox_.empty() && memory_->receives.grown()) {
-        if (window_.size() == settings_.first_window()) {
-            memory_->receives.trim();
-        }
-        if (memory_->receives.grown()) {
-            window_.shrink();
-        }
-    }
+void Link::shrink_by_use() {
+    memory_->sends.trim(memory_->lent + 1);
+    inbox_.shrink_by_use();
     pump();
 }
 
 LinkStats Link::stats() const {
-    return {outbox_.all_frames_posted(), frames_received_, transfers_.bytes_moved(),
-            memory_ ? memory_->pinned_bytes() : 0, window_.size()};
+    return {outbox_.all_frames(), window_.frames_arrived(), transfers_.bytes_moved(),
+            memory_ && !ended() ? memory_->pinned_bytes() : 0, window_.size()};
 }
 
 }  // namespace hawser::detail

@@ -1,9 +1,12 @@
-// One reliable connection that carries records under credit flow control.
+// One reliable connection that carries records under credit flow control. The link joins its parts to a
+// carrier and to the loop; each part keeps its own state.
 //
 // link_setup.cpp shakes hands, link.cpp moves the traffic, and link_end.cpp watches the peer and ends it.
 #pragma once
 
-#include "libhawser/connect/endpoint.hpp"
+#include "libhawser/carrier/chosen_carrier.hpp"
+#include "libhawser/link/closing.hpp"
+#include "libhawser/link/direct_writes.hpp"
 #include "libhawser/link/inbox.hpp"
 #include "libhawser/link/outbox.hpp"
 #include "libhawser/link/record_order.hpp"
@@ -13,9 +16,13 @@ namespace hawser::detail {
 
 class LinkUser {
 public:
-    // Something has changed: the state, the inbox, room in the outbox or a transfer. It comes from a
-    // job, once for many completions, and may destroy the link.
+    // Something has changed: the state, the records to read, the room to write or a transfer. It comes from
+    // a job, once for many changes, and may destroy the link.
     virtual void on_link_progress() = 0;
+
+    // Whole messages or stream bytes have come, and nothing else has changed. Returns whether they have been
+    // seen to; if not, on_link_progress() follows. It must not destroy the link.
+    virtual bool on_plain_data() { return false; }
 
     // An offer or a withdrawal, as it arrives. May throw bad_alloc.
     virtual Violation on_control_record(const Record& record) = 0;
@@ -24,9 +31,9 @@ protected:
     ~LinkUser() = default;
 };
 
-class Link final : private EndpointObserver {
+class Link final : private CarrierUser {
 public:
-    enum class Ending { none, closed_here, closed_by_peer, dropped_by_peer, broken };
+    enum class Ending : uint8_t { none, closed_here, closed_by_peer, dropped_by_peer, broken };
     static constexpr size_t most_control_waiting = 4096;
 
     Link(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, LinkUser& user);
@@ -34,59 +41,106 @@ public:
 
     // Setting up. A request that can't be accepted is rejected with the reason.
     Result<> connect(std::string_view target, Clock::time_point deadline) noexcept;
-    Result<> accept(std::unique_ptr<Endpoint> request) noexcept;
+    Result<> accept(std::unique_ptr<CarrierConnection> request) noexcept;
     void give_up(std::errc why) noexcept;
 
     [[nodiscard]] Reactor& reactor() const { return *reactor_; }
     [[nodiscard]] const LinkSettings& settings() const { return settings_; }
     [[nodiscard]] const Handshake& peer() const { return peer_; }
     [[nodiscard]] Site site(Step step) const { return {step, local_address_, peer_address_}; }
-    [[nodiscard]] bool came_up() const { return came_up_; }
+    [[nodiscard]] bool came_up() const { return stage_ == Stage::up; }
     [[nodiscard]] bool ended() const { return ending_ != Ending::none; }
+    [[nodiscard]] Carrier carrier() const { return carrier_->kind(); }
+    [[nodiscard]] std::string_view carrier_reason() const { return carrier_.reason(); }
     [[nodiscard]] LinkStats stats() const;
 
-    // Sending: write to the outbox, then push().
-    [[nodiscard]] Outbox& outbox() { return outbox_; }
+    // Sending: append() or write() records, then push(). Where there is no room they give null or false, and
+    // on_link_progress() comes when there may be.
+    [[nodiscard]] size_t largest_body() const { return outbox_.largest_body(); }
+    std::byte* append(size_t size, bool matters = true) {
+        std::byte* place = outbox_.append(size, matters);
+        if (place == nullptr) {
+            awaits_carrier_ = true;
+        }
+        return place;
+    }
     bool write(const SmallRecord& record, bool matters = true);
+
+    // The first push of a turn posts at once, as does any from outside the loop. Later ones share frames,
+    // which go at the end of the turn.
     void push();
+    bool push_now();  // false if the carrier has not yet passed every frame on
+    void cork(bool corked);
+    void pump();  // posts all that can go now
+
+    // Whether a frame is still in this process although it was posted. If so, on_link_progress() follows.
+    bool has_unsent_frames() {
+        const bool unsent = queue_.has_unsent_frames();
+        awaits_carrier_ |= unsent;
+        return unsent;
+    }
+
+    // A send buffer for the program to fill, if one can be spared.
+    [[nodiscard]] Buffer lend_buffer();
+    bool send_lent(const Buffer& buffer, size_t size);
+
     void send_control(const SmallRecord& record) noexcept;
+    [[nodiscard]] size_t control_waiting() const { return outbox_.control_waiting(); }
     void start_transfer(Transfer& transfer, const Transfer::Plan& plan);
-    void pump();  // posts all that can go, a held frame too
 
-    // Receiving: read from the inbox, then return_credits().
-    [[nodiscard]] Inbox& inbox() { return inbox_; }
-    [[nodiscard]] bool has_unread() const { return !inbox_.empty(); }
-    void return_credits();
+    // Receiving: read records, then return_credits().
+    [[nodiscard]] bool has_record() const { return !inbox_.empty(); }
+    [[nodiscard]] Record next_record() const { return inbox_.front(); }
+    void consume(size_t bytes) { inbox_.consume(bytes); }  // of the next record's body
+    void pop_record() { inbox_.pop(); }
+    void return_credits() {
+        if (window_.credits_due()) {
+            pump_soon();
+        }
+    }
 
-    // Direct writes by the peer. Memory may be granted only while the inbox is empty; the next
+    // Between these calls the bytes of the next record stay valid, whatever happens to the link.
+    void hold_record() { inbox_.hold_front(); }
+    void release_record();
+
+    // Direct writes by the peer. Memory may be granted only while there is no record to read; the next
     // record then says how much has been written to it.
-    [[nodiscard]] bool peer_wants_to_write() const { return want_.has_value(); }
-    void grant(ByteSpan into);
+    [[nodiscard]] bool peer_wants_to_write() const { return direct_writes_.peer_wants_to_write(); }
+    [[nodiscard]] bool granting() const { return direct_writes_.granting(); }
+    void grant(ByteSpan into) { answer_want(direct_writes_.grant(into, *regions_)); }
     void decline();
-    [[nodiscard]] bool granting() const { return landing_.size != 0; }
 
     // Direct writes by this end.
-    [[nodiscard]] bool may_write_directly() const { return (peer_.features & feature_direct_writes) != 0; }
+    [[nodiscard]] bool may_write_directly() const {
+        return (peer_.features & feature_direct_writes) != 0 && carrier_->traits().writes_without_peer;
+    }
     bool ask_to_write(uint32_t size);
-    std::optional<Grant> take_grant() { return std::exchange(grant_, std::nullopt); }
+    std::optional<Grant> take_grant() { return direct_writes_.take_answer(); }
 
     // Both are null before the link is up and after its end.
     [[nodiscard]] const std::shared_ptr<RegionTable>& regions() const { return regions_; }
     [[nodiscard]] const std::shared_ptr<LinkMemory>& memory() const { return memory_; }
 
-    // Has the loop look at the device and then call on_link_progress().
+    // Has the loop look at the carrier and then call on_link_progress().
     void look_soon();
 
     uint64_t request_probe();  // one that starts after now
-    [[nodiscard]] bool probe_answered(uint64_t ticket) const { return probes_answered_ >= ticket; }
+    [[nodiscard]] bool probe_answered(uint64_t number) const { return liveness_.answered(number); }
 
-    // Ending. After end() the device touches no memory, and the inbox can still be read.
+    // Ending. After end() the carrier touches no memory, and the records that have come can still be read.
     void close();
     void end(const Error& why, std::optional<Goodbye> tell_peer = {}, Ending how = Ending::broken) noexcept;
-    void end_if_inherited() noexcept;  // a forked child lacks the buffers, so this comes before their use
     void break_for_interruption(Step step) noexcept;
     void break_for_violation(Violation violation) noexcept;
-    [[nodiscard]] bool closing() const { return closing_ != Closing::no; }
+
+    // A forked child lacks the buffers, so this comes before their use.
+    void end_if_inherited() noexcept {
+        if (reactor_->inherited()) [[unlikely]] {
+            end_inherited();
+        }
+    }
+
+    [[nodiscard]] bool closing() const { return closing_.begun(); }
     [[nodiscard]] Ending ending() const { return ending_; }
     [[nodiscard]] bool closed_cleanly() const {
         return ending_ == Ending::closed_here || ending_ == Ending::closed_by_peer;
@@ -96,85 +150,70 @@ public:
     [[nodiscard]] bool delivered() const { return outbox_.delivered(); }
 
 private:
-    enum class Closing { no, draining, confirming, leaving };
+    // The end that accepts may send nothing before the first frame has come, so it is up only then.
+    enum class Stage : uint8_t { shaking_hands, awaiting_first_frame, up };
 
-    Result<> on_prepare() override;
-    void on_established() override;
+    Result<HandshakeBytes> on_prepare(CarrierConnection& carrier) override;
+    void on_connected() override;
+    void on_frame(size_t size) override;
+    void on_done(uint64_t count) override;
+    void on_sign_of_life() override { liveness_.note_heard(); }
     void on_path_changed() override;
-    void on_completion(const ibv_wc& completion) override;
-    void on_ended(const Error& why) override;
+    void on_ended(const Error& why, bool peer_lost) override;
 
-    [[nodiscard]] ConnectSettings endpoint_settings() const;
-    void agree_terms();
-    void come_up();
-    void note_addresses();
-    [[nodiscard]] Error explain_refusal(const Error& why) const;
+    Refusal read_handshake();
+    void agree_terms(bool speaks_first);
+    void on_not_connected(const Error& why);
 
+    void on_other_frame(const Buffer& buffer, const FrameHeader& header, ByteView records);
+    Violation take_records(Lane lane, ByteView records);
     void answer_want(const Grant& answer);
     void progress();
+    void pump_soon();
+    void add_probe();
     void check_posts(int error);
-    void on_frame(size_t size);
-    Violation take_data(ByteView records);
-    Violation take_control(ByteView records);
-    void on_sent(uint64_t id);
-    void post_probe(SendQueue::Batch& batch);
 
     void watch_peer();
-    void shrink_if_idle();
+    void shrink_by_use();
     void advance_closing();
     void on_goodbye(Goodbye reason);
-    void on_failed_work(const ibv_wc& completion);
     void lose(const Error& why);
     void end_closed();
+    void end_inherited() noexcept;
 
     std::shared_ptr<Reactor> reactor_;
-    LinkKind kind_;
-    LinkSettings settings_;
     LinkUser& user_;
+    LinkKind kind_;
+    Stage stage_ = Stage::shaking_hands;
+    Ending ending_ = Ending::none;
+    bool corked_ = false;
+    bool awaits_carrier_ = false;  // something waits for a credit, a buffer or a place in the send queue
+    unsigned last_push_turn_ = 0;
+    int post_error_ = 0;
+
+    Window window_;
+    RecordOrder record_order_;
+    Outbox outbox_{window_, queue_};
+    Inbox inbox_{window_};
+    Liveness liveness_;
+    Closing closing_;
+    std::shared_ptr<LinkMemory> memory_;
+    std::shared_ptr<RegionTable> regions_;
+    DirectWrites direct_writes_;
+    Transfers transfers_;
+    SendQueue queue_;
+    ChosenCarrier carrier_;
+
+    Job progress_job_;
+    Job pump_job_;
+    Timer watch_timer_;
+    Timer shrink_timer_;
+
+    LinkSettings settings_;
     Handshake peer_;
     Address local_address_;
     Address peer_address_;
-    bool accepting_ = false;
-    bool agreed_ = false;
-    bool came_up_ = false;
-    verbs::Traits traits_;
-
-    std::shared_ptr<LinkMemory> memory_;
-    std::shared_ptr<RegionTable> regions_;
-    std::unique_ptr<Endpoint> endpoint_;
-    Window window_;
-    RecordOrder record_order_;
-    SendQueue queue_;
-    Outbox outbox_{window_, queue_};
-    Inbox inbox_{window_};
-    Transfers transfers_;
-    int post_error_ = 0;
-    uint64_t frames_received_ = 0;
-
-    std::optional<Want> want_;  // the peer's, not yet answered
-    Pin landing_;               // where the peer may write now
-    uint32_t want_serial_ = 0;
-    std::optional<Grant> grant_;
-
-    uint64_t probes_wanted_ = 0;
-    uint64_t probes_posted_ = 0;
-    uint64_t probes_answered_ = 0;
-    bool probe_overdue_ = false;  // the next may go before the last is answered
-    bool watching_ = false;
-    bool heard_ = false;
-    unsigned silent_periods_ = 0;
-    bool received_lately_ = false;
-    uint64_t sent_before_ = 0;
-
-    Closing closing_ = Closing::no;
-    uint64_t closing_probe_ = 0;
-    Ending ending_ = Ending::none;
     std::optional<Error> failure_;
-
-    Job progress_job_;
-    Job flush_job_;
-    Timer watch_timer_;
-    Timer shrink_timer_;
 };
 
 }  // namespace hawser::detail

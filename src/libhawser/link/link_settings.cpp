@@ -1,10 +1,10 @@
 #include "libhawser/link/link_settings.hpp"
 
-#include <bit>
-
+#include "libhawser/access.hpp"
+#include "libhawser/carrier/choice.hpp"
 #include "libhawser/errors/errors.hpp"
-#include "libhawser/handles.hpp"
 #include "libhawser/link/handshake.hpp"
+#include "libhawser/link/liveness.hpp"
 
 namespace hawser::detail {
 namespace {
@@ -29,6 +29,10 @@ const char* fault_in(const LinkSettings& settings) {
     if (settings.max_waiting == 0 || settings.backlog == 0 || settings.direct_threshold == 0) {
         return "max_waiting, backlog and direct_threshold must be at least 1";
     }
+    if (settings.carrier && *settings.carrier != Carrier::rdma && *settings.carrier != Carrier::tcp &&
+        *settings.carrier != Carrier::any) {
+        return "carrier must be rdma, tcp or any";
+    }
     return nullptr;
 }
 
@@ -42,24 +46,17 @@ unsigned LinkSettings::first_send_buffers() const {
     return buffers_in(12 << 10, *this, 3);
 }
 
-// A device may wait four times what it is told. Its eight tries still outlast the wait for an answer.
-unsigned LinkSettings::longest_ack_timeout() const {
-    constexpr std::chrono::nanoseconds unit{4096};
-    const auto time_for_answer = std::chrono::nanoseconds{peer_timeout} * (watch_periods - 2) / watch_periods;
-    const auto units = static_cast<uint64_t>(time_for_answer / 4 / unit);
-    return std::min(static_cast<unsigned>(std::bit_width(units)) - 1, 31U);
+CarrierSettings LinkSettings::for_carrier() const {
+    const Clock::duration period = Clock::duration{peer_timeout} / Liveness::periods;
+    return {connection, buffer_count + reserved_receives, buffer_size, period * (Liveness::periods - 2)};
 }
 
 Result<> check_settings(const LinkSettings& settings, Step step) noexcept {
     if (const char* fault = fault_in(settings)) {
         return make_error(std::errc::invalid_argument, {step}, fault, "change the LinkOptions");
     }
+    HAWSER_CHECK(chosen_carrier(settings.carrier, step));
     return {};
-}
-
-const LinkSettings& Handles::settings(const LinkOptions& options) {
-    static const LinkSettings defaults;
-    return options.settings_ ? *options.settings_ : defaults;
 }
 
 }  // namespace hawser::detail
@@ -71,18 +68,23 @@ LinkOptions::LinkOptions(LinkOptions&& other) noexcept = default;
 LinkOptions::~LinkOptions() = default;
 
 LinkOptions::LinkOptions(const LinkOptions& other)
-    : settings_(other.settings_ ? std::make_unique<detail::LinkSettings>(*other.settings_) : nullptr) {}
+    : state_(other.state_ ? std::make_unique<detail::LinkSettings>(*other.state_) : nullptr) {}
 
 LinkOptions& LinkOptions::operator=(LinkOptions other) noexcept {
-    settings_ = std::move(other.settings_);
+    state_ = std::move(other.state_);
     return *this;
 }
 
 detail::LinkSettings& LinkOptions::settings() {
-    if (!settings_) {
-        settings_ = std::make_unique<detail::LinkSettings>();
+    if (!state_) {
+        state_ = std::make_unique<detail::LinkSettings>();
     }
-    return *settings_;
+    return *state_;
+}
+
+LinkOptions& LinkOptions::carrier(Carrier carrier) {
+    settings().carrier = carrier;
+    return *this;
 }
 
 LinkOptions& LinkOptions::buffer_size(std::size_t bytes) {

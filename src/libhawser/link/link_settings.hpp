@@ -3,15 +3,12 @@
 
 #include <hawser/link.hpp>
 
-#include "libhawser/connect/connect_settings.hpp"
+#include "libhawser/carrier/carrier.hpp"
 
 namespace hawser::detail {
 
 struct LinkSettings {
-    // The peer's time-out is cut into this many periods. The first may have had traffic, a probe goes
-    // after the second, and the rest are for an answer.
-    static constexpr unsigned watch_periods = 5;
-
+    std::optional<Carrier> carrier;
     size_t buffer_size = 4096;
     unsigned buffer_count = 128;
     size_t max_message = size_t{1} << 20;
@@ -26,8 +23,7 @@ struct LinkSettings {
     [[nodiscard]] unsigned first_window() const;
     [[nodiscard]] unsigned first_send_buffers() const;
 
-    // The longest ACK time-out that lets the device repeat a lost packet before the peer is given up.
-    [[nodiscard]] unsigned longest_ack_timeout() const;
+    [[nodiscard]] CarrierSettings for_carrier() const;
 };
 
 Result<> check_settings(const LinkSettings& settings, Step step) noexcept;

@@ -3,9 +3,6 @@
 namespace hawser::detail {
 namespace {
 
-// A 64-byte message with its headers; also the most that soft iWARP takes.
-constexpr unsigned wished_inline_size = 80;
-
 Error refusal_error(Refusal why, const Handshake& peer, LinkKind own_kind, const Site& site) {
     constexpr std::errc refused = std::errc::connection_refused;
     switch (why) {
@@ -33,140 +30,107 @@ Error refusal_error(Refusal why, const Handshake& peer, LinkKind own_kind, const
 
 Link::Link(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, LinkUser& user)
     : reactor_(std::move(reactor)),
-      kind_(kind),
-      settings_(std::move(settings)),
       user_(user),
+      kind_(kind),
       record_order_(kind == LinkKind::stream
                         ? RecordOrder::of_stream()
-                        : RecordOrder::of_messages(static_cast<uint32_t>(settings_.max_message))),
+                        : RecordOrder::of_messages(static_cast<uint32_t>(settings.max_message))),
       progress_job_(*reactor_, [this] { progress(); }),
-      flush_job_(*reactor_, [this] { pump(); }),
+      pump_job_(
+          *reactor_, [this] { pump(); }, Job::Kind::flush),
       watch_timer_(*reactor_, [this] { watch_peer(); }),
-      shrink_timer_(*reactor_, [this] { shrink_if_idle(); }) {}
-
-ConnectSettings Link::endpoint_settings() const {
-    ConnectSettings chosen = settings_.connection;
-    chosen.send_depth = SendQueue::depth;
-    chosen.receive_depth = settings_.buffer_count + reserved_receives;
-    chosen.inline_size = wished_inline_size;
-    chosen.inline_size_is_a_wish = true;
-    chosen.reserves_probe = false;
-    chosen.longest_ack_timeout = settings_.longest_ack_timeout();
-    chosen.retry_count = chosen.retry_count.value_or(7);  // peer_timeout is the limit
-    chosen.rnr_retry_count = 0;
-    chosen.domain = Domain::Kind::pooled;
-    return chosen;
-}
+      shrink_timer_(*reactor_, [this] { shrink_by_use(); }),
+      settings_(std::move(settings)) {}
 
 Result<> Link::connect(std::string_view target, Clock::time_point deadline) noexcept {
-    return or_out_of_memory(Step::connect, [&]() -> Result<> {
-        endpoint_ = HAWSER_CHECK(Endpoint::connect(reactor_, target, endpoint_settings(), deadline, *this));
-        return {};
+    const Carrier carrier = HAWSER_CHECK(chosen_carrier(settings_.carrier, Step::connect));
+    return or_out_of_memory(Step::connect, [&] {
+        return carrier_.connect(carrier, reactor_, target, settings_.for_carrier(), deadline, *this);
     });
 }
 
-Result<> Link::accept(std::unique_ptr<Endpoint> request) noexcept {
-    accepting_ = true;
-    endpoint_ = std::move(request);
-    note_addresses();
-    const Refusal fault = vet_handshake(endpoint_->peer_data(), kind_, peer_);
-    const Result<> prepared = or_out_of_memory(Step::accept, [&]() -> Result<> {
-        if (fault != Refusal::none) {
-            return refusal_error(fault, peer_, kind_, site(Step::handshake));
-        }
-        HAWSER_CHECK(endpoint_->prepare(endpoint_settings(), *this));
-        agree_terms();
-        return {};
+Result<> Link::accept(std::unique_ptr<CarrierConnection> request) noexcept {
+    carrier_.adopt(std::move(request));
+    const Refusal fault = read_handshake();
+    const Result<> accepted = or_out_of_memory(Step::accept, [&] {
+        return fault == Refusal::none ? carrier_->accept(settings_.for_carrier(), *this)
+                                      : refusal_error(fault, peer_, kind_, site(Step::handshake));
     });
-    if (!prepared) {
-        (void)endpoint_->reject(encode_refusal(kind_, fault != Refusal::none ? fault : Refusal::resources));
-        return prepared.error();
+    if (!accepted) {
+        carrier_->reject(encode_refusal(kind_, fault != Refusal::none ? fault : Refusal::resources));
+        return accepted.error();
     }
-    watch_peer();
-    return endpoint_->accept();
+    agree_terms(false);
+    stage_ = Stage::awaiting_first_frame;
+    return {};
 }
 
-Result<> Link::on_prepare() {
-    const std::shared_ptr<Domain>& domain = endpoint_->domain();
-    traits_ = domain->traits();
+Result<HandshakeBytes> Link::on_prepare(CarrierConnection& carrier) {
+    const std::shared_ptr<MemoryDomain> domain = carrier.domain();
     memory_ = HAWSER_CHECK(LinkMemory::create(domain, settings_));
-    regions_ = std::make_shared<RegionTable>(domain, endpoint_->site(Step::handshake).local);
-    queue_.start(endpoint_->qp(), endpoint_->queue_pair().capacity().max_inline_data, traits_.signal_from);
-    inbox_.start(endpoint_->qp(), memory_->receives, settings_);
-    if (const int error = inbox_.post(memory_->receives.count())) {
-        return call_error(error, endpoint_->site(Step::create_queues));
+    regions_ = std::make_shared<RegionTable>(domain, carrier.site(Step::handshake).local);
+    queue_.start(carrier, memory_->sends);
+    if (const int error = inbox_.start(carrier, memory_->receives, settings_.buffer_count)) {
+        return call_error(error, carrier.site(Step::create_queues));
     }
-    endpoint_->set_private_data(encode_handshake({
+    return encode_handshake({
         .kind = kind_,
         .features = feature_direct_writes,
         .buffer_size = static_cast<uint32_t>(settings_.buffer_size),
         .buffer_count = static_cast<uint16_t>(settings_.buffer_count),
         .first_window = static_cast<uint16_t>(settings_.first_window()),
         .max_message = static_cast<uint32_t>(settings_.max_message),
-        .beacon_address = memory_->beacon().address,
-        .beacon_key = memory_->beacon().key,
+        .beacon_address = memory_->beacon().remote().address,
+        .beacon_key = memory_->beacon().remote().key,
         .tag = settings_.tag,
-    }));
-    return {};
+    });
 }
 
-void Link::agree_terms() {
+Refusal Link::read_handshake() {
+    const Site where = carrier_->site(Step::handshake);
+    local_address_ = where.local;
+    peer_address_ = where.peer;
+    return vet_handshake(carrier_->peer_handshake(), kind_, peer_);
+}
+
+void Link::agree_terms(bool speaks_first) {
     window_ = Window{{.own_first = settings_.first_window(),
                       .peer_first = peer_.first_window,
                       .own_most = settings_.buffer_count,
                       .peer_most = peer_.buffer_count,
-                      .speaks_first = !accepting_}};
+                      .speaks_first = speaks_first}};
     outbox_.start(*memory_, std::min<size_t>(settings_.buffer_size, peer_.buffer_size),
                   std::min<unsigned>(settings_.buffer_count, peer_.buffer_count));
-    agreed_ = true;
+    watch_timer_.set_after(settings_.peer_timeout / Liveness::periods);
 }
 
-// The accepting end is up only when the first frame has come, as it may send nothing before that.
-void Link::on_established() {
-    if (accepting_) {
+void Link::on_connected() {
+    carrier_.note_connected();
+    if (const Refusal fault = read_handshake(); fault != Refusal::none) {
+        end(refusal_error(fault, peer_, kind_, site(Step::handshake)));
         return;
     }
-    note_addresses();
-    const Result<> agreed = or_out_of_memory(Step::handshake, [&]() -> Result<> {
-        if (const Refusal fault = vet_handshake(endpoint_->peer_data(), kind_, peer_);
-            fault != Refusal::none) {
-            return refusal_error(fault, peer_, kind_, site(Step::handshake));
-        }
-        agree_terms();
-        return {};
-    });
-    if (!agreed) {
-        end(agreed.error());
-        return;
-    }
-    come_up();
-    watch_peer();
+    agree_terms(true);
+    stage_ = Stage::up;
+    progress_job_.schedule();
     pump();
 }
 
-void Link::come_up() {
-    came_up_ = true;
-    progress_job_.schedule();
-}
-
-void Link::note_addresses() {
-    const Site where = endpoint_->site(Step::handshake);
-    local_address_ = where.local;
-    peer_address_ = where.peer;
-}
-
-Error Link::explain_refusal(const Error& why) const {
+// A peer that lacks only the resources for RDMA may have those for TCP.
+void Link::on_not_connected(const Error& why) {
     Handshake answer;
-    if (!decode_handshake(why.peer_data(), answer) || answer.refusal == Refusal::none) {
-        return why;
+    const bool refused = decode_handshake(why.peer_data(), answer) && answer.refusal != Refusal::none;
+    const Error error = refused ? refusal_error(answer.refusal, answer, kind_,
+                                                {Step::handshake, why.local_address(), why.peer_address()})
+                                : why;
+    if ((refused && answer.refusal != Refusal::resources) || !carrier_.fall_back(error)) {
+        end(carrier_.explain(error));
     }
-    return refusal_error(answer.refusal, answer, kind_,
-                         {Step::handshake, why.local_address(), why.peer_address()});
 }
 
 void Link::give_up(std::errc why) noexcept {
     if (!ended()) {
-        end(came_up_ ? interruption_error(why, site(Step::handshake)) : endpoint_->interruption(why),
+        end(came_up() ? interruption_error(why, site(Step::handshake)) : carrier_.interruption(why),
             Goodbye::dropped);
     }
 }

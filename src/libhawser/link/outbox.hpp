@@ -1,4 +1,5 @@
-// Packs records into frames, and posts frames as credits allow.
+// Packs records into frames. A frame is opened only when it has a credit, so what has been written can always
+// go.
 #pragma once
 
 #include "libhawser/link/send_queue.hpp"
@@ -15,63 +16,90 @@ public:
 
     [[nodiscard]] size_t largest_body() const { return frame_size_ - frame_header_size - record_header_size; }
 
-    // Calls fill(where) for a record of `size` bytes; false if every buffer is in use. A link is
-    // `delivered` when the peer has every record that matters.
-    template <class Fill>
-    bool write(size_t size, Fill&& fill, bool matters = true) {
-        HeldFrame* held = frames_.empty() ? queue_.held() : nullptr;
-        if (held == nullptr || !held->append(size, fill)) {
-            if ((frames_.empty() || size > frame_size_ - frames_.back().size) && !open_frame()) {
-                return false;
-            }
-            Frame& frame = frames_.back();
-            fill(frame.buffer.data + frame.size);
-            frame.size += size;
+    // The place for `size` bytes of records, or null if there is no room now. A link is delivered() when the
+    // peer has every record that matters.
+    std::byte* append(size_t size, bool matters) {
+        if (size > static_cast<size_t>(end_ - next_) && !open_frame()) {
+            return nullptr;
         }
-        last_that_matters_ = matters ? opened_ : last_that_matters_;
+        if (matters) {
+            last_that_matters_ = data_frames_ + 1;
+        }
+        return std::exchange(next_, next_ + size);
+    }
+
+    // Adds the open frame, if there is one, to the queue. This comes before anything else is added.
+    void seal() {
+        if (next_ != nullptr) {
+            add_data_frame(open_, static_cast<size_t>(next_ - open_.data));
+            next_ = end_ = nullptr;
+        }
+    }
+
+    // A buffer for the program to fill, if one can be spared. send_lent() takes it back as a frame of `size`
+    // bytes, unless there is no room now.
+    [[nodiscard]] Buffer lend();
+    bool send_lent(const Buffer& buffer, size_t size);
+
+    void add_control(const SmallRecord& record) { control_.push(record); }
+    [[nodiscard]] size_t control_waiting() const { return control_.size(); }
+    [[nodiscard]] bool offer_waiting() const;
+
+    // Adds control records, empty frames that the peer has asked for, and credits, as far as there is room.
+    void add_housekeeping();
+    [[nodiscard]] bool has_housekeeping() const {
+        return !control_.empty() || window_.fillers_due() > 0 || window_.update_due();
+    }
+    void add_farewell(Goodbye reason);
+
+    void confirm(uint64_t frames) { confirmed_ = std::max(confirmed_, frames); }
+    [[nodiscard]] bool delivered() const { return confirmed_ >= last_that_matters_; }
+    [[nodiscard]] uint64_t data_frames() const { return data_frames_; }
+    [[nodiscard]] uint64_t all_frames() const { return data_frames_ + control_frames_; }
+
+private:
+    // One place in the send queue is always left for the farewell.
+    [[nodiscard]] bool can_send_data() const {
+        return window_.data_credits() > 0 && queue_.room() > 1 && !queue_.has_unsent_frames();
+    }
+    [[nodiscard]] bool can_send_control() const { return window_.can_send_control() && queue_.room() > 1; }
+
+    bool open_frame() {
+        seal();
+        if (memory_ == nullptr || !can_send_data()) {
+            return false;
+        }
+        open_ = memory_->sends.take();
+        if (open_.data == nullptr && (open_ = find_buffer()).data == nullptr) [[unlikely]] {
+            return false;
+        }
+        next_ = open_.data + frame_header_size;
+        end_ = open_.data + frame_size_;
         return true;
     }
 
-    // A buffer for the program to fill, if one can be spared, and its return with `size` bytes of frame.
-    [[nodiscard]] Buffer lend();
-    void take_back(const Buffer& buffer, size_t size);
+    void add_data_frame(const Buffer& buffer, size_t size) {
+        const bool filler = size == frame_header_size;
+        const bool copied = queue_.copies(size);
+        put_frame_header(buffer.data, window_.next_data_header(filler));
+        ++data_frames_;
+        queue_.add(request_for(buffer, size, !copied));
+        if (copied) {
+            queue_.free_once_posted(buffer);
+        } else {
+            queue_.remember({PostedWork::Kind::frame, buffer, nullptr, data_frames_});
+        }
+    }
 
-    void add_control(const SmallRecord& record) { control_.push_back(record); }
-    [[nodiscard]] size_t control_waiting() const { return control_.size() - control_sent_; }
-    [[nodiscard]] bool offer_waiting() const;
+    static WorkRequest request_for(const Buffer& buffer, size_t size, bool prompt) {
+        return {.prompt = prompt,
+                .size = static_cast<uint32_t>(size),
+                .local_key = buffer.key,
+                .local_address = reinterpret_cast<uintptr_t>(buffer.data)};
+    }
 
-    // Posting, in the order of a pump.
-    void post_control(SendQueue::Batch& batch);
-    void post_frames(SendQueue::Batch& batch, bool keep_last);
-    void post_update(SendQueue::Batch& batch);
-    void post_farewell(SendQueue::Batch& batch, Goodbye reason);
-
-    // For a send by the program: posts a lone frame at once, and holds one open during a burst.
-    void push();
-    void end_burst() { bursting_ = false; }
-
-    void retire(const Work& work);
-    void confirm(uint64_t frames) { confirmed_ = std::max(confirmed_, frames); }
-
-    [[nodiscard]] bool backlogged() const { return !frames_.empty(); }
-    [[nodiscard]] bool delivered() const { return confirmed_ >= last_that_matters_; }
-    [[nodiscard]] uint64_t last_that_matters() const { return last_that_matters_; }
-    [[nodiscard]] uint64_t frames_opened() const { return opened_; }
-    [[nodiscard]] uint64_t data_frames_posted() const { return posted_; }
-    [[nodiscard]] uint64_t all_frames_posted() const { return posted_ + control_frames_posted_; }
-
-private:
-    struct Frame {
-        Buffer buffer;
-        size_t size = 0;
-    };
-
-    bool has_free_buffer();
-    bool open_frame();
-    [[nodiscard]] bool can_post_data() const { return window_.data_credits() > 0 && queue_.room() > 1; }
-    Work seal(const Frame& frame);
-    void post_frame(SendQueue::Batch& batch, const Frame& frame);
-    void post_slot(SendQueue::Batch& batch, Lane lane, const Buffer& slot, size_t size);
+    Buffer find_buffer();
+    void add_control_frame(Lane lane, const Buffer& slot, size_t size);
 
     Window& window_;
     SendQueue& queue_;
@@ -79,21 +107,16 @@ private:
     size_t frame_size_ = min_buffer_size;
     unsigned most_buffers_ = 0;
 
-    Fifo<Frame> frames_;  // waiting for credits; the last one takes more records
-    std::vector<SmallRecord> control_;
-    size_t control_sent_ = 0;
+    Buffer open_{};
+    std::byte* next_ = nullptr;  // these two are null unless a frame is open
+    std::byte* end_ = nullptr;
+    RingBuffer<SmallRecord> control_;
 
     // Counts of data frames.
-    uint64_t opened_ = 0;
-    uint64_t posted_ = 0;
+    uint64_t data_frames_ = 0;
     uint64_t confirmed_ = 0;
     uint64_t last_that_matters_ = 0;
-    uint64_t control_frames_posted_ = 0;
-
-    // A burst is sends that come faster than they could be posted one by one.
-    bool bursting_ = false;
-    Clock::time_point last_push_;
-    Clock::duration post_time_{};
+    uint64_t control_frames_ = 0;
 };
 
 }  // namespace hawser::detail

@@ -8,7 +8,6 @@ namespace {
 // Enough to keep a fast link full, and little enough that probes and deadlines don't wait long behind it.
 constexpr size_t most_in_flight = size_t{4} << 20;
 constexpr size_t largest_piece = size_t{1} << 20;
-constexpr size_t signalled_from = size_t{64} << 10;
 constexpr size_t room_left_for_frames = 8;
 
 }  // namespace
@@ -22,12 +21,12 @@ void Transfers::add(Transfer& transfer, const Transfer::Plan& plan) {
     }
 }
 
-bool Transfers::post(SendQueue::Batch& batch, const RegionTable& regions) {
+bool Transfers::post(SendQueue& queue, const RegionTable& regions) {
     bool one_failed = false;
-    while (waiting() && batch.room() > room_left_for_frames && in_flight_ < most_in_flight) {
+    while (waiting() && queue.room() > room_left_for_frames && in_flight_ < most_in_flight) {
         Transfer& transfer = *waiting_.front();
         if (transfer.posted < transfer.pinned_to) {
-            post_piece(batch, transfer);
+            post_piece(queue, transfer);
         } else if (transfer.busy()) {
             break;
         } else if (const Result<> pinned = pin_next_part(transfer, regions); !pinned) {
@@ -43,27 +42,28 @@ bool Transfers::post(SendQueue::Batch& batch, const RegionTable& regions) {
 }
 
 Result<> Transfers::pin_next_part(Transfer& transfer, const RegionTable& regions) {
-    const bool reads = transfer.plan.opcode == IBV_WR_RDMA_READ;
-    const int access = reads ? regions.domain()->traits().read_target_access : 0;
+    const Rights rights =
+        transfer.plan.kind == WorkRequest::Kind::read ? regions.domain()->read_target_rights() : 0;
     transfer.pin = {};
-    transfer.pin = HAWSER_CHECK(regions.pin(transfer.plan.local.subspan(transfer.posted), access));
+    transfer.pin = HAWSER_CHECK(regions.pin(transfer.plan.local.subspan(transfer.posted), rights));
     transfer.pinned_to = transfer.posted + transfer.pin.size;
     return {};
 }
 
-void Transfers::post_piece(SendQueue::Batch& batch, Transfer& transfer) {
+void Transfers::post_piece(SendQueue& queue, Transfer& transfer) {
     const Transfer::Plan& plan = transfer.plan;
     const uint64_t nth = plan.skipped + transfer.posted;
     const auto size = static_cast<size_t>(std::min<uint64_t>(
         {largest_piece, transfer.pinned_to - transfer.posted, plan.stripes.run_from(nth)}));
     const size_t into_pin = transfer.posted - (transfer.pinned_to - transfer.pin.size);
-    const ibv_sge local{transfer.pin.address + into_pin, static_cast<uint32_t>(size), transfer.pin.local_key};
-
-    ibv_send_wr& request = batch.add({Work::Kind::transfer, {}, &transfer, size}, plan.opcode, local, true);
-    request.wr.rdma = {plan.remote.address + plan.stripes.place_of(nth), plan.remote.key};
-    if (size >= signalled_from) {
-        request.send_flags = IBV_SEND_SIGNALED;
-    }
+    queue.add({.kind = plan.kind,
+               .prompt = true,
+               .raw_key = plan.raw_key,
+               .size = static_cast<uint32_t>(size),
+               .local_key = transfer.pin.local_key,
+               .local_address = transfer.pin.address + into_pin,
+               .remote = {plan.remote.address + plan.stripes.place_of(nth), plan.remote.key}});
+    queue.remember({PostedWork::Kind::transfer, {}, &transfer, size});
     in_flight_ += size;
     transfer.posted += size;
     if (transfer.posted == plan.local.size()) {
@@ -71,7 +71,7 @@ void Transfers::post_piece(SendQueue::Batch& batch, Transfer& transfer) {
     }
 }
 
-void Transfers::retire(const Work& work, bool succeeded) {
+void Transfers::retire(const PostedWork& work, bool succeeded) {
     Transfer& transfer = *work.transfer;
     const auto size = static_cast<size_t>(work.number);
     in_flight_ -= size;

@@ -1,4 +1,4 @@
-// RDMA writes and reads of any size, cut into work requests.
+// One-sided writes and reads of any size, cut into work requests.
 #pragma once
 
 #include <optional>
@@ -12,9 +12,9 @@ namespace hawser::detail {
 
 // Its owner looks at it whenever the link has made progress. While it is busy, only the end of the
 // link lets go of it.
-struct Transfer : Linked<> {
+struct Transfer : Linked {
     struct Plan {
-        ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE;
+        WorkRequest::Kind kind = WorkRequest::Kind::write;  // or read
         ByteSpan local;
         RemoteMemory remote;
         Stripes stripes;
@@ -54,15 +54,15 @@ public:
     [[nodiscard]] bool idle() const { return waiting_.empty() && in_flight_ == 0; }
 
     // Returns whether one has finished, by failing.
-    bool post(SendQueue::Batch& batch, const RegionTable& regions);
+    bool post(SendQueue& queue, const RegionTable& regions);
 
-    void retire(const Work& work, bool succeeded);
+    void retire(const PostedWork& work, bool succeeded);
     void stop_all();
     [[nodiscard]] uint64_t bytes_moved() const { return moved_; }
 
 private:
     static Result<> pin_next_part(Transfer& transfer, const RegionTable& regions);
-    void post_piece(SendQueue::Batch& batch, Transfer& transfer);
+    void post_piece(SendQueue& queue, Transfer& transfer);
 
     List<Transfer> waiting_;
     size_t in_flight_ = 0;

@@ -5,6 +5,8 @@
 // The last control credit is spent only on a frame that returns one, so both ends never run dry together.
 #pragma once
 
+#include <algorithm>
+
 #include "libhawser/link/frame.hpp"
 #include "libhawser/link/handshake.hpp"
 
@@ -27,20 +29,40 @@ public:
     [[nodiscard]] bool open() const { return open_; }
     [[nodiscard]] unsigned data_credits() const { return open_ ? distance(data_sent_, data_allowed_) : 0; }
     [[nodiscard]] bool can_send_control() const;
-    [[nodiscard]] bool update_due() const;  // a frame should go even if it has nothing else to say
-    FrameHeader next_header(Lane lane, bool filler = false);
+    // Whether a frame should go even if it has nothing else to say. Answering a single control frame would
+    // have the two ends answer each other for ever.
+    [[nodiscard]] bool update_due() const {
+        return must_speak_ || control_owed() > 1 || 2 * distance(data_told_, data_posted_) >= size_;
+    }
+    FrameHeader next_header(Lane lane);  // for a control frame or the farewell
+    FrameHeader next_data_header(bool filler = false) {
+        ++data_sent_;
+        fillers_due_ = filler && fillers_due_ > 0 ? fillers_due_ - 1 : 0;
+        return make_header(Lane::data, !filler && data_sent_ == data_allowed_ ? flag_starved : 0);
+    }
     [[nodiscard]] unsigned fillers_due() const { return fillers_due_; }  // empty data frames
     [[nodiscard]] unsigned unseen() const { return distance(data_seen_by_peer_, data_sent_); }
 
     // Receiving.
-    Violation arrived(const FrameHeader& header);
+    inline Violation arrived(const FrameHeader& header);
+    [[nodiscard]] uint64_t frames_arrived() const { return frames_arrived_; }
     void release_data_frame() { --held_; }
+    // Whether enough receives are missing to post them together, and enough credits to send a frame for them.
+    [[nodiscard]] bool receives_due() const {
+        return held_ + distance(data_arrived_, data_posted_) + receive_batch_ <= size_;
+    }
+    [[nodiscard]] bool credits_due() const {
+        return 2 * (held_ + distance(data_arrived_, data_told_)) <= size_;
+    }
     // How many receives to post now. They count as posted, and the next header offers them.
     unsigned take_receives_to_post();
 
     // The size of the window: data receives posted or unread.
     [[nodiscard]] unsigned size() const { return size_; }
-    unsigned take_growth_wish();  // the size that the load asks for, or 0
+    bool take_peer_starved() { return std::exchange(peer_starved_, false); }
+    [[nodiscard]] unsigned doubled_size() const {
+        return std::min({2 * size_, terms_.own_most, terms_.peer_most});
+    }
     void grow_to(unsigned size);
     void shrink();
 
@@ -49,16 +71,25 @@ private:
     [[nodiscard]] unsigned control_owed() const {
         return static_cast<uint8_t>(control_posted_ - control_told_);
     }
-    Violation take_credits(const FrameHeader& header);
-    Violation count_arrival(const FrameHeader& header);
+    FrameHeader make_header(Lane lane, uint8_t flags) {
+        flags |= std::exchange(next_flags_, 0);
+        must_speak_ = false;
+        control_told_ = control_posted_;
+        data_told_ = data_posted_;
+        return {lane, flags, frames_sent_++, control_told_, data_told_, data_arrived_};
+    }
+    inline Violation take_credits(const FrameHeader& header);
+    inline Violation count_arrival(const FrameHeader& header);
+    void set_size(unsigned size);
 
     Terms terms_;
     bool open_ = false;
     bool must_speak_ = false;
     bool peer_starved_ = false;
-    bool reclaim_due_ = false;
+    uint8_t next_flags_ = 0;
     bool peer_gone_ = false;
     unsigned size_ = 0;
+    unsigned receive_batch_ = 1;
     unsigned held_ = 0;
     unsigned fillers_due_ = 0;
 
@@ -69,7 +100,7 @@ private:
     uint16_t data_allowed_ = 0;
     uint16_t data_seen_by_peer_ = 0;
 
-    uint8_t frames_arrived_ = 0;
+    uint64_t frames_arrived_ = 0;
     uint8_t control_arrived_ = 0;
     uint8_t control_posted_ = control_credits;
     uint8_t control_told_ = control_credits;
@@ -77,5 +108,57 @@ private:
     uint16_t data_posted_ = 0;
     uint16_t data_told_ = 0;
 };
+
+Violation Window::arrived(const FrameHeader& header) {
+    if (peer_gone_) {
+        return "a frame after its farewell";
+    }
+    if (header.sequence != static_cast<uint8_t>(frames_arrived_++)) {
+        return "a frame out of sequence";
+    }
+    open_ = true;
+    const Violation violation = take_credits(header);
+    return violation != nullptr ? violation : count_arrival(header);
+}
+
+Violation Window::take_credits(const FrameHeader& header) {
+    const unsigned data = distance(data_sent_, header.data_limit);
+    const auto control = static_cast<uint8_t>(header.control_limit - control_sent_);
+    if (data < data_credits() || control < static_cast<uint8_t>(control_allowed_ - control_sent_)) {
+        return "a frame that takes credits back";
+    }
+    if (data > terms_.peer_most || control > control_credits) {
+        return "more credits than it has buffers";
+    }
+    if (distance(data_seen_by_peer_, header.data_seen) > unseen()) {
+        return "a receipt for frames that were never sent";
+    }
+    if ((header.flags & flag_reclaim) != 0) {
+        fillers_due_ = data_credits();
+    }
+    data_allowed_ = header.data_limit;
+    control_allowed_ = header.control_limit;
+    data_seen_by_peer_ = header.data_seen;
+    return nullptr;
+}
+
+Violation Window::count_arrival(const FrameHeader& header) {
+    if (header.lane == Lane::data) {
+        if (data_arrived_ == data_told_) {
+            return "a data frame without a credit";
+        }
+        ++data_arrived_;
+        ++held_;
+        peer_starved_ |= (header.flags & flag_starved) != 0;
+    } else if (header.lane == Lane::control) {
+        if (control_arrived_ == control_told_) {
+            return "a control frame without a credit";
+        }
+        ++control_arrived_;
+    } else {
+        peer_gone_ = true;
+    }
+    return nullptr;
+}
 
 }  // namespace hawser::detail

@@ -3,7 +3,7 @@
 namespace hawser::detail {
 
 // Its job runs twice: to start the coroutine, and to clear up once it has finished.
-class Background::Spawned : public Linked<> {
+class Background::Spawned : public Linked {
 public:
     Spawned(Reactor& reactor, std::coroutine_handle<> coroutine, TaskPromiseBase& promise)
         : coroutine_(coroutine), promise_(promise), job_(reactor, [this] { step(); }, Job::Kind::user) {

@@ -11,9 +11,9 @@ template <class Signature>
 class CallbackSlot {
 public:
     void set(Callback<Signature> callback) {
-        ++version_;
         filled_ = static_cast<bool>(callback);
-        callback_ = std::move(callback);
+        replaced_ = running_;
+        (running_ ? next_ : current_) = std::move(callback);
     }
 
     explicit operator bool() const { return filled_; }
@@ -21,19 +21,23 @@ public:
     // The caller keeps this object alive, and doesn't call again from inside.
     template <class Argument>
     void operator()(Argument&& argument) {
-        Callback<Signature> running = std::move(callback_);
-        const base::ScopeExit put_back{[this, &running, version = version_] {
-            if (version == version_) {
-                callback_ = std::move(running);
+        running_ = true;
+        const base::ScopeExit afterwards{[this] {
+            running_ = false;
+            if (replaced_) [[unlikely]] {
+                replaced_ = false;
+                current_ = std::move(next_);
             }
         }};
-        running(std::forward<Argument>(argument));
+        current_(std::forward<Argument>(argument));
     }
 
 private:
-    Callback<Signature> callback_;
-    unsigned version_ = 0;
+    Callback<Signature> current_;
+    Callback<Signature> next_;  // set while current_ runs
     bool filled_ = false;
+    bool running_ = false;
+    bool replaced_ = false;
 };
 
 }  // namespace hawser::detail

@@ -2,24 +2,13 @@
 
 #include <pthread.h>
 
-#include <atomic>
-
 #include "common/base/leave_to_parent.hpp"
 
 namespace hawser::detail {
-namespace {
-
-std::atomic<unsigned> forks_so_far{0};
-
-}  // namespace
 
 ForkGuard::ForkGuard() {
     [[maybe_unused]] static const int counting = ::pthread_atfork(nullptr, nullptr, [] { ++forks_so_far; });
     generation_ = forks_so_far.load(std::memory_order_relaxed);
-}
-
-bool ForkGuard::inherited() const {
-    return generation_ != forks_so_far.load(std::memory_order_relaxed);
 }
 
 bool ForkGuard::may_destroy(const void* object) const noexcept {

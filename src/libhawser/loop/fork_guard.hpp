@@ -2,12 +2,16 @@
 // kernel objects alone.
 #pragma once
 
+#include <atomic>
+
 namespace hawser::detail {
 
 class ForkGuard {
 public:
     ForkGuard();
-    [[nodiscard]] bool inherited() const;
+    [[nodiscard]] bool inherited() const {
+        return generation_ != forks_so_far.load(std::memory_order_relaxed);
+    }
 
     // False for null, and in a child, where the object is left reachable for the sake of leak checkers.
     [[nodiscard]] bool may_destroy(const void* object) const noexcept;
@@ -22,6 +26,8 @@ public:
     }
 
 private:
+    static inline std::atomic<unsigned> forks_so_far{0};
+
     unsigned generation_;
 };
 

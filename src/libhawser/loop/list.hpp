@@ -3,8 +3,7 @@
 
 namespace hawser::detail {
 
-// Derive from this to be in one List<T, Tag> at a time. A member leaves when it is destroyed.
-template <class Tag = void>
+// Derive from this to be in one List at a time. A member leaves its list when it is destroyed.
 class Linked {
 public:
     Linked() = default;
@@ -21,22 +20,27 @@ public:
     }
 
 private:
-    template <class, class>
+    template <class>
     friend class List;
 
     Linked* previous_ = this;
     Linked* next_ = this;
 };
 
-template <class T, class Tag = void>
+template <class T>
 class List {
 public:
     [[nodiscard]] bool empty() const { return !head_.linked(); }
     [[nodiscard]] T* front() const { return empty() ? nullptr : static_cast<T*>(head_.next_); }
+    [[nodiscard]] T* back() const { return empty() ? nullptr : static_cast<T*>(head_.previous_); }
+    [[nodiscard]] bool has_several() const { return head_.next_ != head_.previous_; }
 
+    // The member leaves any list that it is in.
     void push_back(T& member) {
-        Linked<Tag>& link = member;
-        link.unlink();
+        Linked& link = member;
+        if (link.linked()) {
+            link.unlink();
+        }
         link.previous_ = head_.previous_;
         link.next_ = &head_;
         head_.previous_->next_ = &link;
@@ -51,13 +55,29 @@ public:
 
     // Moves every member of `other` to the end of this.
     void append(List& other) {
-        while (T* member = other.front()) {
+        if (other.empty()) {
+            return;
+        }
+        head_.previous_->next_ = other.head_.next_;
+        other.head_.next_->previous_ = head_.previous_;
+        head_.previous_ = other.head_.previous_;
+        head_.previous_->next_ = &head_;
+        other.head_.previous_ = other.head_.next_ = &other.head_;
+    }
+
+    // Visits each member once, in order. A visit may remove or destroy any member.
+    template <class Visit>
+    void for_each(Visit&& visit) {
+        List due;
+        due.append(*this);
+        while (T* member = due.front()) {
             push_back(*member);
+            visit(*member);
         }
     }
 
 private:
-    Linked<Tag> head_;
+    Linked head_;
 };
 
 }  // namespace hawser::detail

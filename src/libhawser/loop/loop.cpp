@@ -34,8 +34,8 @@ bool run_stoppably(std::shared_ptr<detail::Reactor> reactor, const Until& until,
 
 }  // namespace
 
-Loop::Loop() : reactor_(detail::Reactor::create().value()) {}
-Loop::Loop(std::shared_ptr<detail::Reactor> reactor) noexcept : reactor_(std::move(reactor)) {}
+Loop::Loop() : state_(detail::Reactor::create().value()) {}
+Loop::Loop(std::shared_ptr<detail::Reactor> reactor) noexcept : state_(std::move(reactor)) {}
 Loop::Loop(Loop&& other) noexcept = default;
 
 Result<Loop> Loop::create() noexcept {
@@ -43,28 +43,28 @@ Result<Loop> Loop::create() noexcept {
 }
 
 Loop& Loop::operator=(Loop&& other) noexcept {
-    const Loop old{std::exchange(reactor_, std::exchange(other.reactor_, nullptr))};
+    const Loop old{std::exchange(state_, std::exchange(other.state_, nullptr))};
     return *this;
 }
 
 Loop::~Loop() {
-    if (reactor_) {
-        reactor_->close();
+    if (state_) {
+        state_->close();
     }
 }
 
 void Loop::run(const Until& until) {
-    run_stoppably(reactor_, until, [](detail::Reactor&) { return false; });
+    run_stoppably(state_, until, [](detail::Reactor&) { return false; });
 }
 
 bool Loop::finish(const Until& until) {
-    return run_stoppably(reactor_, until, [](detail::Reactor& reactor) {
-        return !reactor.operations().has_detached() && !reactor.background().has_work();
+    return run_stoppably(state_, until, [](detail::Reactor& reactor) {
+        return reactor.operations().detached.empty() && !reactor.background().has_work();
     });
 }
 
 void Loop::run_coroutine(std::coroutine_handle<> coroutine) {
-    detail::Reactor& reactor = *reactor_;
+    detail::Reactor& reactor = *state_;
     refuse_inside_callback(reactor);
     const detail::Reactor::Driving driving{reactor};
     coroutine.resume();
@@ -76,37 +76,37 @@ void Loop::run_coroutine(std::coroutine_handle<> coroutine) {
 }
 
 void Loop::spawn(Task<> task) {
-    reactor_->background().spawn(task.handle_, task.handle_.promise());
+    state_->background().spawn(task.handle_, task.handle_.promise());
     task.handle_ = nullptr;
 }
 
 int Loop::fd() {
-    return reactor_->fd();
+    return state_->fd(true);
 }
 
 void Loop::process() {
-    reactor_->process();
+    state_->process();
 }
 
 Operation<> Loop::sleep(const Until& until) {
     detail::Promise<> promise;
-    Operation<> operation = promise.start(*reactor_, Step::wait);
+    Operation<> operation = promise.start(*state_, Step::wait);
     std::move(promise).succeed_at(until);
     return operation;
 }
 
 void Loop::spin_for(std::chrono::nanoseconds time) noexcept {
-    reactor_->spin_for(time);
+    state_->spin_for(time);
 }
 
 // These two keep the reactor: the loop's thread may destroy the Loop as soon as it sees their effect.
 void Loop::post(Callback<void()> callback) {
-    const std::shared_ptr<detail::Reactor> reactor = reactor_;
+    const std::shared_ptr<detail::Reactor> reactor = state_;
     reactor->background().post(std::move(callback));
 }
 
 void Loop::stop() noexcept {
-    const std::shared_ptr<detail::Reactor> reactor = reactor_;
+    const std::shared_ptr<detail::Reactor> reactor = state_;
     reactor->background().request_stop();
 }
 

@@ -4,22 +4,6 @@
 #include "libhawser/errors/errors.hpp"
 
 namespace hawser::detail {
-
-OperationPool::~OperationPool() {
-    while (OperationState* state = idle_.pop_front()) {
-        delete state;
-    }
-}
-
-void OperationPool::drop_detached() noexcept {
-    while (OperationState* state = detached_.pop_front()) {
-        state->release();
-    }
-}
-
-}  // namespace hawser::detail
-
-namespace hawser::detail {
 namespace {
 
 // A burst of operations gives back what it took beyond this.
@@ -31,97 +15,85 @@ bool is_real(const OperationState* state) {
 
 }  // namespace
 
-OperationState::OperationState(Reactor& reactor, OperationPool& pool)
+OperationState::OperationState(Reactor& reactor)
     : reactor_(reactor),
-      pool_(pool),
       deadline_(reactor, [this] { interrupt(std::errc::timed_out); }),
       stop_signal_(reactor, [this] { interrupt(std::errc::operation_canceled); }),
       callback_job_(reactor, [this] { run_callback(); }, Job::Kind::user) {}
 
-OperationState* OperationState::out_of_memory() noexcept {
-    static std::max_align_t place;
-    return reinterpret_cast<OperationState*>(&place);
-}
-
-OperationState* OperationState::create(Reactor& reactor, Step step) noexcept {
-    OperationPool& pool = reactor.operations();
-    OperationState* state = pool.idle_.pop_front();
+bool OperationState::add_idle(Reactor& reactor) noexcept {
+    auto* state = new (std::nothrow) OperationState{reactor};
     if (state != nullptr) {
-        --pool.idle_count_;
-    } else if (state = new (std::nothrow) OperationState{reactor, pool}; state == nullptr) {
-        return nullptr;
+        reactor.operations().idle.push_back(*state);
+        ++reactor.operations().idle_count;
     }
-    state->keep_reactor_ = reactor.shared_from_this();
-    state->why_ = std::errc::operation_canceled;
-    state->step_ = step;
-    state->owners_ = 2;
-    state->ready_ = state->taken_ = false;
-    return state;
+    return state != nullptr;
 }
 
-void OperationState::limit(const Until& until, Interrupt on_interrupt) noexcept {
-    on_interrupt_ = std::move(on_interrupt);
-    deadline_.set(until.deadline());
-    if (until.stop_token().stop_possible()) {
-        stop_callback_.emplace(until.stop_token(), RaiseStop{&stop_signal_});
-    }
-}
-
-void OperationState::disarm() noexcept {
+void OperationState::on_ended() noexcept {
     deadline_.cancel();
     if (stop_callback_) {
         stop_callback_.reset();
         stop_signal_.cancel();
     }
-}
-
-void OperationState::finish(void (*destroy_result)(void*)) noexcept {
-    destroy_result_ = destroy_result;
-    ready_ = true;
-    disarm();
     if (callback_) {
         callback_job_.schedule();
     }
 }
 
 void OperationState::abandon() noexcept {
-    if (!ready_) {
-        finish(nullptr);
+    if (!ready()) {
+        why_ = std::errc::operation_canceled;
+        end(Stage::interrupted);
     }
     drop_owner();
 }
 
 void OperationState::interrupt(std::errc why) noexcept {
-    if (ready_) {
+    if (ready()) {
         return;
     }
-    why_ = why;
     ++owners_;
     if (Interrupt handler = std::move(on_interrupt_)) {
         handler(why);
+        if (why == std::errc::timed_out && deadline_.is_set()) {  // it has called extend()
+            on_interrupt_ = std::move(handler);
+            drop_owner();
+            return;
+        }
     }
-    abandon();
+    if (!ready()) {
+        end(Stage::interrupted);
+    }
+    why_ = why;
+    drop_owner();
 }
 
+// Even a result that is ready may be that of a send whose frame is held for the end of the turn.
 bool OperationState::drive(const Until& until) {
-    if (ready_) {
+    if (ready()) {
+        reactor_.flush();
         return true;
     }
     // A callback may destroy the Operation that is being waited for.
     ++owners_;
     const base::ScopeExit let_go{[this] { drop_owner(); }};
-    return reactor_.run_until([this] { return ready_; }, until);
+    return reactor_.run_until([this] { return ready(); }, until);
 }
 
 void* OperationState::take_result() noexcept {
-    return destroy_result_ != nullptr && !std::exchange(taken_, true) ? storage_ : nullptr;
+    if (stage_ != Stage::has_result) {
+        return nullptr;
+    }
+    stage_ = Stage::result_taken;
+    return storage_;
 }
 
 Error OperationState::missing_result() const noexcept {
-    if (taken_) {
+    if (stage_ == Stage::result_taken) {
         return make_error(std::errc::invalid_argument, {step_}, "its result has been taken already");
     }
-    if (ready_) {
+    if (ready()) {
         return interruption_error(why_, {step_});
     }
     if (reactor_.inherited()) {
@@ -133,8 +105,10 @@ Error OperationState::missing_result() const noexcept {
 
 void OperationState::notify(Callback<void()> callback) noexcept {
     callback_ = std::move(callback);
-    if (ready_ && callback_) {
+    if (ready() && callback_) {
         callback_job_.schedule();
+    } else {
+        callback_job_.cancel();
     }
 }
 
@@ -143,7 +117,7 @@ void OperationState::detach(Callback<void()> callback) noexcept {
         release();
         return;
     }
-    pool_.detached_.push_back(*this);
+    reactor_.operations().detached.push_back(*this);
     notify(std::move(callback));
 }
 
@@ -161,14 +135,19 @@ void OperationState::run_callback() {
 }
 
 void OperationState::release() noexcept {
-    const Callback<void()> unwanted = std::move(callback_);
-    callback_job_.cancel();
-    interrupt(std::errc::operation_canceled);
-    if (auto* destroy_result = std::exchange(destroy_result_, nullptr)) {
-        destroy_result(storage_);
+    if (callback_ || !ready()) {
+        const Callback<void()> unwanted = std::move(callback_);
+        callback_job_.cancel();
+        interrupt(std::errc::operation_canceled);
     }
-    // The handler may own the Promise, which owns this.
-    on_interrupt_ = {};
+    if (stage_ != Stage::interrupted) {
+        stage_ = Stage::interrupted;
+        destroy_result_(storage_);
+    }
+    if (limited_) {
+        limited_ = false;
+        const Interrupt handler = std::move(on_interrupt_);  // it may own the Promise, which owns this
+    }
     drop_owner();
 }
 
@@ -176,13 +155,14 @@ void OperationState::drop_owner() noexcept {
     if (--owners_ != 0) {
         return;
     }
-    const std::shared_ptr<Reactor> reactor = std::move(keep_reactor_);
-    if (pool_.idle_count_ < most_idle_states) {
-        ++pool_.idle_count_;
-        pool_.idle_.push_back(*this);
+    Reactor& reactor = reactor_;
+    if (OperationLists& lists = reactor.operations(); lists.idle_count < most_idle_states) {
+        ++lists.idle_count;
+        lists.idle.push_back(*this);
     } else {
         delete this;
     }
+    reactor.release();
 }
 
 bool is_ready(const OperationState* state) noexcept {
@@ -195,7 +175,7 @@ void* result_of(OperationState* state) noexcept {
 
 Error missing_result(const OperationState* state) noexcept {
     if (state == nullptr) {
-        return make_error(std::errc::not_connected, {Step::wait}, "the object is empty, or was moved from");
+        return empty_handle_error(Step::wait);
     }
     return is_real(state) ? state->missing_result() : Error{std::errc::not_enough_memory, Step::wait};
 }

@@ -7,7 +7,10 @@
 // Completing never runs the program's code: callbacks and coroutines follow from a user job.
 #pragma once
 
+#include <hawser/loop.hpp>
+
 #include "libhawser/access.hpp"
+#include "libhawser/errors/errors.hpp"
 #include "libhawser/loop/operation_state.hpp"
 
 namespace hawser::detail {
@@ -39,9 +42,9 @@ public:
 
     [[nodiscard]] bool pending() const { return state_ != nullptr && !state_->ready(); }
 
-    // `on_interrupt` is called at most once, never from here: with timed_out at the deadline, or
-    // operation_canceled on a stop request or when the Operation is cancelled or destroyed. When it
-    // returns the work must have stopped. It may complete or destroy this promise; if it gives no
+    // `on_interrupt` is never called from here. It gets timed_out at the deadline, or operation_canceled on
+    // a stop request or when the Operation is cancelled or destroyed. When it returns the work must have
+    // stopped, unless it has called extend(). It may complete or destroy this promise; if it gives no
     // result, the operation ends with a plain error of that code.
     void limit(const Until& until, OperationState::Interrupt on_interrupt = {}) noexcept {
         if (pending()) {
@@ -49,11 +52,18 @@ public:
         }
     }
 
-    // The same, for a promise that may move: `on_interrupt(why)` returns the Error to end with.
+    // For on_interrupt, when it gets timed_out: the operation goes on, with a new deadline.
+    void extend(Clock::duration time) noexcept { state_->extend(time); }
+
+    void forget_handler() noexcept { state_->forget_handler(); }
+
+    // Like limit(), for a promise that may move: `on_interrupt(why)` returns the Error to end with.
     template <class OnInterrupt>
     void limit_with(const Until& until, OnInterrupt on_interrupt) noexcept {
         limit(until, [state = state_, explain = std::move(on_interrupt)](std::errc why) mutable {
-            store(*state, explain(why));
+            if (Error error = explain(why); !state->ready()) {
+                state->template store<T>(std::move(error));
+            }
         });
     }
 
@@ -64,38 +74,45 @@ public:
         if (OperationState* state = state_) {
             state->limit(until, [self = std::move(*this)](std::errc why) mutable {
                 if (why == std::errc::timed_out) {
-                    self.complete({});
+                    self.complete();
                 }
             });
         }
     }
 
-    // Does nothing unless pending.
-    void complete(Result<T> result) noexcept {
+    // Takes a value, an Error or a Result. Does nothing unless pending.
+    template <class Outcome = Result<T>>
+    void complete(Outcome&& outcome = {}) noexcept {
         if (pending()) {
-            store(*state_, std::move(result));
-            std::exchange(state_, nullptr)->abandon();
+            state_->store<T>(std::forward<Outcome>(outcome));
+            std::exchange(state_, nullptr)->leave_to_operation();
         }
     }
 
 private:
-    static void store(OperationState& state, Result<T>&& result) noexcept {
-        static_assert(sizeof result <= OperationState::result_capacity);
-        if (!state.ready()) {
-            new (state.storage()) Result<T>(std::move(result));
-            state.finish([](void* held) { static_cast<Result<T>*>(held)->~Result(); });
-        }
-    }
-
     OperationState* state_ = nullptr;
 };
 
 // An operation that is ready at once: no allocation once the pool is warm, no clock, no system call.
-template <class T>
-Operation<T> ready(Reactor& reactor, Result<T> result) noexcept {
+template <class T, class Outcome>
+Operation<T> ready(Reactor& reactor, Outcome&& outcome) noexcept {
     Promise<T> promise;
     Operation<T> operation = promise.start(reactor, Step::wait);
-    promise.complete(std::move(result));
+    promise.complete(std::forward<Outcome>(outcome));
+    return operation;
+}
+
+// Runs begin(promise), which completes or keeps the promise, or else returns an error or throws bad_alloc.
+template <class T, class Begin>
+Operation<T> start_operation(Reactor& reactor, Step step, Begin&& begin) {
+    Promise<T> promise;
+    Operation<T> operation = promise.start(reactor, step);
+    if (promise.pending()) {
+        const Result<> begun = or_out_of_memory(step, [&]() -> Result<> { return begin(promise); });
+        if (!begun) {
+            promise.complete(begun.error());
+        }
+    }
     return operation;
 }
 
@@ -103,6 +120,30 @@ Operation<T> ready(Reactor& reactor, Result<T> result) noexcept {
 template <class T>
 Operation<T> on_empty_handle() noexcept {
     return {};
+}
+
+// Starts an operation whose result is a Handle to the object that make(reactor) returns. That object has
+// `on_settled`, which it calls once when it is ready or has failed, and give_up(why), which makes it fail.
+template <class Handle, class Make>
+Operation<Handle> start_handle(Loop& loop, Step step, const Until& until, Make&& make) {
+    const std::shared_ptr<Reactor>& reactor = Access::state(loop);
+    if (!reactor) {
+        return on_empty_handle<Handle>();
+    }
+    return start_operation<Handle>(*reactor, step, [&](Promise<Handle>& promise) -> Result<> {
+        auto state = HAWSER_CHECK(make(reactor));
+        auto& waited_for = *state;
+        promise.limit(until, [&waited_for](std::errc why) { waited_for.give_up(why); });
+        waited_for.on_settled = [kept = std::move(promise),
+                                 state = std::move(state)](const Result<>& outcome) mutable {
+            if (outcome) {
+                kept.complete(Access::make<Handle>(std::move(state)));
+            } else {
+                kept.complete(outcome.error());
+            }
+        };
+        return {};
+    });
 }
 
 }  // namespace hawser::detail

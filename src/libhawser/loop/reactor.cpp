@@ -4,7 +4,6 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <optional>
 
 #include "common/base/scope_exit.hpp"
@@ -17,10 +16,15 @@ namespace {
 
 // A busy loop looks at its descriptors only this often, to keep system calls off the data path.
 constexpr unsigned turns_between_looks = 64;
+constexpr std::chrono::milliseconds time_between_looks{10};
 constexpr unsigned spins_between_looks = 512;
+
+constexpr int callbacks_in_a_turn = 32;
 
 // process() gives the foreign loop its turn after this much work.
 constexpr unsigned rounds_in_process = 32;
+
+constexpr std::chrono::milliseconds longest_neglect{1};
 
 // Sets a flag for a scope.
 auto set_for_scope(bool& flag, bool value) {
@@ -41,18 +45,20 @@ Reactor::Reactor()
                        clear_counter(alarm_);
                        alarm_time_ = Clock::time_point::max();
                    }),
-      operations_(std::make_unique<OperationPool>()),
       background_(std::make_unique<Background>(*this)) {}
 
 Reactor::~Reactor() {
     while (!services_.empty()) {
         services_.pop_back();
     }
+    while (OperationState* state = operations_.idle.pop_front()) {
+        delete state;
+    }
 }
 
 Result<std::shared_ptr<Reactor>> Reactor::create() noexcept {
     return or_out_of_memory(Step::set_up, []() -> Result<std::shared_ptr<Reactor>> {
-        auto reactor = std::make_shared<Reactor>();
+        std::shared_ptr<Reactor> reactor{new Reactor, [](Reactor* unwanted) { unwanted->release(); }};
         if (const base::Status opened = reactor->open(); !opened) {
             return call_error(opened.error(), {Step::set_up});
         }
@@ -68,17 +74,15 @@ base::Status Reactor::open() {
     return alarm_watch_.start(alarm_.get());
 }
 
-Reactor::Driving::Driving(Reactor& reactor) : reactor_(reactor.shared_from_this()) {
-    ++reactor.driving_depth_;
-}
-
 Reactor::Driving::~Driving() {
-    if (--reactor_->driving_depth_ == 0) {
-        if (reactor_->closing_) {
-            reactor_->drop_background_work();
+    if (--reactor_.driving_depth_ == 0) {
+        reactor_.flush();
+        if (reactor_.closing_) {
+            reactor_.drop_background_work();
         }
-        reactor_->tell_foreign_loop();
+        reactor_.note_new_work();
     }
+    reactor_.release();
 }
 
 void Reactor::close() noexcept {
@@ -91,44 +95,32 @@ void Reactor::close() noexcept {
 void Reactor::drop_background_work() noexcept {
     closing_ = false;
     background_->drop_all();
-    operations_->drop_detached();
-}
-
-bool Reactor::run_until(Callback<bool()> done, const Until& until) {
-    if (done()) {
-        return true;
+    while (OperationState* state = operations_.detached.pop_front()) {
+        state->release();
     }
-    if (!can_drive()) {
-        return false;
-    }
-    const Driving driving{*this};
-    const std::stop_token& stop = until.stop_token();
-    const std::stop_callback wake_on_stop{stop, [this] { wake(); }};
-    const base::Deadline deadline{until.deadline()};
-    while (!deadline.expired() && !stop.stop_requested()) {
-        turn(deadline.when());
-        if (done()) {
-            return true;
-        }
-    }
-    const auto dispatching = set_for_scope(dispatching_, true);
-    wait_for_descriptors(0);
-    run_due_work();
-    return done();
 }
 
 void Reactor::turn(Clock::time_point limit) {
     const auto dispatching = set_for_scope(dispatching_, true);
-    if (run_due_work()) {
-        if (++turns_without_looking_ >= turns_between_looks) {
-            wait_for_descriptors(0);
+    if (!run_due_work()) {
+        if (!spin(std::min(limit, next_timer())) && !arm_pollers()) {
+            // A poller may just have set a timer, to try again what failed.
+            wait_for_descriptors(base::Deadline{std::min(limit, next_timer())}.poll_timeout());
         }
-        return;
+    } else if (woken_.load(std::memory_order_relaxed)) {
+        run_signals();
+        wait_for_descriptors(0);
+    } else if (turns_without_looking_++ == 0) {
+        busy_since_ = now_;
+    } else if (turns_without_looking_ >= turns_between_looks || now_ - busy_since_ >= time_between_looks) {
+        wait_for_descriptors(0);
     }
-    if (!spin(std::min(limit, next_timer())) && !arm_pollers()) {
-        // A poller may just have set a timer, to try again what failed.
-        wait_for_descriptors(base::Deadline{std::min(limit, next_timer())}.poll_timeout());
-    }
+}
+
+void Reactor::last_turn() {
+    const auto dispatching = set_for_scope(dispatching_, true);
+    wait_for_descriptors(0);
+    run_due_work();
 }
 
 // An edge-triggered caller is told only of new work, so this ends with none left, or with a wake-up.
@@ -148,69 +140,92 @@ void Reactor::process() {
     }
 }
 
+void Reactor::advance() {
+    const Driving driving{*this};
+    const auto holding_callbacks = set_for_scope(in_user_job_, true);
+    process();
+}
+
+void Reactor::advance_if_neglected() {
+    if (!is_driven() && Clock::now() - now_ >= longest_neglect) {
+        advance();
+    }
+}
+
 bool Reactor::run_due_work() {
+    ++turn_number_;
     bool worked = poll_pollers();
-    worked |= run_jobs();
-    worked |= run_timers();
-    worked |= run_user_jobs();
+    if (!jobs_.empty()) {
+        run_all(jobs_);
+        worked = true;
+    }
+    now_ = Clock::now();
+    if (next_timer() <= now_) [[unlikely]] {
+        run_timers();
+        worked = true;
+    }
+    if (!user_jobs_.empty() && !in_user_job_ && !closing_) {
+        run_user_jobs();
+        worked = true;
+    }
+    if (!flush_jobs_.empty()) {
+        run_all(flush_jobs_);
+        worked = true;
+    }
     return worked;
 }
 
-bool Reactor::run_jobs() {
-    if (jobs_.empty()) {
-        return false;
-    }
+// Jobs that are scheduled meanwhile wait for the next turn.
+void Reactor::run_all(List<Job>& jobs) {
     List<Job> due;
-    due.append(jobs_);
+    due.append(jobs);
     while (Job* job = due.pop_front()) {
         job->body_();
     }
-    return true;
 }
 
-bool Reactor::run_user_jobs() {
-    if (user_jobs_.empty() || !may_run_user_jobs()) {
-        return false;
-    }
+void Reactor::run_flush_jobs() {
+    const auto dispatching = set_for_scope(dispatching_, true);
+    run_all(flush_jobs_);
+}
+
+// The jobs that a turn leaves out go first in the next.
+void Reactor::run_user_jobs() {
     List<Job> due;
     due.append(user_jobs_);
-    const base::ScopeExit keep_the_rest{[&] {
+    in_user_job_ = true;
+    dispatching_ = false;
+    const base::ScopeExit afterwards{[&] {
+        in_user_job_ = false;
+        dispatching_ = true;
         if (!due.empty()) {
             due.append(user_jobs_);
             user_jobs_.append(due);
         }
     }};
-    const auto in_user_job = set_for_scope(in_user_job_, true);
-    const auto dispatching = set_for_scope(dispatching_, false);
-    while (!due.empty() && !closing_) {
+    callbacks_left_ = callbacks_in_a_turn;
+    do {
         due.pop_front()->body_();
-    }
-    return true;
+    } while (!due.empty() && !closing_ && may_call_back());
 }
 
-bool Reactor::run_timers() {
-    if (timers_.earliest() == nullptr) {
-        return false;
-    }
-    const Clock::time_point now = Clock::now();
-    if (next_timer() > now) {
-        return false;
-    }
+void Reactor::run_timers() {
+    const Clock::time_point now = now_;
     // What arrived while the program was busy elsewhere must not be mistaken for silence.
     for (unsigned look = 0; look < rounds_in_process && wait_for_descriptors(0); ++look) {
         poll_pollers();
     }
     poll_pollers();
-    run_jobs();
+    run_all(jobs_);
     while (next_timer() <= now) {
         auto& timer = static_cast<Timer&>(*timers_.earliest());
         timer.cancel();
         timer.body_();
     }
-    return true;
 }
 
 void Reactor::run_signals() {
+    woken_ = false;
     clear_counter(wake_);
     foreign_loop_woken_ = false;
     std::unique_lock lock{signal_mutex_};
@@ -226,18 +241,16 @@ void Reactor::run_signals() {
 void Reactor::poll_soon(Poller& poller) {
     if (!poller.linked()) {
         pollers_.push_back(poller);
-        tell_foreign_loop();
+        note_new_work();
     }
 }
 
 bool Reactor::poll_pollers() {
-    List<Poller> due;
-    due.append(pollers_);
-    bool found = false;
-    while (Poller* poller = due.front()) {
-        pollers_.push_back(*poller);
-        found |= poller->poll();
+    if (!pollers_.has_several()) {
+        return !pollers_.empty() && pollers_.front()->poll();
     }
+    bool found = false;
+    pollers_.for_each([&](Poller& poller) { found |= poller.poll(); });
     return found;
 }
 
@@ -286,22 +299,20 @@ bool Reactor::wait_for_descriptors(int timeout_ms) {
     return std::exchange(event_count_, 0) > 0;
 }
 
-Clock::time_point Reactor::next_timer() const {
-    return timers_.earliest() != nullptr ? timers_.earliest()->when : Clock::time_point::max();
-}
-
-int Reactor::fd() {
+int Reactor::fd(bool runs_callbacks) {
     has_foreign_loop_ = true;
+    foreign_loop_runs_callbacks_ |= runs_callbacks;
     tell_foreign_loop();
     return epoll_.get();
 }
 
 void Reactor::tell_foreign_loop() {
-    if (!has_foreign_loop_ || driving_depth_ != 0 || inherited()) {
+    if (driving_depth_ != 0 || inherited()) {
         return;
     }
-    if (!foreign_loop_woken_ && !(jobs_.empty() && user_jobs_.empty() && pollers_.empty())) {
-        foreign_loop_woken_ = true;
+    const bool has_work = !jobs_.empty() || !flush_jobs_.empty() || !pollers_.empty() ||
+                          (foreign_loop_runs_callbacks_ && !user_jobs_.empty());
+    if (has_work && !std::exchange(foreign_loop_woken_, true)) {
         wake();
     }
     if (next_timer() < alarm_time_) {
@@ -316,7 +327,8 @@ void Reactor::tell_foreign_loop() {
     }
 }
 
-void Reactor::wake() const {
+void Reactor::wake() {
+    woken_ = true;
     ::eventfd_write(wake_.get(), 1);
 }
 

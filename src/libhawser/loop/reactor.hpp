@@ -1,142 +1,93 @@
-// The inside of a Loop: jobs, timers, descriptors and completion queues, served by one wait.
-//
-// Job, Timer, Watch and Signal withdraw themselves when destroyed, also from their own callback
-// (which must then touch none of its captures). They don't keep the reactor alive: their owner
-// holds a shared_ptr<Reactor>, declared before them. Only user jobs may throw.
+// The inside of a Loop. A turn polls the busy queues, then runs internal jobs, timers, a bounded number
+// of the program's callbacks, and last the jobs that post what those have written.
 #pragma once
 
-#include <sys/epoll.h>
-
 #include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
-#include <hawser/callback.hpp>
 #include <hawser/result.hpp>
-#include <hawser/until.hpp>
 
 #include "common/base/fd.hpp"
 #include "libhawser/loop/fork_guard.hpp"
-#include "libhawser/loop/list.hpp"
-#include "libhawser/loop/timer_heap.hpp"
+#include "libhawser/loop/sources.hpp"
 
 namespace hawser::detail {
 
 class Background;
-class OperationPool;
-class Reactor;
+class OperationState;
 
-// Runs once for each schedule(), after the completions in hand and before the loop next sleeps.
-class Job : public Linked<> {
-public:
-    // Only user jobs call the program's code. They are held while another is running, since that
-    // one may be blocked in a wait; internal jobs go on.
-    enum class Kind { internal, user };
-
-    Job(Reactor& reactor, Callback<void()> body, Kind kind = Kind::internal)
-        : reactor_(reactor), body_(std::move(body)), kind_(kind) {}
-
-    void schedule();  // harmless if scheduled already
-    void cancel() { unlink(); }
-    [[nodiscard]] bool scheduled() const { return linked(); }
-
-private:
-    friend class Reactor;
-    Reactor& reactor_;
-    Callback<void()> body_;
-    Kind kind_;
+// The states of a loop's operations that no Operation holds.
+struct OperationLists {
+    List<OperationState> idle;
+    List<OperationState> detached;  // given to then()
+    size_t idle_count = 0;
 };
 
-// Setting one makes no allocation and, unless it becomes the earliest under a foreign loop, no system call.
-class Timer : private TimerHeap::Entry {
-public:
-    Timer(Reactor& reactor, Callback<void()> body) : reactor_(reactor), body_(std::move(body)) {}
-    ~Timer() { cancel(); }
-    Timer(const Timer&) = delete;
-    Timer& operator=(const Timer&) = delete;
-
-    void set(Clock::time_point moment);  // replaces an earlier setting
-    void set_after(Clock::duration wait) { set(base::Deadline::after(wait).when()); }
-    void cancel();
-    [[nodiscard]] bool is_set() const;
-
-private:
-    friend class Reactor;
-    Reactor& reactor_;
-    Callback<void()> body_;
-};
-
-// Calls back for as long as a descriptor is readable. Destroy it before closing the descriptor.
-class Watch {
-public:
-    Watch(Reactor& reactor, Callback<void()> body) : reactor_(reactor), body_(std::move(body)) {}
-    ~Watch() { stop(); }
-    Watch(const Watch&) = delete;
-    Watch& operator=(const Watch&) = delete;
-
-    base::Status start(int fd, uint32_t events = EPOLLIN);
-    void stop();
-
-private:
-    friend class Reactor;
-    Reactor& reactor_;
-    Callback<void()> body_;
-    int fd_ = -1;
-};
-
-// An internal job that any thread may schedule.
-class Signal : public Linked<> {
-public:
-    Signal(Reactor& reactor, Callback<void()> body) : reactor_(reactor), body_(std::move(body)) {}
-    ~Signal() { cancel(); }
-
-    void raise();
-    void cancel();
-
-private:
-    friend class Reactor;
-    Reactor& reactor_;
-    Callback<void()> body_;
-};
-
-// A source of work that is polled while it is busy, and wakes the loop through a Watch otherwise.
-class Poller : public Linked<> {
-public:
-    virtual bool poll() = 0;  // whether it found work, in which case it may have been destroyed
-    virtual void arm() = 0;   // asks to be woken; one more poll() follows
-
-protected:
-    ~Poller() = default;
-};
-
-class Reactor : public std::enable_shared_from_this<Reactor> {
+class Reactor {
 public:
     static Result<std::shared_ptr<Reactor>> create() noexcept;
-    Reactor();
-    ~Reactor();
 
-    // Marks a call that drives the loop. When the outermost ends, fd() is left telling the truth.
+    // Keeps the reactor alive as a shared_ptr does, but costs less. Each retain() needs one release().
+    void retain() noexcept { holders_.fetch_add(1, std::memory_order_relaxed); }
+    void release() noexcept {
+        if (holders_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+            delete this;
+        }
+    }
+
+    // Marks a call that drives the loop. When the outermost ends, nothing is left unposted, and fd() is
+    // readable if there is work.
     class Driving {
     public:
-        explicit Driving(Reactor& reactor);
+        explicit Driving(Reactor& reactor) : reactor_(reactor) {
+            reactor.retain();
+            ++reactor.driving_depth_;
+        }
         ~Driving();
         Driving(const Driving&) = delete;
         Driving& operator=(const Driving&) = delete;
 
     private:
-        std::shared_ptr<Reactor> reactor_;
+        Reactor& reactor_;
     };
 
     // Turns until `done()` or the limit, and returns `done()`. It looks once even if the limit is past.
-    bool run_until(Callback<bool()> done, const Until& until);
+    template <class Done>
+    bool run_until(Done done, const Until& until);
 
     void process();  // never waits
-    int fd();
+
+    // The same, but runs none of the program's callbacks.
+    void advance();
+    // For calls that succeed without driving the loop: advances it if it has been left alone for a moment.
+    void advance_if_neglected();
+
+    // Posts what has been held for the end of the turn.
+    void flush() {
+        if (!flush_jobs_.empty() && can_drive()) {
+            run_flush_jobs();
+        }
+    }
+
+    // While the loop is driven, a flush job is sure to run before the program next blocks on the loop.
+    [[nodiscard]] bool is_driven() const { return driving_depth_ != 0; }
+    [[nodiscard]] unsigned turn_number() const { return turn_number_; }
+
+    // A user job that has more calls to make asks before each. If refused, it schedules itself again.
+    [[nodiscard]] bool may_call_back() {
+        return --callbacks_left_ > 0 && !woken_.load(std::memory_order_relaxed);
+    }
+    [[nodiscard]] bool in_user_job() const { return in_user_job_; }
+
+    // For a foreign loop. With `runs_callbacks`, it is also readable while callbacks are due.
+    int fd(bool runs_callbacks);
+
     void poll_soon(Poller& poller);
     void spin_for(Clock::duration time) { spin_time_ = time; }
-    [[nodiscard]] bool in_user_job() const { return in_user_job_; }
     [[nodiscard]] bool inherited() const { return fork_guard_.inherited(); }
 
     // The one T of this loop, made with T(Reactor&) at first use and destroyed with the reactor.
@@ -154,14 +105,14 @@ public:
         return *made;
     }
 
-    [[nodiscard]] OperationPool& operations() { return *operations_; }
+    [[nodiscard]] OperationLists& operations() { return operations_; }
     [[nodiscard]] Background& background() { return *background_; }
 
     // The Loop is gone: its tasks and detached operations go too, once no callback is running.
     void close() noexcept;
     [[nodiscard]] bool closed() const { return closed_; }
 
-    void wake() const;  // from any thread
+    void wake();  // from any thread
 
 private:
     friend class Job;
@@ -169,23 +120,35 @@ private:
     friend class Watch;
     friend class Signal;
 
+    Reactor();
+    ~Reactor();
+
     base::Status open();
     [[nodiscard]] bool can_drive() const { return !dispatching_ && !inherited(); }
     void turn(Clock::time_point limit);
+    void last_turn();
     bool run_due_work();
-    bool run_jobs();
-    bool run_user_jobs();
-    bool run_timers();
+    static void run_all(List<Job>& jobs);
+    void run_user_jobs();
+    void run_flush_jobs();
+    void run_timers();
     void run_signals();
     bool poll_pollers();
     bool arm_pollers();
     bool spin(Clock::time_point limit);
     bool wait_for_descriptors(int timeout_ms);
-    [[nodiscard]] bool may_run_user_jobs() const { return !in_user_job_ && !closing_; }
-    [[nodiscard]] Clock::time_point next_timer() const;
+    [[nodiscard]] Clock::time_point next_timer() const {
+        return timers_.earliest() != nullptr ? timers_.earliest()->when : Clock::time_point::max();
+    }
+    void note_new_work() {
+        if (has_foreign_loop_) [[unlikely]] {
+            tell_foreign_loop();
+        }
+    }
     void tell_foreign_loop();
     void drop_background_work() noexcept;
 
+    std::atomic<size_t> holders_{1};  // all shared_ptrs together count as one
     ForkGuard fork_guard_;
     base::Fd epoll_;
     base::Fd wake_;
@@ -196,26 +159,70 @@ private:
 
     List<Job> jobs_;
     List<Job> user_jobs_;
+    List<Job> flush_jobs_;
     List<Poller> pollers_;
     TimerHeap timers_;
     std::mutex signal_mutex_;
-    List<Signal> signals_;  // guarded by signal_mutex_
+    List<Signal> signals_;            // guarded by signal_mutex_
+    std::atomic<bool> woken_{false};  // tells a busy loop what wake_ tells a sleeping one
 
     Clock::duration spin_time_{};
-    unsigned driving_depth_ = 0;
+    Clock::time_point now_;         // as the last turn read it
+    Clock::time_point busy_since_;  // when the first turn after a look at the descriptors ran
+    unsigned turn_number_ = 0;
     unsigned turns_without_looking_ = 0;
+    unsigned driving_depth_ = 0;
+    int callbacks_left_ = 0;
     bool dispatching_ = false;  // the library's own handlers are running, and can't be re-entered
     bool in_user_job_ = false;
     bool closed_ = false;
     bool closing_ = false;
     bool has_foreign_loop_ = false;
+    bool foreign_loop_runs_callbacks_ = false;
     bool foreign_loop_woken_ = false;
 
     Watch wake_watch_;
     Watch alarm_watch_;
-    std::unique_ptr<OperationPool> operations_;
+    OperationLists operations_;
     std::unique_ptr<Background> background_;
     std::vector<std::pair<const void*, std::shared_ptr<void>>> services_;
 };
+
+template <class Done>
+bool Reactor::run_until(Done done, const Until& until) {
+    if (done()) {
+        return true;
+    }
+    if (!can_drive()) {
+        return false;
+    }
+    const Driving driving{*this};
+    const std::stop_token& stop = until.stop_token();
+    const std::stop_callback wake_on_stop{stop, [this] { wake(); }};
+    if (until.has_deadline()) {
+        now_ = Clock::now();
+    }
+    while (now_ < until.deadline() && !stop.stop_requested()) {
+        turn(until.deadline());
+        if (done()) {
+            return true;
+        }
+    }
+    last_turn();
+    return done();
+}
+
+inline void Job::schedule() {
+    if (!scheduled()) {
+        queue_.push_back(*this);
+        reactor_.note_new_work();
+    }
+}
+
+inline void Timer::cancel() {
+    if (is_set()) {
+        reactor_.timers_.remove(*this);
+    }
+}
 
 }  // namespace hawser::detail

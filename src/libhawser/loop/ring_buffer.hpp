@@ -2,50 +2,56 @@
 #pragma once
 
 #include <bit>
+#include <memory>
 #include <utility>
-#include <vector>
 
 namespace hawser::detail {
 
 template <class T>
 class RingBuffer {
 public:
-    [[nodiscard]] bool empty() const { return size_ == 0; }
-    [[nodiscard]] size_t size() const { return size_; }
-    [[nodiscard]] bool full() const { return size_ == slots_.size(); }
-    T& operator[](size_t index) { return slots_[(head_ + index) & (slots_.size() - 1)]; }
+    [[nodiscard]] bool empty() const { return head_ == tail_; }
+    [[nodiscard]] size_t size() const { return tail_ - head_; }
+
+    T& operator[](size_t index) { return slots_[(head_ + index) & mask_]; }
+    const T& operator[](size_t index) const { return slots_[(head_ + index) & mask_]; }
+    T& front() { return (*this)[0]; }
 
     // After this, one push can't throw.
-    void make_room() { reserve(size_ + 1); }
+    void make_room() {
+        if (size() == mask_ + 1) [[unlikely]] {
+            reserve(size() + 1);
+        }
+    }
 
-    void reserve(size_t count) {
-        if (count <= slots_.size()) {
+    [[gnu::noinline]] void reserve(size_t count) {
+        if (count <= mask_ + 1) {
             return;
         }
-        std::vector<T> larger(std::bit_ceil(count));
-        for (size_t i = 0; i < size_; ++i) {
+        auto larger = std::make_unique<T[]>(std::bit_ceil(count));
+        for (size_t i = 0; i < size(); ++i) {
             larger[i] = std::move((*this)[i]);
         }
         slots_ = std::move(larger);
-        head_ = 0;
+        mask_ = std::bit_ceil(count) - 1;
+        tail_ -= std::exchange(head_, 0);
     }
 
     T& push(T value) {
         make_room();
-        return (*this)[size_++] = std::move(value);
+        return slots_[tail_++ & mask_] = std::move(value);
     }
 
-    T pop() {
-        T first = std::move((*this)[0]);
-        ++head_;
-        --size_;
-        return first;
-    }
+    T pop() { return std::move(slots_[head_++ & mask_]); }
+
+    // Also frees the slots.
+    void clear() { const RingBuffer old = std::exchange(*this, {}); }
 
 private:
-    std::vector<T> slots_;  // a power of two of them
+    std::unique_ptr<T[]> slots_;
+    size_t mask_ = SIZE_MAX;  // one less than the number of slots, which is 0 or a power of two
     size_t head_ = 0;
-    size_t size_ = 0;
+    size_t tail_ = 0;
 };
 
 }  // namespace hawser::detail

@@ -49,13 +49,12 @@ HeapEntry* meld_siblings(HeapEntry* siblings) {
 }  // namespace
 
 void TimerHeap::insert(Entry& entry) {
+    entry.in_heap = true;
     root_ = meld(root_, &entry);
 }
 
 void TimerHeap::remove(Entry& entry) {
-    if (!contains(entry)) {
-        return;
-    }
+    entry.in_heap = false;
     if (&entry == root_) {
         root_ = nullptr;
     } else {
@@ -65,7 +64,9 @@ void TimerHeap::remove(Entry& entry) {
         }
         entry.before = entry.sibling = nullptr;
     }
-    root_ = meld(root_, meld_siblings(std::exchange(entry.child, nullptr)));
+    if (entry.child != nullptr) {
+        root_ = meld(root_, meld_siblings(std::exchange(entry.child, nullptr)));
+    }
 }
 
 }  // namespace hawser::detail

@@ -12,14 +12,12 @@ public:
         Entry* child = nullptr;
         Entry* sibling = nullptr;
         Entry* before = nullptr;  // the parent of a first child; otherwise the previous sibling
+        bool in_heap = false;
     };
 
     [[nodiscard]] Entry* earliest() const { return root_; }
-    [[nodiscard]] bool contains(const Entry& entry) const {
-        return entry.before != nullptr || root_ == &entry;
-    }
     void insert(Entry& entry);
-    void remove(Entry& entry);  // harmless if it is not there
+    void remove(Entry& entry);
 
 private:
     Entry* root_ = nullptr;

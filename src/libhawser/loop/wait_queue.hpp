@@ -1,11 +1,9 @@
-// Operations that have to wait. They are kept for reuse, so that steady traffic allocates nothing.
+// Operations that wait in order for results, and results that wait for operations. Waiters are kept for
+// reuse, so that steady traffic allocates nothing.
 #pragma once
 
-#include <vector>
-
-#include "libhawser/errors/errors.hpp"
-#include "libhawser/link/fields.hpp"
 #include "libhawser/loop/promise.hpp"
+#include "libhawser/loop/ring_buffer.hpp"
 
 namespace hawser::detail {
 
@@ -13,152 +11,148 @@ namespace hawser::detail {
 // this much longer to finish what it has begun.
 constexpr std::chrono::milliseconds device_grace{500};
 
-template <class T>
-class Waiter : public Linked<> {
-public:
-    explicit Waiter(Reactor& reactor)
-        : deadline_(reactor, [this] {
-              overdue_ = true;
-              on_overdue();
-          }) {}
-    virtual ~Waiter() = default;
+struct NoWaiterState {};
 
-    // `may_lend` is whether a device may get hold of the operation's memory.
-    void limit(const Until& until, bool may_lend = false) {
-        const auto hook = [this](std::errc why) { on_interrupt(why); };
-        if (may_lend && until.deadline() < Clock::time_point::max() - device_grace) {
-            deadline_.set(until.deadline());
-            promise.limit({until.deadline() + device_grace, until.stop_token()}, hook);
-        } else {
-            promise.limit(until, hook);
-        }
-    }
-
-    [[nodiscard]] bool overdue() const { return overdue_; }
-
-    void clear() {
-        deadline_.cancel();
-        overdue_ = false;
-        promise = {};
-    }
-
-    Promise<T> promise;
-
-private:
-    virtual void on_interrupt(std::errc why) = 0;                      // end it now, whatever that takes
-    virtual void on_overdue() { on_interrupt(std::errc::timed_out); }  // end it when the device lets go
-
-    Timer deadline_;
-    bool overdue_ = false;
-};
-
-// Owns waiters of one type, in order.
-template <class W>
+// Each waiter has a State, which is left as it is between uses.
+template <class T = void, class State = NoWaiterState>
 class WaitQueue {
 public:
-    WaitQueue() = default;
+    struct Waiter : Linked, State {
+        // For an interruption. True the first time that the deadline passes: the operation then goes on
+        // for device_grace.
+        bool allow_grace(std::errc why) {
+            if (why != std::errc::timed_out || std::exchange(overdue, true)) {
+                return false;
+            }
+            promise.extend(device_grace);
+            return true;
+        }
+
+        Promise<T> promise;
+        bool overdue = false;
+    };
+
+    // This finishes the waiter, or allows it grace. Without one, the waiter fails with a plain error.
+    using OnInterrupt = Callback<void(Waiter&, std::errc why)>;
+
+    WaitQueue(Reactor& reactor, Step step, OnInterrupt on_interrupt = {})
+        : reactor_(reactor), step_(step), on_interrupt_(std::move(on_interrupt)) {}
     ~WaitQueue() {
         idle_.append(waiting_);
-        while (W* waiter = idle_.pop_front()) {
+        while (Waiter* waiter = idle_.pop_front()) {
             delete waiter;
         }
     }
     WaitQueue(const WaitQueue&) = delete;
     WaitQueue& operator=(const WaitQueue&) = delete;
 
-    [[nodiscard]] bool empty() const { return waiting_.empty(); }
+    [[nodiscard]] bool empty() const { return size_ == 0; }
     [[nodiscard]] size_t size() const { return size_; }
-    [[nodiscard]] W* front() const { return waiting_.front(); }
+    [[nodiscard]] Waiter* front() const { return waiting_.front(); }
+    [[nodiscard]] Waiter* back() const { return waiting_.back(); }
 
     // The waiter that the next push() will add. May throw bad_alloc.
-    template <class Owner>
-    W& spare(Owner& owner) {
-        if (idle_.empty()) {
-            idle_.push_back(*new W{owner});
+    Waiter& spare() {
+        if (idle_.empty()) [[unlikely]] {
+            idle_.push_back(*new Waiter);
         }
-        return *idle_.front();
+        return *idle_.back();
     }
 
-    template <class T>
-    void push(W& spare_one, Promise<T> promise) {
-        spare_one.promise = std::move(promise);
-        waiting_.push_back(spare_one);
+    // Takes the promise, unless it throws bad_alloc.
+    Waiter& push(Promise<T>& promise, const Until& until) {
+        Waiter& waiter = spare();
+        waiter.promise = std::move(promise);
+        waiter.overdue = false;
+        waiting_.push_back(waiter);
         ++size_;
+        waiter.promise.limit(until, [this, &waiter](std::errc why) { interrupt(waiter, why); });
+        return waiter;
+    }
+
+    // The outcome is a value, an Error or a Result.
+    template <class Outcome = Result<T>>
+    void finish(Waiter& waiter, Outcome&& outcome = {}) {
+        idle_.push_back(waiter);
+        --size_;
+        waiter.promise.complete(std::forward<Outcome>(outcome));
+    }
+
+    // Takes the operation out of the queue. It keeps its deadline, at which it fails with a plain error.
+    Promise<T> release(Waiter& waiter) {
+        Promise<T> promise = std::move(waiter.promise);
+        promise.forget_handler();
+        finish(waiter, Error{std::errc::operation_canceled, step_});
+        return promise;
     }
 
     template <class Outcome>
-    void finish(W& waiter, Outcome&& outcome) {
-        waiter.promise.complete(std::forward<Outcome>(outcome));
-        waiter.clear();
-        idle_.push_back(waiter);
-        --size_;
+    void finish_all(const Outcome& outcome) {
+        while (!empty()) {
+            finish(*front(), outcome);
+        }
     }
 
     // `visit` may finish the waiter that it is given.
     template <class Visit>
     void for_each(Visit&& visit) {
         for (size_t left = size_; left > 0; --left) {
-            W& waiter = *waiting_.front();
+            Waiter& waiter = *front();
             waiting_.push_back(waiter);
             visit(waiter);
         }
     }
 
-private:
-    List<W> waiting_;
-    List<W> idle_;
-    size_t size_ = 0;
-};
-
-// Runs begin(promise), which completes or keeps the promise, or else returns an error or throws bad_alloc.
-template <class T, class Begin>
-Operation<T> start_operation(Reactor& reactor, Step step, Begin&& begin) {
-    Promise<T> promise;
-    Operation<T> operation = promise.start(reactor, step);
-    if (promise.pending()) {
-        const Result<> begun = or_out_of_memory(step, [&]() -> Result<> { return begin(promise); });
-        if (!begun) {
-            promise.complete(begun.error());
-        }
-    }
-    return operation;
-}
-
-// What is left of a scatter or gather list.
-template <class Span>
-class Pieces {
-public:
-    template <class List>
-    void assign(const List& list) {
-        spans_.assign(list.begin(), list.end());
-        index_ = done_ = left_ = 0;
-        for (const Span& span : spans_) {
-            left_ += span.size();
-        }
-        consume(0);
-    }
-
-    [[nodiscard]] size_t done() const { return done_; }
-    [[nodiscard]] size_t left() const { return left_; }
-    [[nodiscard]] Span front() const { return spans_[index_]; }  // never empty while some is left
-
-    // At most the front piece.
-    void consume(size_t size) {
-        done_ += size;
-        left_ -= size;
-        for (; index_ < spans_.size(); ++index_, size = 0) {
-            spans_[index_] = spans_[index_].subspan(size);
-            if (!spans_[index_].empty()) {
-                break;
+    // An operation that takes the oldest unclaimed result, or else waits.
+    Operation<T> wait(const Until& until, State state = {}) {
+        return start_operation<T>(reactor_, step_, [&](Promise<T>& promise) -> Result<> {
+            if (!unclaimed_.empty()) {
+                promise.complete(*unclaimed_.pop());
+            } else if (end_) {
+                return *end_;
+            } else {
+                static_cast<State&>(push(promise, until)) = std::move(state);
             }
+            return {};
+        });
+    }
+
+    // Gives a result to the first waiter, or keeps it for wait(). May throw bad_alloc.
+    void put(Result<T> result) {
+        if (empty()) {
+            unclaimed_.push(std::move(result));
+        } else {
+            finish(*front(), std::move(result));
         }
     }
 
+    [[nodiscard]] size_t unclaimed() const { return unclaimed_.size(); }
+    Result<T> take_unclaimed() { return *unclaimed_.pop(); }
+    void drop_unclaimed() { unclaimed_.clear(); }
+
+    // What wait() gives once the results have run out. The first such error stays.
+    void close(const Error& why) {
+        end_ = end_.value_or(why);
+        finish_all(*end_);
+    }
+
 private:
-    std::vector<Span> spans_;
-    size_t index_ = 0;
-    size_t done_ = 0;
-    size_t left_ = 0;
+    void interrupt(Waiter& waiter, std::errc why) {
+        if (on_interrupt_) {
+            on_interrupt_(waiter, why);
+        } else {
+            finish(waiter, interruption_error(why, {step_}));
+        }
+    }
+
+    Reactor& reactor_;
+    Step step_;
+    size_t size_ = 0;
+    List<Waiter> waiting_;
+    List<Waiter> idle_;
+    OnInterrupt on_interrupt_;
+    RingBuffer<std::optional<Result<T>>> unclaimed_;
+    std::optional<Error> end_;
 };
 
 }  // namespace hawser::detail

@@ -9,17 +9,6 @@
 namespace hawser {
 namespace {
 
-int access_flags(RemoteAccess access) {
-    int flags = IBV_ACCESS_LOCAL_WRITE;
-    if (access == RemoteAccess::read || access == RemoteAccess::read_write) {
-        flags |= IBV_ACCESS_REMOTE_READ;
-    }
-    if (access == RemoteAccess::write || access == RemoteAccess::read_write) {
-        flags |= IBV_ACCESS_REMOTE_WRITE;
-    }
-    return flags;
-}
-
 Result<Memory> as_memory(Result<std::unique_ptr<detail::Registration>> made) {
     return detail::Access::make<Memory>(HAWSER_CHECK(std::move(made)));
 }
@@ -31,7 +20,7 @@ Error empty_device_error() {
 
 }  // namespace
 
-Device::Device(std::shared_ptr<detail::Domain> domain) noexcept : domain_(std::move(domain)) {}
+Device::Device(std::shared_ptr<detail::Domain> domain) noexcept : state_(std::move(domain)) {}
 Device::Device(Device&& other) noexcept = default;
 Device& Device::operator=(Device&& other) noexcept = default;
 Device::~Device() = default;
@@ -69,33 +58,33 @@ Result<Device> Device::open(std::string_view name) noexcept {
 }
 
 std::string_view Device::name() const noexcept {
-    return domain_ ? ibv_get_device_name(domain_->context()->device) : "";
+    return state_ ? ibv_get_device_name(state_->context()->device) : "";
 }
 
 bool Device::is_iwarp() const noexcept {
-    return domain_ && domain_->context()->device->transport_type == IBV_TRANSPORT_IWARP;
+    return state_ && state_->context()->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
 Result<Memory> Device::allocate(std::size_t size, RemoteAccess access) const noexcept {
-    if (!domain_) {
+    if (!state_) {
         return empty_device_error();
     }
-    return as_memory(detail::Registration::allocate(domain_, size, access_flags(access)));
+    return as_memory(state_->allocate(size, detail::local_write | detail::rights_for(access)));
 }
 
 Result<Memory> Device::register_memory(std::span<std::byte> bytes, RemoteAccess access) const noexcept {
-    if (!domain_) {
+    if (!state_) {
         return empty_device_error();
     }
-    return as_memory(detail::Registration::borrow(domain_, bytes, access_flags(access)));
+    return as_memory(state_->borrow(bytes, detail::local_write | detail::rights_for(access)));
 }
 
 ibv_context* Device::native_context() const noexcept {
-    return domain_ ? domain_->context() : nullptr;
+    return state_ ? state_->context() : nullptr;
 }
 
 ibv_pd* Device::native_pd() const noexcept {
-    return domain_ ? domain_->pd() : nullptr;
+    return state_ ? state_->pd() : nullptr;
 }
 
 }  // namespace hawser

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
-#include <sys/mman.h>
 
 #include <mutex>
 
@@ -175,53 +174,23 @@ Result<> Domain::keep_open(const Address& local) const noexcept {
     });
 }
 
-Result<std::unique_ptr<Registration>> Registration::borrow(std::shared_ptr<Domain> domain,
-                                                           std::span<std::byte> bytes, int access) noexcept {
-    if (bytes.empty()) {
-        return make_error(std::errc::invalid_argument, {Step::register_memory},
-                          "there are no bytes to register");
+MemoryDomain::Made Domain::register_bytes(std::span<std::byte> bytes, Rights rights) {
+    static_assert(local_write == IBV_ACCESS_LOCAL_WRITE && remote_write == IBV_ACCESS_REMOTE_WRITE &&
+                  remote_read == IBV_ACCESS_REMOTE_READ);
+    auto region =
+        verbs::MemoryRegion::create(pd(), bytes.data(), bytes.size(), static_cast<int>(rights), addressing_);
+    if (!region) {
+        return registration_error(region.error(), bytes.size());
     }
-    if (domain->inherited()) {
-        return inherited_error(Step::register_memory);
-    }
-    return or_out_of_memory(Step::register_memory, [&]() -> Result<std::unique_ptr<Registration>> {
-        auto made = std::make_unique<Registration>(std::move(domain), bytes);
-        auto region = verbs::MemoryRegion::create(made->domain_->pd(), bytes.data(), bytes.size(), access,
-                                                  made->domain_->addressing());
-        if (!region) {
-            return registration_error(region.error(), bytes.size());
-        }
-        made->region_ = *std::move(region);
-        return made;
-    });
+    return std::make_unique<DeviceRegistration>(shared_from_this(), bytes, *std::move(region));
 }
 
-Result<std::unique_ptr<Registration>> Registration::allocate(std::shared_ptr<Domain> domain, size_t size,
-                                                             int access) noexcept {
-    if (size == 0) {
-        return borrow(std::move(domain), {}, access);
-    }
-    void* pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) {
-        return format_error(std::errc::not_enough_memory, {Step::register_memory}, "",
-                            "%zu bytes could not be mapped", size);
-    }
-    // Older kernels would give the device's pages to a forked child and copies to this process.
-    ::madvise(pages, size, MADV_DONTFORK);
-    auto made = borrow(std::move(domain), {static_cast<std::byte*>(pages), size}, access);
-    if (made) {
-        (*made)->owns_pages_ = true;
-    } else {
-        ::munmap(pages, size);
-    }
-    return made;
-}
-
-Registration::~Registration() {
-    fork_guard_.reset(region_.mr);
-    if (owns_pages_ && !fork_guard_.inherited()) {
-        ::munmap(bytes_.data(), bytes_.size());
-    }
+DeviceRegistration::DeviceRegistration(std::shared_ptr<MemoryDomain> domain, std::span<std::byte> memory,
+                                       verbs::MemoryRegion region)
+    : Registration(memory), domain_(std::move(domain)), mr_(std::move(region.mr)) {
+    remote_ = {region.address_of(memory.data()), mr_->rkey};
+    local_key_ = mr_->lkey;
+    pinned_bytes_ = verbs::pinned_size(memory.data(), memory.size());
 }
 
 }  // namespace hawser::detail

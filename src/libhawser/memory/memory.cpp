@@ -6,21 +6,21 @@ namespace hawser {
 
 Memory::Memory() noexcept = default;
 Memory::Memory(std::unique_ptr<detail::Registration> registration) noexcept
-    : registration_(std::move(registration)) {}
+    : state_(std::move(registration)) {}
 Memory::Memory(Memory&& other) noexcept = default;
 Memory& Memory::operator=(Memory&& other) noexcept = default;
 Memory::~Memory() = default;
 
 Memory::operator Slice() const& noexcept {
-    return registration_ ? Slice{registration_->bytes(), native()->lkey} : Slice{};
+    return state_ ? Slice{state_->bytes(), state_->local_key()} : Slice{};
 }
 
 RemoteMemory Memory::remote() const noexcept {
-    return registration_ ? registration_->remote() : RemoteMemory{};
+    return state_ ? state_->remote() : RemoteMemory{};
 }
 
 ibv_mr* Memory::native() const noexcept {
-    return registration_ ? registration_->mr() : nullptr;
+    return state_ ? static_cast<detail::DeviceRegistration&>(*state_).mr() : nullptr;
 }
 
 }  // namespace hawser

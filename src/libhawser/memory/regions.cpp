@@ -1,64 +1,71 @@
 #include "libhawser/memory/regions.hpp"
 
+#include "libhawser/access.hpp"
 #include "libhawser/errors/errors.hpp"
-#include "libhawser/handles.hpp"
+#include "libhawser/memory/budget.hpp"
 
 namespace hawser::detail {
 namespace {
 
-int remote_flags(RemoteAccess access) {
-    return (allows(access, RemoteAccess::read) ? IBV_ACCESS_REMOTE_READ : 0) |
-           (allows(access, RemoteAccess::write) ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
-}
+constexpr size_t least_temporary = size_t{64} << 10;
 
-uintptr_t address_of(ByteSpan bytes) {
+uintptr_t address_of(std::span<std::byte> bytes) {
     return reinterpret_cast<uintptr_t>(bytes.data());
 }
 
 }  // namespace
 
-Result<Pin> RegionTable::pin(ByteSpan bytes, int access) const noexcept {
+Result<Pin> RegionTable::pin(std::span<std::byte> bytes, Rights rights) const noexcept {
     if (auto next = owned_.upper_bound(address_of(bytes)); next != owned_.begin()) {
         const auto& [start, entry] = *--next;
-        const ibv_mr& mr = *entry.registration->mr();
-        if (address_of(bytes) - start + bytes.size() <= mr.length && (entry.access & access) == access) {
-            return Pin{bytes.size(), entry.registration->address_of(bytes.data()), mr.lkey, mr.rkey};
+        const Registration& region = *entry.registration;
+        if (address_of(bytes) - start + bytes.size() <= region.bytes().size() &&
+            (entry.rights & rights) == rights) {
+            return Pin{bytes.size(), region.address_of(bytes.data()), region.local_key(),
+                       region.remote().key};
         }
     }
-    bytes = bytes.first(std::min(bytes.size(), most_temporary));
-    auto made = HAWSER_CHECK(Registration::borrow(domain_, bytes, access));
-    const ibv_mr& mr = *made->mr();
-    return Pin{bytes.size(), made->address_of(bytes.data()), mr.lkey, mr.rkey, std::move(made)};
+    return or_out_of_memory(Step::register_memory, [&]() -> Result<Pin> {
+        bytes = bytes.first(std::min(bytes.size(), most_temporary));
+        MemoryDomain::Made made = domain_->borrow(bytes, rights);
+        if (!made && made.error() == std::errc::not_enough_memory && bytes.size() > least_temporary) {
+            // The rest of the process, or its other links, leave less room than one whole part needs.
+            bytes = bytes.first(std::clamp(lockable_bytes() / 2, least_temporary, bytes.size()));
+            made = domain_->borrow(bytes, rights);
+        }
+        auto temporary = HAWSER_CHECK(std::move(made));
+        const RemoteMemory start = temporary->remote();
+        return Pin{bytes.size(), start.address, temporary->local_key(), start.key, std::move(temporary)};
+    });
 }
 
 Result<Region> RegionState::allocate(std::span<const std::shared_ptr<RegionTable>> tables, size_t size,
                                      RemoteAccess access) noexcept {
     return or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
-        const int flags = IBV_ACCESS_LOCAL_WRITE | remote_flags(access);
+        const Rights rights = local_write | rights_for(access);
         auto state = std::make_unique<RegionState>(access);
         state->owns_memory_ = true;
         for (const std::shared_ptr<RegionTable>& table : tables) {
             HAWSER_CHECK(table->keep_device_open());
-            auto made = HAWSER_CHECK(
-                state->uses_.empty()
-                    ? Registration::allocate(table->domain_, size, flags)
-                    : Registration::borrow(table->domain_, state->registration().bytes(), flags));
+            auto made = HAWSER_CHECK(state->uses_.empty()
+                                         ? table->domain_->allocate(size, rights)
+                                         : table->domain_->borrow(state->registration().bytes(), rights));
             const Registration& kept = *made;
             state->uses_.push_back({table, std::move(made)});
-            table->owned_[address_of(kept.bytes())] = {&kept, flags};
+            table->owned_[address_of(kept.bytes())] = {&kept, rights};
         }
-        return Handles::make<Region>(std::move(state));
+        return Access::make<Region>(std::move(state));
     });
 }
 
-Result<Region> RegionState::expose(const std::shared_ptr<RegionTable>& table, ByteSpan memory,
+Result<Region> RegionState::expose(const std::shared_ptr<RegionTable>& table, std::span<std::byte> memory,
                                    RemoteAccess access) noexcept {
     return or_out_of_memory(Step::register_memory, [&]() -> Result<Region> {
         HAWSER_CHECK(table->keep_device_open());
-        auto made = HAWSER_CHECK(Registration::borrow(table->domain_, memory, remote_flags(access)));
+        auto made = HAWSER_CHECK(table->domain_->borrow(memory, rights_for(access)));
         auto state = std::make_unique<RegionState>(access);
         state->uses_.push_back({table, std::move(made)});
-        return Handles::make<Region>(std::move(state));
+        return Access::make<Region>(std::move(state));
     });
 }
 

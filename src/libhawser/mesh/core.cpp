@@ -3,13 +3,10 @@
 #include <sys/random.h>
 
 #include "common/base/log.hpp"
-#include "libhawser/mesh/link_wire.hpp"
 #include "libhawser/mesh/node_list.hpp"
 
 namespace hawser::detail {
 namespace {
-
-constexpr int events_in_a_turn = 256;
 
 // The clock serves alone early in a boot, when there is no randomness yet.
 uint64_t new_incarnation() {
@@ -47,7 +44,9 @@ MeshCore::Node::Node(MeshCore& core, NodeId id)
 
 MeshCore::MeshCore(std::shared_ptr<Reactor> reactor, const MeshOptions& options)
     : reactor_(std::move(reactor)),
-      settings_(options.settings_ ? *options.settings_ : MeshSettings{}),
+      settings_(Access::settings(options)),
+      dial_line_(*reactor_, [this](NodeId node) { advance(*nodes_[node]); }),
+      receivers_(*reactor_, Step::receive),
       callback_job_(
           *reactor_, [this] { call_back(); }, Job::Kind::user),
       confirm_job_(
@@ -95,8 +94,9 @@ void MeshCore::on_listening(const Result<>& outcome) {
     const std::shared_ptr<MeshCore> keep = shared_from_this();
     if (outcome) {
         local_ = listener_->local_address();
-        for (const std::unique_ptr<Node>& node : nodes_) {
-            node->job.schedule();
+        // Each node dials its successors first, so that two nodes seldom dial each other at once.
+        for (NodeId step = 1; step <= size(); ++step) {
+            nodes_[(terms_.self + step) % size()]->job.schedule();
         }
     } else {
         listen_timer_.set_after(settings_.redial_interval);
@@ -106,8 +106,9 @@ void MeshCore::on_listening(const Result<>& outcome) {
     }
 }
 
-void MeshCore::on_link(std::shared_ptr<Channel> channel) noexcept {
-    const std::optional<NodeTag> tag = decode_node_tag(channel->link().peer().tag);
+void MeshCore::on_link(std::shared_ptr<Channel> link) noexcept {
+    auto channel = std::static_pointer_cast<MessageChannel>(std::move(link));
+    const std::optional<NodeTag> tag = decode_node_tag(channel->peer_tag());
     if (!tag || tag->node >= size() || tag->node == terms_.self ||
         *tag != NodeTag::of(addresses_, tag->node)) {
         HAWSER_LOG(info, "a link was dropped: it is not from a node in this mesh's list");
@@ -115,10 +116,7 @@ void MeshCore::on_link(std::shared_ptr<Channel> channel) noexcept {
     }
     Node& node = *nodes_[tag->node];
     try {
-        node.peer.on_accepted(
-            std::make_unique<LinkWire>(std::static_pointer_cast<MessageChannel>(std::move(channel)), *tag,
-                                       node.job),
-            Clock::now());
+        node.peer.on_accepted(std::make_unique<LinkWire>(std::move(channel), *tag, node.job), Clock::now());
         node.job.schedule();
     } catch (const std::bad_alloc&) {
         HAWSER_LOG(info, "a link from node %u was dropped for want of memory", tag->node);
@@ -126,19 +124,24 @@ void MeshCore::on_link(std::shared_ptr<Channel> channel) noexcept {
 }
 
 Result<std::unique_ptr<Wire>> MeshCore::dial(NodeId id, Clock::time_point deadline) {
+    if (!dial_line_.has_turn(id)) {
+        return std::unique_ptr<Wire>{};
+    }
     LinkSettings link = settings_.link;
     const std::optional<Address> target = Address::parse(addresses_[id]);
     if (link.connection.source.empty() && !local_.is_wildcard() &&
         (!target || target->family() == local_.family())) {
         link.connection.source = local_.with_port(0).to_string();
     }
-    auto channel = std::make_shared<MessageChannel>(reactor_, link);
-    HAWSER_CHECK(channel->link().connect(addresses_[id], deadline));
-    return std::make_unique<LinkWire>(std::move(channel), NodeTag::of(addresses_, id), nodes_[id]->job);
+    auto channel = HAWSER_CHECK(detail::dial<MessageChannel>(reactor_, addresses_[id], deadline, link));
+    auto wire = std::make_unique<LinkWire>(std::move(channel), NodeTag::of(addresses_, id), nodes_[id]->job);
+    dial_line_.add(*wire);
+    return std::unique_ptr<Wire>{std::move(wire)};
 }
 
 void MeshCore::advance(Node& node) {
     node.timer.set(node.peer.advance(Clock::now()));
+    dial_line_.review();
     serve(node);
     finish_leaving_if_alone();
     deliver();
@@ -173,9 +176,7 @@ void MeshCore::shut() noexcept {
 void MeshCore::drop() noexcept {
     shut();
     events_.clear();
-    if (receivers_.any()) {
-        receivers_.fail_all(interruption_error(std::errc::operation_canceled, {Step::receive}));
-    }
+    receivers_.finish_all(Error{std::errc::operation_canceled, Step::receive});
     on_event_.set({});
 }
 
@@ -184,16 +185,10 @@ Operation<MeshEvent> MeshCore::receive(const Until& until) {
     if (reactor_->inherited()) {
         return ready<MeshEvent>(*reactor_, inherited_error(Step::receive));
     }
-    if (!events_.empty() && !receivers_.any()) {
-        return start_operation<MeshEvent>(*reactor_, Step::receive,
-                                          [&](Promise<MeshEvent>& promise) -> Result<> {
-                                              promise.complete(give_event());
-                                              return {};
-                                          });
+    if (!events_.empty()) {
+        reactor_->advance_if_neglected();
     }
-    Operation<MeshEvent> operation = receivers_.add(*reactor_, Step::receive, until, [](std::errc why) {
-        return interruption_error(why, {Step::receive});
-    });
+    Operation<MeshEvent> operation = receivers_.wait(until);
     deliver();
     return operation;
 }
@@ -204,13 +199,13 @@ void MeshCore::on_event(Callback<void(MeshEvent)> callback) {
 }
 
 void MeshCore::deliver() {
-    while (!events_.empty() && receivers_.any()) {
-        receivers_.pop().promise.complete(give_event());
+    while (!events_.empty() && !receivers_.empty()) {
+        receivers_.finish(*receivers_.front(), give_event());
         confirm_job_.cancel();  // it goes behind the receiver's callback
         confirm_job_.schedule();
     }
-    if (stage_ == Stage::closed && receivers_.any()) {
-        receivers_.fail_all(no_more_events());
+    if (stage_ == Stage::closed && !receivers_.empty()) {
+        receivers_.finish_all(no_more_events());
     }
     if (on_event_ && !events_.empty()) {
         callback_job_.schedule();
@@ -239,8 +234,9 @@ void MeshCore::confirm_given() {
 void MeshCore::call_back() {
     const std::shared_ptr<MeshCore> keep = shared_from_this();
     const base::ScopeExit go_on_later{[this] { deliver(); }};
-    for (int calls = 0; calls < events_in_a_turn && on_event_ && !events_.empty() && !receivers_.any();
-         ++calls) {
+    for (bool first = true;
+         on_event_ && !events_.empty() && receivers_.empty() && (first || reactor_->may_call_back());
+         first = false) {
         on_event_(give_event());
         confirm_given();
     }

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "libhawser/channel/link_listener.hpp"
-#include "libhawser/loop/waiters.hpp"
-#include "libhawser/mesh/peer.hpp"
+#include "libhawser/loop/wait_queue.hpp"
+#include "libhawser/mesh/dial_line.hpp"
 
 namespace hawser::detail {
 
@@ -45,12 +45,13 @@ private:
     enum class Stage { open, flushing, leaving, closed };
     struct Call;
 
-    // A request's business with one node.
-    struct Claim : Linked<> {
+    // What a call waits for at one node.
+    struct Claim : Linked {
         Call* request = nullptr;
         NodeId node = 0;
         bool met = false;
-        uint64_t accepted = 0;    // a flush waits for this many to be settled
+        bool queued = false;      // a send's message is in the session, and waits to depart
+        uint64_t accepted = 0;    // before it; a flush waits for this many to be settled
         uint64_t taken_back = 0;  // and fails if more than this many have been handed back
     };
 
@@ -67,13 +68,14 @@ private:
         std::list<Call>::iterator place;
     };
 
-    struct Node : Linked<> {
+    struct Node : Linked {
         Node(MeshCore& core, NodeId id);
 
         Job job;
         Timer timer;
         MeshPeer peer;
         List<Claim> line;  // sends that wait for room, and flushes behind them
+        List<Claim> departures;
         List<Claim> flushes;
         size_t sends_in_line = 0;
     };
@@ -111,13 +113,14 @@ private:
     Stage stage_ = Stage::open;
 
     EventQueue events_;
+    DialLine dial_line_;
     std::vector<std::unique_ptr<Node>> nodes_;
     std::shared_ptr<LinkListener> listener_;
     std::list<Call> requests_;
     Call* closer_ = nullptr;
     Result<> close_result_;
 
-    Waiters<MeshEvent> receivers_;
+    WaitQueue<MeshEvent> receivers_;
     CallbackSlot<void(MeshEvent)> on_event_;
     List<Node> given_;  // nodes whose events the program may not have seen yet
     Job callback_job_;

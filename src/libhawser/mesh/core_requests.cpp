@@ -76,11 +76,8 @@ Result<> MeshCore::post(NodeId node, Bytes message) noexcept {
 Operation<> MeshCore::send(NodeId node, Bytes message, const Until& until) {
     return start_operation<void>(*reactor_, Step::send, [&](Promise<>& promise) -> Result<> {
         HAWSER_CHECK(admit(node, message.size()));
-        if (!until.stop_token().stop_requested() && queue_at_once(*nodes_[node], message)) {
-            promise.complete({});
-        } else {
-            begin({Purpose::send, message}, node, promise, until);
-        }
+        reactor_->advance_if_neglected();
+        begin({Purpose::send, message}, node, promise, until);
         return {};
     });
 }
@@ -97,6 +94,7 @@ Operation<> MeshCore::broadcast(Bytes message, const Until& until, std::vector<N
             }
         }
         HAWSER_CHECK(admit(terms_.self, message.size()));
+        reactor_->advance_if_neglected();
         begin({Purpose::broadcast, message, missed}, std::nullopt, promise, until);
         return {};
     });
@@ -172,8 +170,11 @@ void MeshCore::serve_line(Node& node) {
             return;
         }
         try {
+            claim->accepted = session.accepted();
             session.accept(claim->request->message);
-            settle(*claim, std::nullopt);
+            claim->queued = true;
+            --node.sends_in_line;
+            node.departures.push_back(*claim);
         } catch (const std::bad_alloc&) {
             settle(*claim, std::errc::not_enough_memory);
         }
@@ -194,6 +195,10 @@ void MeshCore::serve(Node& node) {
         }
         serve_line(node);
     }
+    for (Claim* claim = nullptr;
+         (claim = node.departures.front()) && node.peer.has_departed(claim->accepted);) {
+        settle(*claim, std::nullopt);
+    }
     const Session& session = node.peer.session();
     for (Claim* claim = nullptr; (claim = node.flushes.front()) && claim->accepted <= session.settled();) {
         settle(*claim, claim->taken_back == session.handed_back()
@@ -204,7 +209,7 @@ void MeshCore::serve(Node& node) {
 
 void MeshCore::settle(Claim& claim, std::optional<std::errc> failure) {
     Call& request = *claim.request;
-    nodes_[claim.node]->sends_in_line -= claim.linked() && request.sends() ? 1 : 0;
+    nodes_[claim.node]->sends_in_line -= claim.linked() && request.sends() && !claim.queued ? 1 : 0;
     claim.unlink();
     claim.met = !failure;
     request.failure = failure ? failure : request.failure;
@@ -237,8 +242,10 @@ void MeshCore::interrupt(Call& request, std::errc why) {
     ++request.open_claims;
     for (Claim& claim : request.claims) {
         if (claim.linked()) {
-            nodes_[claim.node]->job.schedule();  // for a flush that was behind it
-            settle(claim, why);
+            Node& node = *nodes_[claim.node];
+            node.job.schedule();  // for what was behind it
+            const bool stays_queued = claim.queued && !node.peer.take_back(claim.accepted);
+            settle(claim, stays_queued ? std::nullopt : std::optional{why});
         }
     }
     finish(request);

@@ -3,7 +3,7 @@
 
 #include <hawser/mesh.hpp>
 
-#include "libhawser/link/fields.hpp"
+#include "libhawser/fields.hpp"
 
 namespace hawser::detail {
 

@@ -29,31 +29,47 @@ LinkWire::LinkWire(std::shared_ptr<MessageChannel> channel, const NodeTag& expec
 }
 
 std::optional<Error> LinkWire::failure() const {
-    const Link& link = channel_->link();
-    if (const std::optional<NodeTag> shown = decode_node_tag(link.peer().tag);
+    if (const std::optional<NodeTag> shown = decode_node_tag(channel_->peer_tag());
         came_up() && shown != expected_) {
-        return tag_error(shown, expected_, link.site(Step::handshake));
+        return tag_error(shown, expected_, channel_->site(Step::handshake));
     }
-    return link.ended() ? std::optional{link.failure()} : std::nullopt;
+    return write_failure_ ? write_failure_ : channel_->failure();
 }
 
-bool LinkWire::has_room() const {
-    return !channel_->link().ended() && channel_->writer().idle();
-}
-
+// The session may free its bytes as soon as the peer confirms them, so a send that has to wait needs a copy.
 void LinkWire::write(Bytes message) {
-    if (const Result<> posted = channel_->writer().post_past_limits(message); !posted) {
-        channel_->link().end(posted.error(), Goodbye::resources);
+    const Result<> written = or_out_of_memory(Step::send, [&]() -> Result<> {
+        if (!sending_.ready()) {
+            return channel_->post(message);
+        }
+        if (channel_->try_post(message)) {
+            copy_ = {};
+            return {};
+        }
+        copy_ = copy_message(message);
+        sending_ = channel_->send(copy_.bytes(), forever);
+        return sending_.ready() ? sending_.wait() : Result<>{};
+    });
+    if (!written && !channel_->failure()) {
+        write_failure_ = written.error();
+        channel_->on_progress();
     }
+}
+
+bool LinkWire::take_back() {
+    if (sending_.ready()) {
+        return false;
+    }
+    sending_.cancel();
+    return !sending_.wait();
 }
 
 std::optional<Message> LinkWire::read() {
     return channel_->has_message() ? std::optional{channel_->take_message()} : std::nullopt;
 }
 
-void LinkWire::close() {
-    channel_->link().pump();  // in case the loop is never driven again
-    channel_->start_closing();
+bool LinkWire::is_busy_dial(Clock::time_point now) const {
+    return now - made_at_ < time_to_get_buffers || channel_->stats().pinned_bytes != 0;
 }
 
 }  // namespace hawser::detail

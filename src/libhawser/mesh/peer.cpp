@@ -18,7 +18,8 @@ MeshPeer::MeshPeer(NodeId node, const PeerTerms& terms, EventQueue& events, Dial
       terms_(terms),
       events_(events),
       dial_(std::move(dial)),
-      session_(node, node == terms.self, terms.bounds, events) {}
+      session_(node, node == terms.self, terms.bounds, events),
+      jitter_(static_cast<uint32_t>(terms.incarnation) + node) {}
 
 Result<> MeshPeer::status() const {
     if (up()) {
@@ -40,7 +41,7 @@ void MeshPeer::on_accepted(std::unique_ptr<Wire> wire, Clock::time_point now) {
     if (candidates_.size() >= most_candidates) {
         candidates_.pop_front();
     }
-    candidates_.push_back({std::move(wire), now + terms_.connect_time});
+    candidates_.push_back({std::move(wire), now + connect_time()});
 }
 
 void MeshPeer::on_given(const QueuedEvent& entry) {
@@ -61,34 +62,40 @@ Clock::time_point MeshPeer::advance(Clock::time_point now) noexcept {
         dial_if_due(now);
     } catch (const std::bad_alloc&) {
         lose(Error{std::errc::not_enough_memory, Step::receive});
-        dial_at_ = now + terms_.redial_interval;
+        back_off(now);
     }
     report();
     transmit();
     confirm_if_due(now);
 
-    const Clock::time_point next = wire_ || leaving_ ? confirm_at_ : dial_at_;
-    return candidates_.empty() ? next : std::min(next, candidates_.front().deadline);
+    Clock::time_point next = wire_ || leaving_ || dial_at_ <= now ? confirm_at_ : dial_at_;
+    for (const Candidate& candidate : candidates_) {
+        next = std::min(next, candidate.deadline);
+    }
+    return next;
 }
 
-// A dial that gets no answer doesn't delay the next.
+// A link that the node has made to this end may yet be adopted, so it also holds the dial back.
 void MeshPeer::dial_if_due(Clock::time_point now) {
-    if (wire_ || leaving_ || now < dial_at_) {
+    if (wire_ || leaving_ || now < dial_at_ || !candidates_.empty()) {
         return;
     }
-    dial_at_ = now + terms_.redial_interval;
-    size_t dials = 0;
-    for (const Candidate& candidate : candidates_) {
-        if (candidate.dialled && (candidate.wire->came_up() || ++dials == most_dials)) {
-            return;
-        }
-    }
-    const Clock::time_point deadline = now + terms_.connect_time;
-    if (Result<std::unique_ptr<Wire>> wire = dial_(deadline)) {
-        candidates_.push_back({std::move(*wire), deadline, true});
-    } else {
+    const Clock::time_point deadline = now + connect_time();
+    Result<std::unique_ptr<Wire>> wire = dial_(deadline);
+    if (!wire) {
         trouble_ = wire.error();
+        back_off(now);
+    } else if (*wire) {
+        dial_at_ = now + terms_.redial_interval;
+        candidates_.push_back({std::move(*wire), deadline, true});
     }
+}
+
+// The jitter keeps nodes that lost their links together from dialling together.
+void MeshPeer::back_off(Clock::time_point now) {
+    const Clock::duration longest = terms_.redial_interval * (1U << failed_dials_);
+    dial_at_ = now + longest / 2 + longest / 2048 * (jitter_() % 1024);
+    failed_dials_ = std::min(failed_dials_ + 1, most_doublings);
 }
 
 void MeshPeer::greet(Wire& wire) const {
@@ -111,19 +118,26 @@ void MeshPeer::review_candidates(Clock::time_point now) {
                 adopt(std::move(candidate->wire), *hello);
                 return;
             }
-            drop_candidate(candidate, violation("no hello"));
+            drop_candidate(candidate, violation("no hello"), now);
             continue;
         }
         if (now >= candidate->deadline) {
             wire.time_out();
         }
         if (const std::optional<Error> why = wire.failure()) {
-            drop_candidate(candidate, *why);
+            drop_candidate(candidate, *why, now);
         }
     }
 }
 
-void MeshPeer::drop_candidate(std::list<Candidate>::iterator candidate, const Error& why) {
+void MeshPeer::drop_candidate(std::list<Candidate>::iterator candidate, const Error& why,
+                              Clock::time_point now) {
+    if (candidate->dialled) {
+        back_off(now);
+    }
+    if (why == std::errc::timed_out && why.step() > Step::resolve_address) {
+        slow_dials_ = std::min(slow_dials_ + 1, most_doublings);
+    }
     if (!wire_ && candidate->wire->came_up() && why == std::errc::connection_reset) {
         trouble_ = format_error(
             std::errc::connection_reset, {Step::handshake, why.local_address(), why.peer_address()},
@@ -156,6 +170,7 @@ void MeshPeer::adopt(std::unique_ptr<Wire> wire, const MeshHello& hello) {
     }
     theirs_ = hello;
     ++links_;
+    failed_dials_ = slow_dials_ = 0;
     wire_ = std::move(wire);
     session_.start_link({hello.queue_size, hello.max_message});
     if (leads()) {
@@ -190,6 +205,19 @@ void MeshPeer::transmit() noexcept {
     }
 }
 
+// Nothing is waited for at a node that is down.
+bool MeshPeer::has_departed(uint64_t message) const {
+    return !wire_ || (message < session_.first_unwritten() &&
+                      (message != session_.last_written() || wire_->has_room()));
+}
+
+bool MeshPeer::take_back(uint64_t message) {
+    if (message == session_.last_written() && session_.last_was_new() && wire_ && wire_->take_back()) {
+        session_.unwrite_last();
+    }
+    return session_.withdraw(message);
+}
+
 void MeshPeer::confirm_if_due(Clock::time_point now) {
     if (!wire_ || leaving_ || !session_.owes_confirmation() || !wire_->has_room()) {
         confirm_at_ = no_time;
@@ -207,7 +235,7 @@ void MeshPeer::lose(const Error& why) noexcept {
     report();
 }
 
-// A program that reads no events misses ups and downs in pairs, and still ends with the truth.
+// Past the limit, down/up pairs are dropped; the last event always gives the current state.
 void MeshPeer::report() noexcept {
     try {
         while (!leaving_ && unread_changes_ < most_unread_changes &&

@@ -5,6 +5,8 @@
 // lower number, answers on the one that it adopts. An end that adopts a link drops all its others.
 #pragma once
 
+#include <random>
+
 #include "libhawser/session/session.hpp"
 
 namespace hawser::detail {
@@ -18,6 +20,7 @@ public:
     [[nodiscard]] virtual std::optional<Error> failure() const = 0;  // what came before can still be read
     [[nodiscard]] virtual bool has_room() const = 0;
     virtual void write(Bytes message) = 0;  // copies it, room or not, or else fails the wire
+    virtual bool take_back() = 0;           // the last message written, unless the peer may get it
     virtual std::optional<Message> read() = 0;
     virtual void close() = 0;     // it fails once what was written has arrived
     virtual void time_out() = 0;  // it fails now
@@ -33,8 +36,9 @@ struct PeerTerms {
 
 class MeshPeer {
 public:
+    // It gives null if the node must wait for its turn, at which advance() is called again.
     using Dial = Callback<Result<std::unique_ptr<Wire>>(Clock::time_point deadline)>;
-    static constexpr size_t most_dials = 3;
+    static constexpr unsigned most_doublings = 3;  // of the time between dials, and of the time for one
     static constexpr size_t most_candidates = 8;
     static constexpr unsigned most_unread_changes = 64;
 
@@ -51,6 +55,10 @@ public:
     Clock::time_point advance(Clock::time_point now) noexcept;
     void transmit() noexcept;
 
+    // Each takes what Session::accepted() was before that message. take_back() fails if the node may get it.
+    [[nodiscard]] bool has_departed(uint64_t message) const;
+    bool take_back(uint64_t message);
+
     void leave() noexcept;  // confirms what it can, closes the link and makes no other
     void abandon(const Error& why) noexcept;
 
@@ -65,10 +73,12 @@ private:
     [[nodiscard]] bool leads() const { return terms_.self < node_; }
     [[nodiscard]] Error violation(const char* what) const;
     void greet(Wire& wire) const;
+    [[nodiscard]] Clock::duration connect_time() const { return terms_.connect_time * (1U << slow_dials_); }
     void dial_if_due(Clock::time_point now);
+    void back_off(Clock::time_point now);
     void read_link();
     void review_candidates(Clock::time_point now);
-    void drop_candidate(std::list<Candidate>::iterator candidate, const Error& why);
+    void drop_candidate(std::list<Candidate>::iterator candidate, const Error& why, Clock::time_point now);
     [[nodiscard]] bool is_duplicate(const MeshHello& hello) const;
     void adopt(std::unique_ptr<Wire> wire, const MeshHello& hello);
     void confirm_if_due(Clock::time_point now);
@@ -85,6 +95,9 @@ private:
     std::list<Candidate> candidates_;
     std::optional<Error> trouble_;
     Clock::time_point dial_at_{};
+    unsigned failed_dials_ = 0;  // since the last link, up to most_doublings
+    unsigned slow_dials_ = 0;    // those of them that ran out of time after the address had answered
+    std::minstd_rand jitter_;
     Clock::time_point confirm_at_ = Clock::time_point::max();
     bool leaving_ = false;
 

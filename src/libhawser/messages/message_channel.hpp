@@ -17,39 +17,52 @@ public:
 
     Operation<Message> receive(const Until& until);
     void on_message(Callback<void(Message)> callback);
+    void on_message_in_place(Callback<void(Bytes)> callback);
     void on_disconnect(Callback<void(Result<>)> callback);
     void drop() noexcept override;
 
-    // For the library's own users, which read with these.
+    Result<> post(Bytes message) noexcept { return writer_.post(message); }
+    Operation<> send(Bytes message, const Until& until) { return writer_.send(message, until); }
+
+    // For the library's own users. on_progress comes whenever one of the others may give a new answer.
     Callback<void()> on_progress;
-    bool has_message();
+    [[nodiscard]] bool came_up() const { return link_.came_up(); }
+    [[nodiscard]] std::optional<Error> failure() const {
+        return link_.ended() ? std::optional{link_.failure()} : std::nullopt;
+    }
+    [[nodiscard]] const LinkTag& peer_tag() const { return link_.peer().tag; }
+    [[nodiscard]] Site site(Step step) const { return link_.site(step); }
+    [[nodiscard]] LinkStats stats() const { return link_.stats(); }
+    bool try_post(Bytes message) {
+        return writer_.try_post(message);
+    }  // false unless it has gone into a frame
+    bool all_sent() { return !link_.ended() && writer_.idle() && !link_.has_unsent_frames(); }
+    bool has_message() { return !ready_.empty() || (has_input() && assemble()); }
     Message take_message();
 
 private:
-    struct Receive final : Waiter<Message> {
-        explicit Receive(MessageChannel& its_channel)
-            : Waiter(its_channel.link_.reactor()), channel(its_channel) {}
-        void on_interrupt(std::errc why) override {
-            channel.receives_.finish(*this, interruption_error(why, channel.link_.site(Step::receive)));
-        }
-
-        MessageChannel& channel;
-    };
-
     void advance() override;
+    bool on_plain_data() override;
+    [[nodiscard]] bool has_input() const { return link_.has_record() || link_.peer_wants_to_write(); }
+    [[nodiscard]] bool has_callback() const { return on_message_ || in_place_; }
+    [[nodiscard]] bool next_is_in_place() const;
+    [[nodiscard]] bool has_message_to_call_with() { return next_is_in_place() || has_message(); }
+    void serve_receives();
     bool assemble();
     bool take_record(const Record& record);
     void read_ahead();
     void on_lull_timer();
     void call_back();
+    void call_in_place();
     [[nodiscard]] Error end_error() const;
 
     MessageQueue ready_;
     Message partial_;
     size_t filled_ = 0;
     bool out_of_memory_ = false;
-    WaitQueue<Receive> receives_;
+    WaitQueue<Message> receives_;
     CallbackSlot<void(Message)> on_message_;
+    CallbackSlot<void(Bytes)> in_place_;
     Callback<void(Result<>)> on_disconnect_;
     uint64_t taken_ = 0;
     uint64_t taken_before_lull_ = 0;

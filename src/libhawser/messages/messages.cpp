@@ -6,6 +6,8 @@
 namespace hawser {
 namespace {
 
+using MessageAccepts = detail::HandleListener<Messages>;
+
 detail::MessageChannel* as_messages(detail::Channel* channel) {
     return static_cast<detail::MessageChannel*>(channel);
 }
@@ -14,13 +16,14 @@ detail::MessageChannel* as_messages(detail::Channel* channel) {
 
 Operation<Messages> Messages::connect(Loop& loop, std::string_view target, const Until& until,
                                       const LinkOptions& options) {
-    return detail::dial<Messages, detail::MessageChannel>(loop, target, until, options);
+    return detail::connect_handle<Messages, detail::MessageChannel>(loop, target, until, options);
 }
 
 Operation<MessageListener> Messages::listen(Loop& loop, std::string_view address, const Until& until,
                                             const LinkOptions& options) {
-    return detail::listen_for<MessageListener, detail::MessageChannel>(loop, detail::LinkKind::messages,
-                                                                       address, until, options);
+    return MessageAccepts::start<MessageListener>(loop, detail::LinkKind::messages,
+                                                  MessageAccepts::factory<detail::MessageChannel>, address,
+                                                  until, options);
 }
 
 std::size_t Messages::max_message() const noexcept {
@@ -28,11 +31,12 @@ std::size_t Messages::max_message() const noexcept {
 }
 
 Operation<> Messages::send(Bytes message, const Until& until) {
-    return send_gathered({&message, 1}, until);
+    return channel() != nullptr ? channel()->writer().send(message, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Messages::send_gathered(std::span<const Bytes> pieces, const Until& until) {
-    return channel() != nullptr ? channel()->writer().send(pieces, until) : detail::on_empty_handle<void>();
+    return channel() != nullptr ? channel()->writer().send_gathered(pieces, until)
+                                : detail::on_empty_handle<void>();
 }
 
 Result<> Messages::post(Bytes message) noexcept {
@@ -44,15 +48,16 @@ Result<Draft> Messages::draft(std::size_t size) noexcept {
         return detail::empty_handle_error(Step::send);
     }
     return detail::or_out_of_memory(Step::send, [&]() -> Result<Draft> {
-        return detail::Handles::make<Draft>(HAWSER_CHECK(channel()->writer().draft(size)).release());
+        return detail::Access::make<Draft>(HAWSER_CHECK(channel()->writer().draft(size)).release());
     });
 }
 
 Operation<> Messages::send_draft(Draft draft, const Until& until) {
     const Bytes message = draft.bytes();
-    std::unique_ptr<detail::DraftState> state{std::exchange(detail::Handles::state(draft), nullptr)};
-    return channel() != nullptr && state ? channel()->writer().send({&message, 1}, until, std::move(state))
-                                         : detail::on_empty_handle<void>();
+    std::unique_ptr<detail::DraftState> state{std::exchange(detail::Access::state(draft), nullptr)};
+    return channel() != nullptr && state
+               ? channel()->writer().send_gathered({&message, 1}, until, std::move(state))
+               : detail::on_empty_handle<void>();
 }
 
 Operation<Message> Messages::receive(const Until& until) {
@@ -65,6 +70,12 @@ void Messages::on_message(Callback<void(Message)> callback) noexcept {
     }
 }
 
+void Messages::on_message_in_place(Callback<void(Bytes)> callback) noexcept {
+    if (channel() != nullptr) {
+        as_messages(channel())->on_message_in_place(std::move(callback));
+    }
+}
+
 void Messages::on_disconnect(Callback<void(Result<>)> callback) noexcept {
     if (channel() != nullptr) {
         as_messages(channel())->on_disconnect(std::move(callback));
@@ -74,32 +85,32 @@ void Messages::on_disconnect(Callback<void(Result<>)> callback) noexcept {
 MessageListener::MessageListener() noexcept = default;
 MessageListener::MessageListener(MessageListener&& other) noexcept = default;
 MessageListener::MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept
-    : listener_(std::move(listener)) {}
+    : state_(std::move(listener)) {}
 
 MessageListener& MessageListener::operator=(MessageListener&& other) noexcept {
     if (this != &other) {
-        const MessageListener old{std::exchange(listener_, std::move(other.listener_))};
+        const MessageListener old{std::exchange(state_, std::move(other.state_))};
     }
     return *this;
 }
 
 MessageListener::~MessageListener() {
-    if (listener_) {
-        listener_->drop();
+    if (state_) {
+        state_->drop();
     }
 }
 
 Address MessageListener::local_address() const noexcept {
-    return listener_ ? listener_->local_address() : Address{};
+    return state_ ? state_->local_address() : Address{};
 }
 
 Operation<Messages> MessageListener::accept(const Until& until) {
-    return listener_ ? listener_->accept<Messages>(until) : detail::on_empty_handle<Messages>();
+    return state_ ? static_cast<MessageAccepts&>(*state_).accept(until) : detail::on_empty_handle<Messages>();
 }
 
 void MessageListener::on_connect(Callback<void(Messages)> callback) noexcept {
-    if (listener_) {
-        listener_->on_connect(std::move(callback));
+    if (state_) {
+        static_cast<MessageAccepts&>(*state_).on_connect(std::move(callback));
     }
 }
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "libhawser/access.hpp"
 #include "libhawser/channel/message_memory.hpp"
 #include "libhawser/errors/errors.hpp"
-#include "libhawser/handles.hpp"
 
 namespace hawser::detail {
 namespace {
@@ -16,7 +16,7 @@ uint64_t cost_of(const QueuedEvent& entry) {
 }
 
 Message without_trailer(Message message) {
-    Handles::block(message)->size -= Trailer::size;
+    Access::state(message)->size -= Trailer::size;
     return message;
 }
 
@@ -38,6 +38,30 @@ uint64_t Session::settled() const {
         }
     }
     return is_self_ ? confirmed_ : accepted_;
+}
+
+uint64_t Session::first_unwritten() const {
+    const EventQueue& next = to_replay_.empty() ? fresh_ : to_replay_;
+    return next.empty() ? accepted_ : next.front().mark;
+}
+
+// Its trailer held a confirmation, which must be sent again.
+void Session::unwrite_last() {
+    flying_ -= cost_of(in_flight_.back());
+    fresh_.splice(fresh_.begin(), in_flight_, std::prev(in_flight_.end()));
+    last_was_new_ = false;
+    told_ = 0;
+}
+
+bool Session::withdraw(uint64_t message) {
+    const auto found = std::find_if(fresh_.begin(), fresh_.end(),
+                                    [&](const QueuedEvent& entry) { return entry.mark == message; });
+    if (found == fresh_.end()) {
+        return false;
+    }
+    queued_ -= cost_of(*found);
+    fresh_.erase(found);
+    return true;
 }
 
 void Session::on_given(const QueuedEvent& entry) {
@@ -102,6 +126,7 @@ std::optional<Bytes> Session::next_message() {
     if (from.empty() || flying_ >= window_) {
         return std::nullopt;
     }
+    last_was_new_ = &from == &fresh_;
     in_flight_.splice(in_flight_.end(), from, from.begin());
     flying_ += cost_of(in_flight_.back());
     const Message& message = in_flight_.back().event.message;

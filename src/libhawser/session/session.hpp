@@ -35,6 +35,15 @@ public:
     [[nodiscard]] uint64_t handed_back() const { return handed_back_; }
     [[nodiscard]] uint64_t taken_back() const { return taken_back_; }  // those of them that it was given
 
+    // Messages go by what accepted() was before them.
+    [[nodiscard]] uint64_t first_unwritten() const;  // to this link
+    [[nodiscard]] uint64_t last_written() const {
+        return in_flight_.empty() ? UINT64_MAX : in_flight_.back().mark;
+    }
+    [[nodiscard]] bool last_was_new() const { return last_was_new_; }  // no earlier link has carried it
+    void unwrite_last();                                               // the link has taken it back
+    bool withdraw(uint64_t message);                                   // false if it has been written
+
     // To the program: it is given a message's event, and later is known to have had all it was given.
     void on_given(const QueuedEvent& entry);
     void confirm() { confirmed_ = given_; }
@@ -72,6 +81,7 @@ private:
     EventQueue in_flight_;
     EventQueue to_replay_;
     EventQueue fresh_;
+    bool last_was_new_ = false;
     uint64_t accepted_ = 0;
     uint64_t handed_back_ = 0;
     uint64_t taken_back_ = 0;

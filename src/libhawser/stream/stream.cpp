@@ -7,6 +7,8 @@ namespace hawser {
 namespace {
 
 using detail::empty_handle_error;
+using StreamAccepts = detail::HandleListener<Stream>;
+using detail::WorkRequest;
 
 detail::StreamChannel* as_stream(detail::Channel* channel) {
     return static_cast<detail::StreamChannel*>(channel);
@@ -23,21 +25,23 @@ Operation<> move_bytes(detail::Channel* channel, detail::Transfer::Plan plan, co
 
 Operation<Stream> Stream::connect(Loop& loop, std::string_view target, const Until& until,
                                   const LinkOptions& options) {
-    return detail::dial<Stream, detail::StreamChannel>(loop, target, until, options);
+    return detail::connect_handle<Stream, detail::StreamChannel>(loop, target, until, options);
 }
 
 Operation<StreamListener> Stream::listen(Loop& loop, std::string_view address, const Until& until,
                                          const LinkOptions& options) {
-    return detail::listen_for<StreamListener, detail::StreamChannel>(loop, detail::LinkKind::stream, address,
-                                                                     until, options);
+    return StreamAccepts::start<StreamListener>(loop, detail::LinkKind::stream,
+                                                StreamAccepts::factory<detail::StreamChannel>, address, until,
+                                                options);
 }
 
 Operation<> Stream::send(Bytes data, const Until& until) {
-    return send_gathered({&data, 1}, until);
+    return channel() != nullptr ? channel()->writer().send(data, until) : detail::on_empty_handle<void>();
 }
 
 Operation<> Stream::send_gathered(std::span<const Bytes> pieces, const Until& until) {
-    return channel() != nullptr ? channel()->writer().send(pieces, until) : detail::on_empty_handle<void>();
+    return channel() != nullptr ? channel()->writer().send_gathered(pieces, until)
+                                : detail::on_empty_handle<void>();
 }
 
 Operation<std::size_t> Stream::receive(std::span<std::byte> into, const Until& until) {
@@ -88,7 +92,7 @@ Result<Region> Stream::expose(std::span<std::byte> memory, RemoteAccess access) 
 
 Result<> Stream::offer(std::uint32_t name, Region& region) noexcept {
     return channel() != nullptr
-               ? as_stream(channel())->one_sided().offer(name, detail::Handles::state(region).get())
+               ? as_stream(channel())->one_sided().offer(name, detail::Access::state(region).get())
                : empty_handle_error(Step::send);
 }
 
@@ -98,21 +102,21 @@ Operation<RemoteRegion> Stream::find_region(std::uint32_t name, const Until& unt
 }
 
 Operation<> Stream::write(Bytes from, const RemoteRegion& to, std::uint64_t offset, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, detail::as_source(from), to.start, {offset}}, &to,
+    return move_bytes(channel(), {WorkRequest::Kind::write, detail::as_source(from), to.start, {offset}}, &to,
                       until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, const RemoteRegion& from, std::uint64_t offset,
                          const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_READ, into, from.start, {offset}}, &from, until);
+    return move_bytes(channel(), {WorkRequest::Kind::read, into, from.start, {offset}}, &from, until);
 }
 
 Operation<> Stream::write(Bytes from, RemoteMemory to, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_WRITE, detail::as_source(from), to}, nullptr, until);
+    return move_bytes(channel(), {WorkRequest::Kind::write, detail::as_source(from), to}, nullptr, until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, RemoteMemory from, const Until& until) {
-    return move_bytes(channel(), {IBV_WR_RDMA_READ, into, from}, nullptr, until);
+    return move_bytes(channel(), {WorkRequest::Kind::read, into, from}, nullptr, until);
 }
 
 StreamListener::StreamListener() noexcept = default;
@@ -120,14 +124,14 @@ StreamListener::StreamListener(StreamListener&& other) noexcept = default;
 StreamListener& StreamListener::operator=(StreamListener&& other) noexcept = default;
 StreamListener::~StreamListener() = default;
 StreamListener::StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept
-    : listener_(std::move(listener)) {}
+    : state_(std::move(listener)) {}
 
 Address StreamListener::local_address() const noexcept {
-    return listener_ ? listener_->local_address() : Address{};
+    return state_ ? state_->local_address() : Address{};
 }
 
 Operation<Stream> StreamListener::accept(const Until& until) {
-    return listener_ ? listener_->accept<Stream>(until) : detail::on_empty_handle<Stream>();
+    return state_ ? static_cast<StreamAccepts&>(*state_).accept(until) : detail::on_empty_handle<Stream>();
 }
 
 }  // namespace hawser

@@ -14,21 +14,23 @@ constexpr std::chrono::milliseconds least_time_to_lend{250};
 }  // namespace
 
 StreamChannel::StreamChannel(const std::shared_ptr<Reactor>& reactor, const LinkSettings& settings)
-    : Channel(reactor, LinkKind::stream, settings), lull_timer_(*reactor, [this] { link_.decline(); }) {}
+    : Channel(reactor, LinkKind::stream, settings),
+      receives_(*reactor, Step::receive,
+                [this](Receive& receive, std::errc why) { interrupt(receive, why); }),
+      lull_timer_(*reactor, [this] { link_.decline(); }) {}
 
 // Takes one record, or what fits of it. A direct write has put its bytes at `into` already.
 size_t StreamChannel::read_some(ByteSpan into) {
-    Inbox& inbox = link_.inbox();
-    const Record record = inbox.front();
+    const Record record = link_.next_record();
     if (record.type == RecordType::bytes) {
         const size_t size = std::min(into.size(), record.body.size());
         FieldWriter{into.data()}.put(record.body.first(size));
-        inbox.consume(size);
+        link_.consume(size);
         return size;
     }
     shut_down_by_peer_ = record.type == RecordType::end;
     const size_t size = record.number();
-    inbox.pop();
+    link_.pop_record();
     return size;
 }
 
@@ -37,21 +39,17 @@ bool StreamChannel::at_end() const {
 }
 
 bool StreamChannel::readable() const {
-    return receives_.empty() && (link_.has_unread() || at_end() || link_.ended());
+    return receives_.empty() && (link_.has_record() || at_end() || link_.ended());
 }
 
 Operation<size_t> StreamChannel::receive(std::span<const ByteSpan> pieces, bool fill, const Until& until) {
     return start_operation<size_t>(link_.reactor(), Step::receive, [&](Promise<size_t>& promise) -> Result<> {
-        Receive& receive = receives_.spare(*this);
+        Receive& receive = receives_.spare();
         receive.pieces.assign(pieces);
         receive.fill = fill;
         receive.deadline = until.stop_token().stop_requested() ? Clock::time_point{} : until.deadline();
-        const bool may_lend = receive.pieces.left() >= link_.settings().direct_threshold;
-        receives_.push(receive, std::move(promise));
+        receives_.push(promise, until);
         serve_receives();
-        if (receive.promise.pending()) {
-            receive.limit(until, may_lend);
-        }
         return {};
     });
 }
@@ -72,7 +70,7 @@ void StreamChannel::serve_receives() {
 bool StreamChannel::serve(Receive& receive) {
     link_.end_if_inherited();
     Pieces<ByteSpan>& pieces = receive.pieces;
-    while (pieces.left() > 0 && link_.has_unread()) {
+    while (pieces.left() > 0 && link_.has_record()) {
         pieces.consume(read_some(pieces.front()));
     }
     const auto give_up = [&](const Error& why) {
@@ -86,7 +84,7 @@ bool StreamChannel::serve(Receive& receive) {
                              pieces.done() + pieces.left()));
     } else if (link_.ended()) {
         give_up(link_.failure(Step::receive));
-    } else if (receive.overdue() && !link_.granting()) {
+    } else if (receive.overdue && !link_.granting()) {
         give_up(interruption_error(std::errc::timed_out, link_.site(Step::receive)));
     } else {
         answer_want(receive);
@@ -108,14 +106,14 @@ void StreamChannel::answer_want(const Receive& receive) {
     }
 }
 
-void StreamChannel::interrupt(Receive& receive, std::errc why, bool at_any_cost) {
+void StreamChannel::interrupt(Receive& receive, std::errc why) {
     if (&receive == receives_.front()) {
         receive.deadline = {};
         if (serve(receive)) {
             serve_receives();
             return;
         }
-        if (link_.granting() && !at_any_cost) {
+        if (link_.granting() && receive.allow_grace(why)) {
             return;
         }
         if (link_.granting()) {
@@ -127,6 +125,11 @@ void StreamChannel::interrupt(Receive& receive, std::errc why, bool at_any_cost)
     serve_receives();
 }
 
+bool StreamChannel::on_plain_data() {
+    serve_receives();
+    return true;
+}
+
 void StreamChannel::advance() {
     serve_receives();
     one_sided_.advance();
@@ -135,8 +138,7 @@ void StreamChannel::advance() {
 bool StreamChannel::has_data() {
     link_.end_if_inherited();
     if (!readable()) {
-        const std::shared_ptr<Channel> keep = shared_from_this();
-        link_.reactor().process();
+        link_.reactor().advance();
         if (receives_.empty()) {
             link_.decline();
         }
@@ -146,12 +148,11 @@ bool StreamChannel::has_data() {
 }
 
 Result<size_t> StreamChannel::try_receive(ByteSpan into) {
-    const std::shared_ptr<Channel> keep = shared_from_this();
     if (!has_data()) {
         return Error{std::errc::operation_would_block, Step::receive};
     }
     size_t done = 0;
-    while (done < into.size() && link_.has_unread()) {
+    while (done < into.size() && link_.has_record()) {
         done += read_some(into.subspan(done));
     }
     link_.decline();
@@ -163,10 +164,9 @@ Result<size_t> StreamChannel::try_receive(ByteSpan into) {
 }
 
 Result<size_t> StreamChannel::try_send(Bytes data) {
-    const std::shared_ptr<Channel> keep = shared_from_this();
     size_t done = HAWSER_CHECK(writer_.send_what_fits(data));
-    if (done < data.size() || link_.outbox().backlogged()) {
-        link_.reactor().process();
+    if (done < data.size() || link_.has_unsent_frames()) {
+        link_.reactor().advance();
         done = done > 0 ? done : HAWSER_CHECK(writer_.send_what_fits(data));
     }
     if (done == 0 && !data.empty()) {
@@ -181,7 +181,7 @@ Result<int> StreamChannel::fd() {
         base::Fd flag{both ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1};
         epoll_event input{.events = EPOLLIN};
         if (!flag || epoll_ctl(both.get(), EPOLL_CTL_ADD, flag.get(), &input) != 0 ||
-            epoll_ctl(both.get(), EPOLL_CTL_ADD, link_.reactor().fd(), &input) != 0) {
+            epoll_ctl(both.get(), EPOLL_CTL_ADD, link_.reactor().fd(false), &input) != 0) {
             return call_error(errno, link_.site(Step::set_up));
         }
         poll_fd_ = std::move(both);

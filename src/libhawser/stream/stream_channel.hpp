@@ -21,19 +21,15 @@ public:
     [[nodiscard]] OneSided& one_sided() { return one_sided_; }
 
 private:
-    struct Receive final : Waiter<size_t> {
-        explicit Receive(StreamChannel& its_channel)
-            : Waiter(its_channel.link_.reactor()), channel(its_channel) {}
-        void on_interrupt(std::errc why) override { channel.interrupt(*this, why, true); }
-        void on_overdue() override { channel.interrupt(*this, std::errc::timed_out, false); }
-
-        StreamChannel& channel;
+    struct ReceiveState {
         Pieces<ByteSpan> pieces;
         bool fill = false;
         Clock::time_point deadline;
     };
+    using Receive = WaitQueue<size_t, ReceiveState>::Waiter;
 
     void advance() override;
+    bool on_plain_data() override;
     [[nodiscard]] bool has_transfers() const override { return one_sided_.busy(); }
     Violation on_control_record(const Record& record) override { return one_sided_.on_record(record); }
 
@@ -43,11 +39,11 @@ private:
     void serve_receives();
     bool serve(Receive& receive);
     void answer_want(const Receive& receive);
-    void interrupt(Receive& receive, std::errc why, bool at_any_cost);
+    void interrupt(Receive& receive, std::errc why);
     void show_readable();
 
     OneSided one_sided_{link_};
-    WaitQueue<Receive> receives_;
+    WaitQueue<size_t, ReceiveState> receives_;
     bool shut_down_by_peer_ = false;
     base::Fd poll_fd_;
     base::Fd readable_fd_;

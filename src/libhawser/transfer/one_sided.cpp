@@ -6,10 +6,18 @@ namespace {
 constexpr size_t most_offers = 1024;
 
 Step step_of(const Transfer::Plan& plan) {
-    return plan.opcode == IBV_WR_RDMA_READ ? Step::read : Step::write;
+    return plan.kind == WorkRequest::Kind::read ? Step::read : Step::write;
 }
 
 }  // namespace
+
+OneSided::OneSided(Link& link)
+    : link_(link),
+      searches_(link.reactor(), Step::wait,
+                [this](Search& search, std::errc why) {
+                    searches_.finish(search, interruption_error(why, link_.site(Step::wait)));
+                }),
+      moves_(link.reactor(), Step::write, [this](Move& move, std::errc why) { interrupt(move, why); }) {}
 
 Result<> OneSided::offer(uint32_t name, const RegionState* region) noexcept {
     const Site site = link_.site(Step::send);
@@ -23,7 +31,7 @@ Result<> OneSided::offer(uint32_t name, const RegionState* region) noexcept {
                           "make it with this stream's allocate() or expose()");
     }
     if ((offered_.size() >= most_offers && !offered_.contains(name)) ||
-        link_.outbox().control_waiting() >= Link::most_control_waiting) {
+        link_.control_waiting() >= Link::most_control_waiting) {
         return make_error(std::errc::no_buffer_space, site,
                           "1024 regions are on offer, or the peer has not taken in the earlier offers");
     }
@@ -77,10 +85,7 @@ Operation<RemoteRegion> OneSided::find(uint32_t name, const Until& until) {
         } else if (link_.ended()) {
             return link_.failure(Step::wait);
         } else {
-            Search& search = searches_.spare(*this);
-            search.name = name;
-            searches_.push(search, std::move(promise));
-            search.limit(until);
+            searches_.push(promise, until).name = name;
         }
         return {};
     });
@@ -129,9 +134,7 @@ Operation<> OneSided::transfer(const Transfer::Plan& plan, const RemoteRegion* w
         if (within != nullptr) {
             HAWSER_CHECK(check(plan, *within));
         }
-        Move& move = moves_.spare(*this);
-        moves_.push(move, std::move(promise));
-        move.limit(until, true);
+        Move& move = moves_.push(promise, until);
         link_.start_transfer(move.transfer, plan);
         review(move);
         return {};
@@ -149,7 +152,7 @@ bool OneSided::review(Move& move, std::errc why) {
         return true;
     }
     const Step step = step_of(transfer.plan);
-    const bool interrupted = move.overdue() || why != std::errc::timed_out || !link_.ended();
+    const bool interrupted = move.overdue || !link_.ended();
     const Error error = transfer.error ? *transfer.error
                         : interrupted  ? interruption_error(why, link_.site(step))
                                        : link_.failure(step);
@@ -160,8 +163,12 @@ bool OneSided::review(Move& move, std::errc why) {
 void OneSided::interrupt(Move& move, std::errc why) {
     move.transfer.stop();
     if (move.transfer.busy()) {
+        if (move.allow_grace(why)) {
+            return;
+        }
         link_.break_for_interruption(step_of(move.transfer.plan));
     }
+    move.overdue = true;
     review(move, why);
     link_.look_soon();
 }
@@ -169,8 +176,8 @@ void OneSided::interrupt(Move& move, std::errc why) {
 void OneSided::advance() {
     while (!moves_.empty() && review(*moves_.front())) {
     }
-    while (link_.ended() && !searches_.empty()) {
-        searches_.finish(*searches_.front(), link_.failure(Step::wait));
+    if (link_.ended()) {
+        searches_.finish_all(link_.failure(Step::wait));
     }
 }
 

@@ -10,7 +10,7 @@ namespace hawser::detail {
 
 class OneSided {
 public:
-    explicit OneSided(Link& link) : link_(link) {}
+    explicit OneSided(Link& link);
 
     Result<> offer(uint32_t name, const RegionState* region) noexcept;
     Operation<RemoteRegion> find(uint32_t name, const Until& until);
@@ -23,27 +23,14 @@ public:
     void advance();
 
 private:
-    struct Search final : Waiter<RemoteRegion> {
-        explicit Search(OneSided& its_owner) : Waiter(its_owner.link_.reactor()), owner(its_owner) {}
-        void on_interrupt(std::errc why) override {
-            owner.searches_.finish(*this, interruption_error(why, owner.link_.site(Step::wait)));
-        }
-
-        OneSided& owner;
+    struct SearchState {
         uint32_t name = 0;
     };
-
-    struct Move final : Waiter<void> {
-        explicit Move(OneSided& its_owner) : Waiter(its_owner.link_.reactor()), owner(its_owner) {}
-        void on_interrupt(std::errc why) override { owner.interrupt(*this, why); }
-        void on_overdue() override {
-            transfer.stop();
-            owner.review(*this);
-        }
-
-        OneSided& owner;
+    struct MoveState {
         Transfer transfer;
     };
+    using Search = WaitQueue<RemoteRegion, SearchState>::Waiter;
+    using Move = WaitQueue<void, MoveState>::Waiter;
 
     void withdraw(const RegionState& region);
     [[nodiscard]] Result<> check(const Transfer::Plan& plan, const RemoteRegion& within) const;
@@ -53,8 +40,8 @@ private:
     Link& link_;
     std::map<uint32_t, const RegionState*> offered_;
     std::map<uint32_t, RemoteRegion> peer_offers_;
-    WaitQueue<Search> searches_;
-    WaitQueue<Move> moves_;
+    WaitQueue<RemoteRegion, SearchState> searches_;
+    WaitQueue<void, MoveState> moves_;
 };
 
 }  // namespace hawser::detail

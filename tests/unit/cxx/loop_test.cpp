@@ -24,7 +24,7 @@ TEST(the_timer_heap_agrees_with_a_sorted_set) {
     for (int step = 0; step < 100'000; ++step) {
         auto& entry =
             random() % 4 == 0 && !model.empty() ? *heap.earliest() : entries[random() % entries.size()];
-        if (heap.contains(entry)) {
+        if (entry.in_heap) {
             model.erase(model.find(entry.when));
             heap.remove(entry);
         } else {

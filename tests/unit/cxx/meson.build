@@ -6,6 +6,7 @@ executable(
   'reactor_test.cpp',
   'routing_header_test.cpp',
   'verbs_test.cpp',
+  'wait_queue_test.cpp',
   dependencies: [test_dep, hawser_internal_dep],
   kwargs: test_program,
 )

@@ -27,6 +27,13 @@ public:
         return !end_->failed && end_->written.size() < end_->room;
     }
     void write(Bytes message) override { end_->written.push_back(detail::copy_message(message)); }
+    bool take_back() override {
+        if (has_room() || end_->written.empty()) {
+            return false;
+        }
+        end_->written.pop_back();
+        return true;
+    }
     void close() override { end_->failed = true; }
     void time_out() override { end_->failed = true; }
 

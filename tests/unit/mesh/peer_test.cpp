@@ -1,4 +1,6 @@
 // One node's logic against a scripted other end.
+#include <set>
+
 #include "fake_wire.hpp"
 #include "support/test.hpp"
 
@@ -70,15 +72,44 @@ TEST(the_format_is_as_documented) {
     assert_string_equal(hex_of(end->written.at(1).bytes()).c_str(), "68690000000000000001000000000000000002");
 }
 
-TEST(a_silent_node_is_dialled_every_second) {
+TEST(a_silent_node_is_dialled_less_and_less_often_with_jitter) {
     Leader leader;
     while (leader.dials.size() < 20) {
         leader.now = leader.peer.advance(leader.now);
     }
+    std::set<Clock::duration> pauses;
     for (size_t dial = 1; dial < 20; ++dial) {
-        assert_true(leader.dials[dial] - leader.dials[dial - 1] == 1s);
+        const Clock::duration pause = leader.dials[dial] - leader.dials[dial - 1] - default_connect_time;
+        const Clock::duration longest = 1s * (1 << std::min<size_t>(dial - 1, 3));
+        assert_true(pause >= longest / 2 && pause <= longest);
+        pauses.insert(pause);
     }
+    assert_true(pauses.size() > 15);
     assert_true(leader.events.empty());
+
+    leader.link(9)->failed = true;
+    leader.now += 10s;
+    leader.peer.advance(leader.now);
+    assert_true(leader.dials.back() == leader.now);
+}
+
+TEST(a_message_is_taken_back_only_if_the_node_cannot_get_it) {
+    Leader leader;
+    auto end = leader.link(9);
+    end->room = 3;
+    for (const char* text : {"gone", "stuck", "unwritten"}) {
+        leader.peer.session().accept(text);
+    }
+    leader.peer.transmit();
+    assert_true(leader.peer.has_departed(0) && !leader.peer.has_departed(1) && !leader.peer.has_departed(2));
+    assert_true(!leader.peer.take_back(0) && leader.peer.take_back(1) && leader.peer.take_back(2));
+    leader.peer.session().accept("next");
+    leader.peer.transmit();
+    assert_int_equal(detail::decode_trailer(end->written.at(2).bytes())->number, 2);
+
+    end = leader.link(9);
+    end->room = 3;
+    assert_true(end->written.at(2).chars().starts_with("next") && !leader.peer.take_back(3));
 }
 
 TEST(a_message_is_confirmed_only_once_the_program_has_had_it) {

@@ -268,7 +268,7 @@ Totals simulate(unsigned seeds, unsigned steps, Weather weather) {
 
 TEST(both_dialling_at_once_yields_one_link_that_stays) {
     const Totals totals = simulate(500, 100, {});
-    assert_in_range(totals.dials, 900, 1000);
+    assert_in_range(totals.dials, 850, 1000);  // a node that has been dialled already does not dial
     assert_int_equal(totals.downs, 0);
 }
 

@@ -61,7 +61,8 @@ UdPort::~UdPort() {
 }
 
 base::Status UdPort::create_qp() {
-    pages_ = HAWSER_TRY(Pages::map(send_depth_ * datagram_buffer_size + receive_depth_ * received_size));
+    pages_ =
+        HAWSER_TRY(verbs::Pages::map(send_depth_ * datagram_buffer_size + receive_depth_ * received_size));
     memory_ = HAWSER_TRY(verbs::create(ibv_reg_mr, id_->pd, pages_.bytes().data(), pages_.bytes().size(),
                                        IBV_ACCESS_LOCAL_WRITE));
     completions_.emplace(HAWSER_TRY(Completions::create(id_->verbs, send_depth_ + receive_depth_)));

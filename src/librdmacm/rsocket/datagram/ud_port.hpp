@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
+#include "common/verbs/pages.hpp"
 #include "librdmacm/rsocket/address.hpp"
 #include "librdmacm/rsocket/completions.hpp"
 #include "librdmacm/rsocket/config.hpp"
-#include "librdmacm/rsocket/pages.hpp"
 #include "librdmacm/rsocket/pieces.hpp"
 #include "librdmacm/rsocket/service/service.hpp"
 
@@ -57,7 +57,7 @@ private:
     Address local_;
     Ticket ticket_;
     cm::IdPtr id_;
-    Pages pages_;  // the send buffers, and then the receive buffers
+    verbs::Pages pages_;  // the send buffers, and then the receive buffers
     verbs::Owned<ibv_mr> memory_;
     std::optional<Completions> completions_;
     std::vector<Destination> destinations_;  // by send buffer; a handle must outlive its sends

@@ -61,7 +61,7 @@ base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
     const size_t send_at = round_up(words_at + words * sizeof(uint32_t), 4096);
     const size_t receive_at = round_up(send_at + sizes.send_buffer, 64);
 
-    pages_ = HAWSER_TRY(Pages::map(receive_at + sizes.receive_buffer));
+    pages_ = HAWSER_TRY(verbs::Pages::map(receive_at + sizes.receive_buffer));
     uint8_t* const start = pages_.bytes().data();
     link_ =
         HAWSER_TRY(Link::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));

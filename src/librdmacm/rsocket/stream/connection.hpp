@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "librdmacm/rsocket/pages.hpp"
+#include "common/verbs/pages.hpp"
 #include "librdmacm/rsocket/pieces.hpp"
 #include "librdmacm/rsocket/stream/link.hpp"
 #include "librdmacm/rsocket/stream/protocol.hpp"
@@ -122,7 +122,7 @@ private:
 
     const verbs::TransportTraits& traits_;  // static, so it outlives the device
     Sizes sizes_;
-    Pages pages_;
+    verbs::Pages pages_;
     std::unique_ptr<Link> link_;
     std::vector<Mapping> mappings_;
     size_t unannounced_ = 0;

@@ -1,7 +1,5 @@
 #include "preload/tcp/rdma/queue_pair.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "common/base/byte_order.hpp"
@@ -33,13 +31,9 @@ size_t QueuePair::pinned_size() {
     return whole_pages(moving::exposed_size) + whole_pages(sizeof(Local));
 }
 
-void QueuePair::Unmap::operator()(uint8_t* memory) const {
-    ::munmap(memory, pinned_size());
-}
-
 QueuePair::Local& QueuePair::local() const {
     static const size_t offset = whole_pages(moving::exposed_size);
-    return *reinterpret_cast<Local*>(memory_.get() + offset);
+    return *reinterpret_cast<Local*>(exposed() + offset);
 }
 
 uint8_t* QueuePair::send_ring() const {
@@ -50,14 +44,9 @@ base::Result<std::unique_ptr<QueuePair>> QueuePair::create(rdma_cm_id& id, std::
                                                            verbs::Addressing addressing) {
     auto completions = HAWSER_TRY(verbs::Completions::create(id.verbs, send_depth + moving::receive_depth));
     std::unique_ptr<QueuePair> made{new QueuePair{std::move(domain), std::move(completions)}};
-    void* mapped = ::mmap(nullptr, pinned_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) {
-        return base::last_errno();
-    }
-    made->memory_.reset(static_cast<uint8_t*>(mapped));
-    HAWSER_TRY(base::from_syscall(::madvise(mapped, pinned_size(), MADV_DONTFORK)));
+    made->memory_ = HAWSER_TRY(verbs::Pages::map(pinned_size()));
     made->exposed_region_ = HAWSER_TRY(verbs::MemoryRegion::create(
-        made->domain_.get(), mapped, moving::exposed_size,
+        made->domain_.get(), made->exposed(), moving::exposed_size,
         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ, addressing));
     made->local_region_ =
         HAWSER_TRY(verbs::MemoryRegion::create(made->domain_.get(), &made->local(), sizeof(Local),

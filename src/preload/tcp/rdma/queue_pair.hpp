@@ -5,6 +5,7 @@
 
 #include "common/verbs/completions.hpp"
 #include "common/verbs/memory.hpp"
+#include "common/verbs/pages.hpp"
 #include "preload/moving/ports.hpp"
 
 namespace hawser::preload::tcp {
@@ -16,7 +17,7 @@ public:
                                                            verbs::Addressing addressing);
     static size_t pinned_size();
 
-    [[nodiscard]] uint8_t* exposed() const { return memory_.get(); }
+    [[nodiscard]] uint8_t* exposed() const { return memory_.bytes().data(); }
     [[nodiscard]] uint8_t* send_ring() const;
     [[nodiscard]] uint64_t exposed_address() const { return exposed_region_.address_of(exposed()); }
     [[nodiscard]] uint32_t exposed_key() const { return exposed_region_.mr->rkey; }
@@ -33,9 +34,6 @@ public:
 
 private:
     struct Local;
-    struct Unmap {
-        void operator()(uint8_t* memory) const;
-    };
 
     QueuePair(std::shared_ptr<ibv_pd> domain, verbs::Completions completions)
         : domain_(std::move(domain)), completions_(std::move(completions)) {}
@@ -47,7 +45,7 @@ private:
 
     std::shared_ptr<ibv_pd> domain_;
     verbs::Completions completions_;
-    std::unique_ptr<uint8_t, Unmap> memory_;
+    verbs::Pages memory_;
     verbs::MemoryRegion exposed_region_;
     verbs::MemoryRegion local_region_;
     ibv_qp* qp_ = nullptr;

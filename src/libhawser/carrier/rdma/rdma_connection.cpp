@@ -1,0 +1,227 @@
+#include "libhawser/carrier/rdma/rdma_connection.hpp"
+
+#include <bit>
+
+namespace hawser::detail {
+namespace {
+
+constexpr uint64_t lent_buffer_id = uint64_t{1} << 62;
+
+// A 64-byte message with its headers; also the most that soft iWARP takes.
+constexpr unsigned wished_inline_size = 80;
+
+// Well under the depth, so that a full queue always has a completion on its way.
+constexpr unsigned most_unsignalled = 16;
+
+// A large piece is reported by itself, so that the next can be posted while others are in flight.
+constexpr uint32_t signalled_piece_size = 64 << 10;
+
+static_assert(send_queue_depth <= 64);
+constexpr uint64_t request_bit(uint64_t id) {
+    return uint64_t{1} << id % 64;
+}
+
+// The longest ACK time-out that lets the device repeat a lost packet before the peer is given up. A device
+// may wait four times what it is told. Its eight tries still outlast the wait for an answer.
+unsigned longest_ack_timeout(Clock::duration answer_time) {
+    constexpr std::chrono::nanoseconds unit{4096};
+    const auto units = static_cast<uint64_t>(answer_time / 4 / unit);
+    return std::min(static_cast<unsigned>(std::bit_width(units)) - 1, 31U);
+}
+
+ConnectSettings endpoint_settings(const CarrierSettings& settings) {
+    ConnectSettings chosen = settings.connection;
+    chosen.send_depth = send_queue_depth;
+    chosen.receive_depth = settings.most_receives;
+    chosen.inline_size = wished_inline_size;
+    chosen.inline_size_is_a_wish = true;
+    chosen.reserves_probe = false;
+    chosen.longest_ack_timeout = longest_ack_timeout(settings.answer_time);
+    chosen.retry_count = chosen.retry_count.value_or(7);  // the link's own time-out is the limit
+    chosen.rnr_retry_count = 0;
+    chosen.domain = Domain::Kind::pooled;
+    return chosen;
+}
+
+bool is_refusal(ibv_wc_status status) {
+    return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR;
+}
+
+}  // namespace
+
+Error with_carrier_advice(const Error& error) noexcept {
+    const bool lacks_device =
+        error == std::errc::no_such_device || error == std::errc::no_such_file_or_directory;
+    return lacks_device && error.step() <= Step::resolve_address
+               ? with_words(error, {}, "or set HAWSER_CARRIER=tcp at both ends to run over TCP")
+               : error;
+}
+
+Result<std::unique_ptr<CarrierConnection>> RdmaConnection::connect(const std::shared_ptr<Reactor>& reactor,
+                                                                   std::string_view target,
+                                                                   const CarrierSettings& settings,
+                                                                   Clock::time_point deadline,
+                                                                   CarrierUser& user) {
+    auto made = std::make_unique<RdmaConnection>();
+    made->user_ = &user;
+    made->buffer_size_ = static_cast<uint32_t>(settings.buffer_size);
+    made->endpoint_ =
+        HAWSER_CHECK(Endpoint::connect(reactor, target, endpoint_settings(settings), deadline, *made));
+    return made;
+}
+
+Result<> RdmaConnection::accept(const CarrierSettings& settings, CarrierUser& user) noexcept {
+    user_ = &user;
+    accepting_ = connected_ = true;
+    buffer_size_ = static_cast<uint32_t>(settings.buffer_size);
+    HAWSER_CHECK(or_out_of_memory(Step::accept,
+                                  [&] { return endpoint_->prepare(endpoint_settings(settings), *this); }));
+    return endpoint_->accept();
+}
+
+Result<> RdmaConnection::on_prepare() {
+    const verbs::Traits& device = endpoint_->domain()->traits();
+    signal_from_ = device.signal_from;
+    traits_ = {.copies_frames_up_to = endpoint_->queue_pair().capacity().max_inline_data,
+               .done_means_delivered = device.completion_means_delivery,
+               .writes_without_peer = true};
+    endpoint_->set_private_data(HAWSER_CHECK(user_->on_prepare(*this)));
+    return {};
+}
+
+void RdmaConnection::on_established() {
+    if (!accepting_) {
+        connected_ = true;
+        user_->on_connected();
+    }
+}
+
+void RdmaConnection::on_ended(const Error& why) {
+    if (connected_ && why == std::errc::connection_reset) {
+        user_->on_ended(peer_vanished_error(site(Step::wait)), true);
+    } else {
+        user_->on_ended(connected_ ? why : with_carrier_advice(why), false);
+    }
+}
+
+void RdmaConnection::collect() noexcept {
+    if (endpoint_) {
+        endpoint_->queue_pair().collect_completions();
+    }
+}
+
+int RdmaConnection::lend(std::span<const Buffer> receive_buffers) noexcept {
+    std::array<ibv_recv_wr, largest_batch> requests;
+    std::array<ibv_sge, largest_batch> pieces;
+    size_t count = 0;
+    for (const Buffer& buffer : receive_buffers) {
+        pieces[count] = {reinterpret_cast<uintptr_t>(buffer.data), buffer_size_, buffer.key};
+        requests[count] = {lent_buffer_id, requests.data() + count + 1, &pieces[count], 1};
+        ++count;
+    }
+    requests[count - 1].next = nullptr;
+    ibv_recv_wr* refused = nullptr;
+    return ibv_post_recv(endpoint_->qp(), requests.data(), &refused);
+}
+
+// Only the fields that the opcode uses are filled in.
+int RdmaConnection::post(std::span<const WorkRequest> batch) noexcept {
+    std::array<ibv_send_wr, largest_batch> requests;
+    std::array<ibv_sge, largest_batch> pieces;
+    ibv_send_wr* request = requests.data();
+    ibv_sge* piece = pieces.data();
+    bool prompt = false;
+    for (const WorkRequest& work : batch) {
+        *piece = {work.local_address, work.size, work.local_key};
+        request->wr_id = posted_++;
+        request->next = request + 1;
+        request->sg_list = piece++;
+        request->num_sge = 1;
+        request->send_flags = work.size >= signal_from_ ? IBV_SEND_SIGNALED : 0;
+        if (work.kind == WorkRequest::Kind::frame) [[likely]] {
+            request->opcode = IBV_WR_SEND;
+            request->send_flags |= work.size <= traits_.copies_frames_up_to ? IBV_SEND_INLINE : 0;
+        } else {
+            describe_transfer(work, *request);
+        }
+        prompt |= work.prompt;
+        ++request;
+    }
+    ibv_send_wr& last = *--request;
+    last.next = nullptr;
+    unsignalled_ += static_cast<unsigned>(batch.size());
+    if (prompt || unsignalled_ >= most_unsignalled) {
+        last.send_flags |= IBV_SEND_SIGNALED;
+        unsignalled_ = 0;
+    }
+    ibv_send_wr* refused = nullptr;
+    return ibv_post_send(endpoint_->qp(), requests.data(), &refused);
+}
+
+// A probe reads a byte and not nothing, since Soft-RoCE takes a repeated empty read for a bad key.
+void RdmaConnection::describe_transfer(const WorkRequest& work, ibv_send_wr& request) {
+    const bool reads = work.kind != WorkRequest::Kind::write;
+    request.opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+    request.wr.rdma = {work.remote.address, work.remote.key};
+    if (reads || work.size >= signalled_piece_size) {
+        request.send_flags |= IBV_SEND_SIGNALED;
+    }
+    open_reads_ |= reads ? request_bit(request.wr_id) : 0;
+    raw_keys_ |= work.raw_key ? request_bit(request.wr_id) : 0;
+}
+
+void RdmaConnection::on_completion(const ibv_wc& completion) {
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+        on_failed_work(completion);
+    } else if (completion.wr_id == lent_buffer_id) {
+        user_->on_frame(completion.byte_len);
+    } else {
+        on_sent(completion.wr_id);
+    }
+}
+
+// A completion implies that earlier requests have completed too. On soft iWARP that doesn't hold for
+// earlier reads, so each read is signalled.
+void RdmaConnection::on_sent(uint64_t id) {
+    if (id < done_ || id >= posted_) {
+        return;
+    }
+    completed_ = std::max(completed_, id + 1);
+    open_reads_ &= ~request_bit(id);
+    if ((open_reads_ | raw_keys_) == 0) {
+        done_ = completed_;
+    }
+    for (; done_ < completed_ && (open_reads_ & request_bit(done_)) == 0; ++done_) {
+        raw_keys_ &= ~request_bit(done_);
+    }
+    user_->on_done(done_);
+}
+
+void RdmaConnection::on_failed_work(const ibv_wc& completion) {
+    if (!connected_) {
+        return;  // receives flushed by a failed attempt; the endpoint says why, or tries another address
+    }
+    const bool is_receive = completion.wr_id == lent_buffer_id;
+    const Site where = site(is_receive ? Step::receive : Step::send);
+    const auto lose = [this](const Error& why) { user_->on_ended(why, true); };
+    if (completion.status == IBV_WC_RETRY_EXC_ERR) {
+        lose(completion_error(completion, where));
+    } else if (const rdma_cm_id* id = endpoint_->id();
+               !endpoint_->ending() && verbs::port_is_down(id->verbs, id->port_num)) {
+        // Soft-RoCE stops a QP whose packet can't leave, which looks like the peer's going.
+        lose(with_local_fault(make_error(std::errc::host_unreachable, where,
+                                         "the link broke while this host's port was down")));
+    } else if (endpoint_->domain()->traits().is_flush(completion.status)) {
+        lose(make_error(std::errc::connection_reset, where,
+                        "the connection broke: the peer has ended, or one end used memory that it may not"));
+    } else if (is_refusal(completion.status) &&
+               (is_receive || (raw_keys_ & request_bit(completion.wr_id)) == 0)) {
+        // A dying process can lose its memory regions before its QP, which then refuses work. Only a key that
+        // the program gave can be wrong in itself.
+        lose(memory_gone_error(where));
+    } else {
+        user_->on_ended(completion_error(completion, where), false);
+    }
+}
+
+}  // namespace hawser::detail

@@ -1,0 +1,64 @@
+// A carrier on one reliable queue pair. A frame is a send, and a probe is a read of one byte.
+#pragma once
+
+#include "libhawser/carrier/carrier.hpp"
+#include "libhawser/connect/endpoint.hpp"
+
+namespace hawser::detail {
+
+class RdmaConnection final : public CarrierConnection, private EndpointObserver {
+public:
+    static Result<std::unique_ptr<CarrierConnection>> connect(const std::shared_ptr<Reactor>& reactor,
+                                                              std::string_view target,
+                                                              const CarrierSettings& settings,
+                                                              Clock::time_point deadline, CarrierUser& user);
+
+    explicit RdmaConnection(std::unique_ptr<Endpoint> request = nullptr)
+        : CarrierConnection(Carrier::rdma), endpoint_(std::move(request)) {}
+
+    Result<> accept(const CarrierSettings& settings, CarrierUser& user) noexcept override;
+    void reject(const HandshakeBytes& why) noexcept override { static_cast<void>(endpoint_->reject(why)); }
+    int post(std::span<const WorkRequest> batch) noexcept override;
+    int lend(std::span<const Buffer> receive_buffers) noexcept override;
+    void collect() noexcept override;
+    void stop() noexcept override { endpoint_.reset(); }
+
+    [[nodiscard]] Error interruption(std::errc why) const noexcept override {
+        return endpoint_->interruption(why);
+    }
+    [[nodiscard]] Bytes peer_handshake() const override { return endpoint_->peer_data(); }
+    [[nodiscard]] Site site(Step step) const override { return endpoint_->site(step); }
+    [[nodiscard]] std::shared_ptr<MemoryDomain> domain() const override { return endpoint_->domain(); }
+
+private:
+    Result<> on_prepare() override;
+    void on_established() override;
+    void on_path_changed() override { user_->on_path_changed(); }
+    void on_completion(const ibv_wc& completion) override;
+    void on_ended(const Error& why) override;
+
+    void describe_transfer(const WorkRequest& work, ibv_send_wr& request);
+    void on_sent(uint64_t id);
+    void on_failed_work(const ibv_wc& completion);
+
+    CarrierUser* user_ = nullptr;
+    bool accepting_ = false;
+    bool connected_ = false;
+    uint32_t buffer_size_ = 0;
+    uint32_t signal_from_ = 0;
+    unsigned unsignalled_ = 0;
+
+    // Requests are numbered from 0, and those in the queue have the bit of their number modulo 64.
+    uint64_t posted_ = 0;
+    uint64_t completed_ = 0;
+    uint64_t done_ = 0;
+    uint64_t open_reads_ = 0;
+    uint64_t raw_keys_ = 0;
+
+    std::unique_ptr<Endpoint> endpoint_;
+};
+
+// Where the cause is that this host has no usable RDMA, this adds that TCP is a way out.
+Error with_carrier_advice(const Error& error) noexcept;
+
+}  // namespace hawser::detail

@@ -1,0 +1,64 @@
+#!/bin/bash
+# Runs the examples of streams, messages, blocks and the mesh.
+# shellcheck source=tests/support/check.sh
+. tests/support/check.sh
+examples=$BUILD/examples host=${TEST_ADDRESS_A:-192.0.2.1} scratch=$(mktemp -d)
+out=$scratch/out
+
+listening() {
+  if [ "${HAWSER_CARRIER:-}" = tcp ]; then [ -n "$(ss -Hltn "src $host:$1")" ]; else rdma_listening "$1"; fi
+}
+
+stream_example() {
+  timeout 60 "$examples/stream" serve "$host:7481" &
+  eventually 30 listening 7481
+  [ "$("$examples/stream" "$host:7481" ahoy)" = $'the motto is hold fast\n4 bytes arrived' ]
+  wait $!
+}
+
+messages_example() {
+  timeout 60 "$examples/messages" serve "$host:7482" 2>"$out" &
+  trap 'kill $!' EXIT
+  eventually 30 listening 7482
+  [ "$("$examples/messages" "$host:7482" ahoy)" = $'echo: ahoy\necho: ahoy' ]
+  eventually 30 grep -x 'a client left' "$out"
+}
+
+blocks_example() {
+  local receiver left
+  timeout 60 "$examples/blocks" receive "$host:7483" >"$out" &
+  receiver=$!
+  eventually 30 listening 7483
+  "$examples/blocks" left "$host:7483" &
+  left=$!
+  "$examples/blocks" right "$host:7483"
+  wait $left
+  wait $receiver
+  cat "$out"
+  [ "$(grep -cxE 'header: (left|right)' "$out")" = 2 ]
+  [ "$(grep -cx '262144 bytes, 131072 from the left' "$out")" = 5 ]
+  [ "$(tail -n 1 "$out")" = '131072 bytes, 65536 from the left' ]
+}
+
+three_nodes_greet_each_other() {
+  local node pids=()
+  printf '\xef\xbb\xbf# three nodes\r\n\r\n %s:7490\r\n%s:7491 # two\r\n%s:7492' "$host" "$host" "$host" >"$scratch/nodes"
+  for node in 1 2 0; do
+    timeout 90 "$examples/mesh_hello" "$scratch/nodes" $node >"$scratch/$node" &
+    pids+=($!)
+  done
+  for node in "${pids[@]}"; do wait "$node"; done
+  for node in 0 1 2; do echo "node $node says hello from $host:749$node"; done >"$scratch/expected"
+  for node in 0 1 2; do sort "$scratch/$node" | diff - "$scratch/expected"; done
+}
+
+a_bad_node_file_is_explained() {
+  printf '%s:7490\n\n%s\n' "$host" "$host" >"$scratch/bad"
+  fails "$examples/mesh_hello" "$scratch/bad" 0 2>"$scratch/error"
+  grep 'bad: line 3: .* has no port. Fix: ' "$scratch/error"
+}
+
+for name in stream_example messages_example blocks_example three_nodes_greet_each_other a_bad_node_file_is_explained; do
+  check "$name" "$name"
+done
+finish

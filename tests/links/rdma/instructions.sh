@@ -1,0 +1,20 @@
+#!/bin/bash
+# Holds the user-space instructions for one 64-byte message under a ceiling. The provider's are included.
+# shellcheck source=tests/support/check.sh
+. tests/support/check.sh
+profile=$(mktemp) round_trips=1000
+
+costs_at_most() {  # WAY INSTRUCTIONS
+  [ -z "${TEST_SANITIZED:-}${TEST_COVERAGE:-}" ] || skip 'the code is instrumented'
+  valgrind -q --tool=callgrind --collect-atstart=no --callgrind-out-file="$profile" \
+    "$BUILD/tests/links/round-trips" "$1" "${TEST_ADDRESS_A:-192.0.2.1}" $round_trips
+  local each=$(($(awk '/^summary:/ {print $2}' "$profile") / (2 * round_trips)))
+  echo "$1: $each instructions for each message, and the ceiling is $2" | tee >(cat >&3)
+  [ "$each" -gt 100 ] && [ "$each" -le "$2" ]
+}
+
+exec 3>&1
+check instructions.callbacks costs_at_most callbacks 980
+check instructions.in_place costs_at_most in-place 980
+check instructions.blocking costs_at_most blocking 1470
+finish
