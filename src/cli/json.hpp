@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/findings.hpp"
-#include "cli/measurement.hpp"
+#include "cli/bench/measurement.hpp"
 
 namespace hawser::cli {
 

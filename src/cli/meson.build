@@ -33,8 +33,8 @@ command_text = static_library(
 executable(
   'hawser',
   'attempt.cpp',
-  'bench.cpp',
-  'bench_tests.cpp',
+  'bench/bench.cpp',
+  'bench/bench_tests.cpp',
   'cat.cpp',
   'doctor.cpp',
   'mpa_check.cpp',

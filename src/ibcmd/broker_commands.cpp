@@ -6,7 +6,7 @@
 #include "common/base/byte_order.hpp"
 #include "common/base/log.hpp"
 #include "ibcmd/broker.hpp"
-#include "ibcmd/qp_attributes.hpp"
+#include "ibcmd/protocol/qp_attributes.hpp"
 
 namespace hawser::ibcmd {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "common/base/scope_exit.hpp"
 #include "common/kernel/ibcmd_socket.hpp"
-#include "ibcmd/failure.hpp"
+#include "ibcmd/fatal_error.hpp"
 
 namespace hawser::ibcmd {
 namespace {

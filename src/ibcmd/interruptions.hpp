@@ -8,7 +8,7 @@
 
 #include <csignal>
 
-#include "ibcmd/limits.hpp"
+#include "ibcmd/quotas.hpp"
 
 namespace hawser::ibcmd {
 

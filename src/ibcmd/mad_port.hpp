@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/base/fd.hpp"
-#include "ibcmd/adapter.hpp"
+#include "ibcmd/protocol/adapter.hpp"
 
 namespace hawser::ibcmd {
 

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "common/base/text.hpp"
-#include "ibcmd/service.hpp"
+#include "ibcmd/server.hpp"
 
 namespace hawser::ibcmd {
 namespace {

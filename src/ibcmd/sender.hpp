@@ -16,7 +16,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ibcmd/machine.hpp"
+#include "ibcmd/protocol/state_machine.hpp"
 #include "ibcmd/usage.hpp"
 
 namespace hawser::ibcmd {

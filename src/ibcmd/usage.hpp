@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <map>
 
-#include "ibcmd/connection.hpp"
-#include "ibcmd/limits.hpp"
+#include "ibcmd/protocol/id_state.hpp"
+#include "ibcmd/quotas.hpp"
 
 namespace hawser::ibcmd {
 

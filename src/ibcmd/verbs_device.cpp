@@ -5,7 +5,7 @@
 
 #include "common/base/byte_order.hpp"
 #include "common/base/fd.hpp"
-#include "ibcmd/failure.hpp"
+#include "ibcmd/fatal_error.hpp"
 
 namespace hawser::ibcmd {
 namespace {

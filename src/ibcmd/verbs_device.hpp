@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "ibcmd/adapter.hpp"
+#include "ibcmd/protocol/adapter.hpp"
 
 namespace hawser::ibcmd {
 

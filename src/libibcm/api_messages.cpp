@@ -2,7 +2,7 @@
 #include <infiniband/cm.h>
 
 #include "libibcm/conversions.hpp"
-#include "libibcm/entry.hpp"
+#include "libibcm/ibcm_entry.hpp"
 
 using namespace hawser;
 using namespace hawser::ibcm;

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "libibcm/conversions.hpp"
-#include "libibcm/entry.hpp"
+#include "libibcm/ibcm_entry.hpp"
 
 using namespace hawser;
 using namespace hawser::ibcm;

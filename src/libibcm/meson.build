@@ -2,9 +2,9 @@
 ibcm_sources = files(
   'api_messages.cpp',
   'api_objects.cpp',
-  'device.cpp',
-  'endpoint.cpp',
-  'event.cpp',
+  'open_device.cpp',
+  'command_path.cpp',
+  'ucm_event.cpp',
   'service_link.cpp',
 )
 

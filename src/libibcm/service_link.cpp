@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/kernel/ibcmd_socket.hpp"

@@ -10,7 +10,7 @@
 #include <span>
 
 #include "common/base/fd.hpp"
-#include "common/base/first_use.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/base/whole_number.hpp"

@@ -1,7 +1,7 @@
 // An order that the bench server takes is within its limits, and survives encoding.
 #include <cstdlib>
 
-#include "cli/bench_protocol.hpp"
+#include "cli/bench/bench_protocol.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     using namespace hawser::cli;

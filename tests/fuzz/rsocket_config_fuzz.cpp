@@ -1,8 +1,8 @@
 // The text of the files in /etc/rdma/rsocket.
 
 #include "fuzz/require.hpp"
-#include "librdmacm/rsocket/config.hpp"
-#include "librdmacm/rsocket/stream/wire.hpp"
+#include "librdmacm/rsocket/defaults.hpp"
+#include "librdmacm/rsocket/stream/stream_wire.hpp"
 
 using namespace hawser::rsocket;
 

@@ -6,7 +6,7 @@
 #include <system_error>
 #include <type_traits>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/base/result.hpp"
 
 #define HAWSER_EXPORT extern "C" __attribute__((visibility("default")))

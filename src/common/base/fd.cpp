@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 
 namespace hawser::base {
 

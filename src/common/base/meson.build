@@ -3,10 +3,10 @@ base_dep = declare_dependency(
   dependencies: threads_dep,
   link_with: static_library(
     'base',
-    'cancellation.cpp',
-    'event_count.cpp',
+    'threads/cancellation.cpp',
+    'threads/event_count.cpp',
     'fd.cpp',
-    'helper_threads.cpp',
+    'threads/helper_threads.cpp',
     'log.cpp',
     'text.cpp',
     kwargs: internal_library,

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "common/base/c_edge.hpp"
-#include "common/base/quiet_thread.hpp"
+#include "common/base/threads/quiet_thread.hpp"
 
 namespace hawser::base {
 

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/base/scope_exit.hpp"
 #include "common/base/text.hpp"
 #include "common/diagnose/limits.hpp"

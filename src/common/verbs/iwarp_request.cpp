@@ -7,8 +7,8 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "common/base/leave_to_parent.hpp"
-#include "common/base/quiet_thread.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
+#include "common/base/threads/quiet_thread.hpp"
 
 namespace hawser::verbs {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "common/base/helper_threads.hpp"
+#include "common/base/threads/helper_threads.hpp"
 #include "libhawser/address/host_port.hpp"
 #include "libhawser/errors/errors.hpp"
 

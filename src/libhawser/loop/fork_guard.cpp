@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "common/base/leave_to_parent.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
 
 namespace hawser::detail {
 

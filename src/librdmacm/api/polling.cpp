@@ -5,7 +5,7 @@
 #include "common/base/fd.hpp"
 #include "librdmacm/api/private.h"
 #include "librdmacm/api/socket_entry.hpp"
-#include "librdmacm/rsocket/poll/epoll_set.hpp"
+#include "librdmacm/rsocket/poll/repoll_set.hpp"
 #include "librdmacm/rsocket/poll/poll.hpp"
 
 using hawser::base::Deadline;

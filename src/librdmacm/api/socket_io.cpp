@@ -2,7 +2,7 @@
 #include <rdma/rsocket.h>
 
 #include "librdmacm/api/socket_entry.hpp"
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 using hawser::base::Errno;
 using hawser::base::Result;

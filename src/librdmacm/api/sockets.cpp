@@ -7,8 +7,8 @@
 #include "librdmacm/api/private.h"
 #include "librdmacm/api/socket_entry.hpp"
 #include "librdmacm/cm/process.hpp"
-#include "librdmacm/rsocket/service/process.hpp"
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/service/lifetime.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace sockets = hawser::rsocket;
 using hawser::base::Errno;

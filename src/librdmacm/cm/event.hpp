@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "common/base/event_count.hpp"
+#include "common/base/threads/event_count.hpp"
 #include "common/base/result.hpp"
 
 namespace hawser::cm {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/base/deadline.hpp"
 #include "common/base/scope_exit.hpp"
 #include "common/kernel/rdma_cm_commands.hpp"

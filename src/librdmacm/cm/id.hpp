@@ -14,10 +14,10 @@
 #include <span>
 #include <vector>
 
-#include "common/base/event_count.hpp"
+#include "common/base/threads/event_count.hpp"
 #include "common/kernel/command.hpp"
 #include "common/verbs/transition.hpp"
-#include "librdmacm/cm/channel.hpp"
+#include "librdmacm/cm/event_channel.hpp"
 #include "librdmacm/cm/ece.hpp"
 #include "librdmacm/cm/lookup/acm_message.hpp"
 #include "librdmacm/cm/lookup/address_info.hpp"

@@ -7,7 +7,7 @@
 #include "common/kernel/rdma_cm_commands.hpp"
 #include "common/verbs/kernel_formats.hpp"
 #include "librdmacm/cm/id.hpp"
-#include "librdmacm/cm/socket_address.hpp"
+#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 

@@ -8,8 +8,8 @@
 #include <span>
 #include <tuple>
 
-#include "common/base/cancellation.hpp"
-#include "common/base/first_use.hpp"
+#include "common/base/threads/cancellation.hpp"
+#include "common/base/threads/first_use.hpp"
 
 namespace hawser::cm {
 namespace {

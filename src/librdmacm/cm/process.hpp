@@ -11,7 +11,7 @@
 #include "common/base/fd.hpp"
 #include "common/kernel/rdma_cm_node.hpp"
 #include "common/verbs/objects.hpp"
-#include "librdmacm/cm/device.hpp"
+#include "librdmacm/cm/shared_device.hpp"
 
 namespace hawser::cm {
 

@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "common/base/text.hpp"
-#include "librdmacm/cm/socket_address.hpp"
+#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::rsocket {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/base/log.hpp"
 #include "common/base/scope_exit.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"

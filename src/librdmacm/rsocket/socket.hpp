@@ -13,13 +13,13 @@
 
 #include "common/base/deadline.hpp"
 #include "librdmacm/rsocket/address.hpp"
-#include "librdmacm/rsocket/network.hpp"
-#include "librdmacm/rsocket/options.hpp"
-#include "librdmacm/rsocket/pieces.hpp"
+#include "librdmacm/rsocket/socket_network.hpp"
+#include "librdmacm/rsocket/socket_options.hpp"
+#include "librdmacm/rsocket/iovec_cursor.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
 #include "librdmacm/rsocket/poll/watcher.hpp"
 #include "librdmacm/rsocket/service/service.hpp"
-#include "librdmacm/rsocket/stream/failover.hpp"
+#include "librdmacm/rsocket/bond_watch.hpp"
 #include "librdmacm/rsocket/table.hpp"
 
 namespace hawser::rsocket {

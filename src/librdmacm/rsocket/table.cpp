@@ -7,7 +7,7 @@
 #include <new>
 #include <utility>
 
-#include "common/base/leave_to_parent.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
 
 namespace hawser::rsocket::table {
 namespace {

@@ -11,11 +11,11 @@
 #include "preload/calls/confinement.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
-#include "preload/rsockets/process.hpp"
+#include "preload/rsockets/process_changes.hpp"
 #include "preload/tcp/descriptors.hpp"
 #include "preload/tcp/epoll.hpp"
 #include "preload/tcp/hand_over.hpp"
-#include "preload/tcp/process.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 
 namespace hawser::preload {
 namespace {

@@ -5,8 +5,8 @@
 #include "preload/calls/confinement.hpp"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
-#include "preload/rsockets/process.hpp"
-#include "preload/tcp/process.hpp"
+#include "preload/rsockets/process_changes.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/rdma/keeper.hpp"
 
 namespace hawser::preload {

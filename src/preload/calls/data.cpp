@@ -1,7 +1,7 @@
 // Sending and receiving.
 #include <sys/uio.h>
 
-#include "common/base/signal_hold.hpp"
+#include "common/base/threads/signal_hold.hpp"
 #include "preload/blocking.hpp"
 #include "preload/calls/data.hpp"
 #include "preload/kernel_socket.hpp"
@@ -9,7 +9,7 @@
 #include "preload/rsockets/calls.hpp"
 #include "preload/tcp/descriptors.hpp"
 #include "preload/tcp/hand_over.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/tcp/transfer.hpp"
 
 extern "C" [[noreturn]] void __chk_fail();

@@ -10,8 +10,8 @@
 #include "preload/tcp/descriptors.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/options.hpp"
-#include "preload/tcp/process.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/tcp/transfer.hpp"
 
 namespace hawser::preload {

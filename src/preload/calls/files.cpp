@@ -8,7 +8,7 @@
 #include "preload/rsockets/calls.hpp"
 #include "preload/scratch.hpp"
 #include "preload/tcp/hand_over.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/tcp/transfer.hpp"
 
 namespace hawser::preload {

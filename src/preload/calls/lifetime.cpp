@@ -6,8 +6,8 @@
 
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
-#include "preload/rsockets/process.hpp"
-#include "preload/tcp/process.hpp"
+#include "preload/rsockets/process_changes.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 
 namespace hawser::preload {
 namespace {

@@ -10,7 +10,7 @@
 #include "preload/tcp/epoll.hpp"
 #include "preload/tcp/polling.hpp"
 #include "preload/tcp/rdma/own_descriptors.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/tcp/watches.hpp"
 #include "preload/timeouts.hpp"
 

@@ -4,7 +4,7 @@
 #include "preload/tcp/descriptors.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/options.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 
 namespace hawser::preload {
 namespace {

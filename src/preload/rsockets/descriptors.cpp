@@ -1,7 +1,7 @@
 // Closing and duplicating.
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/process.hpp"
+#include "preload/rsockets/process_changes.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

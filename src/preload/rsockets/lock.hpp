@@ -1,7 +1,7 @@
 // The one lock over the preload's records. Sends and receives on a connection never take it.
 #pragma once
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "preload/signals.hpp"
 
 namespace hawser::preload::rsockets {

@@ -10,8 +10,8 @@
 #include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/options.hpp"
-#include "preload/rsockets/process.hpp"
+#include "preload/rsockets/option_forwarding.hpp"
+#include "preload/rsockets/process_changes.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

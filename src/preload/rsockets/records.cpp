@@ -5,9 +5,9 @@
 
 #include <map>
 
-#include "common/base/first_use.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "preload/libc.hpp"
-#include "preload/rsockets/epoll_set.hpp"
+#include "preload/rsockets/mixed_epoll_set.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "preload/rsockets/socket.hpp"
+#include "preload/rsockets/socket_record.hpp"
 
 namespace hawser::preload::rsockets {
 

@@ -6,12 +6,12 @@
 
 #include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
-#include "preload/rsockets/connector.hpp"
+#include "preload/rsockets/setup/connecting.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/fork_mode.hpp"
-#include "preload/rsockets/listener.hpp"
-#include "preload/rsockets/options.hpp"
-#include "preload/rsockets/process.hpp"
+#include "preload/rsockets/setup/fork_mode.hpp"
+#include "preload/rsockets/setup/listening.hpp"
+#include "preload/rsockets/option_forwarding.hpp"
+#include "preload/rsockets/process_changes.hpp"
 #include "preload/rsockets/waiting.hpp"
 #include "preload/settings.hpp"
 

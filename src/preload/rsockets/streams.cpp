@@ -6,7 +6,7 @@
 
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/process.hpp"
+#include "preload/rsockets/process_changes.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

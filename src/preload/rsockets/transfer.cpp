@@ -6,7 +6,7 @@
 #include "preload/cursor.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/options.hpp"
+#include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/waiting.hpp"
 
 namespace hawser::preload::rsockets {

@@ -4,13 +4,13 @@
 
 #include <vector>
 
-#include "common/base/signal_hold.hpp"
+#include "common/base/threads/signal_hold.hpp"
 #include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/fork_mode.hpp"
-#include "preload/rsockets/listener.hpp"
-#include "preload/rsockets/process.hpp"
+#include "preload/rsockets/setup/fork_mode.hpp"
+#include "preload/rsockets/setup/listening.hpp"
+#include "preload/rsockets/process_changes.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

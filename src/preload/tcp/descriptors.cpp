@@ -8,7 +8,7 @@
 #include "preload/tcp/epoll.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/policy.hpp"
-#include "preload/tcp/process.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
 #include "preload/tcp/rdma/keeper.hpp"
 #include "preload/tcp/rdma/own_descriptors.hpp"

@@ -6,7 +6,7 @@
 #include "preload/libc.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/tcp/watches.hpp"
 #include "preload/timeouts.hpp"
 

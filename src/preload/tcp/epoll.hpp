@@ -5,7 +5,7 @@
 
 #include "common/base/result.hpp"
 #include "preload/callback.hpp"
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp {
 

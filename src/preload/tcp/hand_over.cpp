@@ -2,10 +2,10 @@
 
 #include "common/base/log.hpp"
 #include "preload/libc.hpp"
-#include "preload/tcp/process.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
 #include "preload/tcp/rdma/keeper.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/timeouts.hpp"
 
 namespace hawser::preload::tcp {

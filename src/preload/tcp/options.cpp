@@ -8,7 +8,7 @@
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/policy.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 
 namespace hawser::preload::tcp {
 namespace {

@@ -1,7 +1,7 @@
 // When a connection is worth moving to RDMA, and what rules that out.
 #pragma once
 
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp {
 

@@ -5,7 +5,7 @@
 #include "preload/tcp/epoll.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 #include "preload/timeouts.hpp"
 
 namespace hawser::preload::tcp {

@@ -12,7 +12,7 @@
 #include "preload/tcp/policy.hpp"
 #include "preload/tcp/polling.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 
 namespace hawser::preload::tcp {
 namespace {

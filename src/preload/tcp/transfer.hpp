@@ -3,7 +3,7 @@
 
 #include "preload/callback.hpp"
 #include "preload/cursor.hpp"
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp {
 

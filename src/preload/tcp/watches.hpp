@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/base/result.hpp"
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp {
 

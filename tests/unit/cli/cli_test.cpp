@@ -1,8 +1,8 @@
 #include <random>
 #include <vector>
 
-#include "cli/bench_protocol.hpp"
-#include "cli/histogram.hpp"
+#include "cli/bench/bench_protocol.hpp"
+#include "cli/bench/histogram.hpp"
 #include "support/test.hpp"
 
 using namespace hawser::cli;

@@ -1,5 +1,5 @@
 // The codec, against bytes worked out from the wire format.
-#include "ibcmd/message.hpp"
+#include "ibcmd/protocol/message.hpp"
 
 #include <algorithm>
 #include <initializer_list>

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "librdmacm/rsocket/config.hpp"
+#include "librdmacm/rsocket/defaults.hpp"
 #include "librdmacm/rsocket/datagram/datagram_wire.hpp"
-#include "librdmacm/rsocket/stream/wire.hpp"
+#include "librdmacm/rsocket/stream/stream_wire.hpp"
 #include "support/test.hpp"
 
 using namespace hawser::rsocket;

@@ -10,9 +10,9 @@
 #include <mutex>
 
 #include "common/base/fd.hpp"
-#include "common/base/first_use.hpp"
-#include "common/base/helper_threads.hpp"
-#include "common/base/leave_to_parent.hpp"
+#include "common/base/threads/first_use.hpp"
+#include "common/base/threads/helper_threads.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
 #include "common/base/log.hpp"
 #include "common/kernel/small_file.hpp"
 

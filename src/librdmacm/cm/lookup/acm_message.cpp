@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "librdmacm/cm/socket_address.hpp"
+#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/lookup/acm_client.hpp"
-#include "librdmacm/cm/socket_address.hpp"
+#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 namespace {

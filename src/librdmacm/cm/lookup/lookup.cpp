@@ -2,10 +2,10 @@
 
 #include <netdb.h>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/lookup/acm_route.hpp"
-#include "librdmacm/cm/socket_address.hpp"
+#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 namespace {

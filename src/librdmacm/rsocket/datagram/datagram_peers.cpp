@@ -7,7 +7,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
-#include "librdmacm/rsocket/datagram/datagram.hpp"
+#include "librdmacm/rsocket/datagram/datagram_socket.hpp"
 #include "librdmacm/rsocket/paths.hpp"
 
 namespace hawser::rsocket {

@@ -7,9 +7,9 @@
 
 #include "common/verbs/pages.hpp"
 #include "librdmacm/rsocket/address.hpp"
-#include "librdmacm/rsocket/completions.hpp"
-#include "librdmacm/rsocket/config.hpp"
-#include "librdmacm/rsocket/pieces.hpp"
+#include "librdmacm/rsocket/private_completions.hpp"
+#include "librdmacm/rsocket/defaults.hpp"
+#include "librdmacm/rsocket/iovec_cursor.hpp"
 #include "librdmacm/rsocket/service/service.hpp"
 
 namespace hawser::rsocket {

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "common/base/cancellation.hpp"
+#include "common/base/threads/cancellation.hpp"
 
 namespace hawser::rsocket {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "common/base/deadline.hpp"
 #include "common/base/result.hpp"
-#include "common/base/signal_hold.hpp"
+#include "common/base/threads/signal_hold.hpp"
 
 namespace hawser::rsocket {
 

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "common/base/leave_to_parent.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
 
 namespace hawser::rsocket {

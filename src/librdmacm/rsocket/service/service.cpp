@@ -13,10 +13,10 @@
 #include <unordered_map>
 
 #include "common/base/c_edge.hpp"
-#include "common/base/first_use.hpp"
-#include "common/base/leave_to_parent.hpp"
+#include "common/base/threads/first_use.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
 #include "common/base/log.hpp"
-#include "common/base/quiet_thread.hpp"
+#include "common/base/threads/quiet_thread.hpp"
 #include "common/base/text.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
 #include "librdmacm/rsocket/poll/waker.hpp"

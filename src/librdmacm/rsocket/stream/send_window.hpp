@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "librdmacm/rsocket/stream/wire.hpp"
+#include "librdmacm/rsocket/stream/stream_wire.hpp"
 
 namespace hawser::rsocket {
 

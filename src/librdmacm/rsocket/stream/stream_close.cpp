@@ -3,7 +3,7 @@
 
 #include "common/base/log.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace hawser::rsocket {
 namespace {

@@ -7,8 +7,8 @@
 #include "common/base/text.hpp"
 #include "librdmacm/rsocket/paths.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
-#include "librdmacm/rsocket/report.hpp"
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/setup_report.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace hawser::rsocket {
 namespace {

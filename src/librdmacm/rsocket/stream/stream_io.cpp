@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace hawser::rsocket {
 namespace {

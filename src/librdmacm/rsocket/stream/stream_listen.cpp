@@ -7,7 +7,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/log.hpp"
 #include "common/base/scope_exit.hpp"
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace hawser::rsocket {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "common/base/byte_order.hpp"
 #include "librdmacm/rsocket/paths.hpp"
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace hawser::rsocket {
 namespace {

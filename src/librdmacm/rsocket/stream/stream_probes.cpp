@@ -2,7 +2,7 @@
 // may be asked for, and Soft-RoCE never does.
 #include <algorithm>
 
-#include "librdmacm/rsocket/stream/stream.hpp"
+#include "librdmacm/rsocket/stream/stream_socket.hpp"
 
 namespace hawser::rsocket {
 namespace {

@@ -4,8 +4,8 @@
 #include <poll.h>
 
 #include "preload/tcp/rdma/kernel_port.hpp"
-#include "preload/tcp/rdma/queue_pair.hpp"
-#include "preload/tcp/report.hpp"
+#include "preload/tcp/rdma/attached_qp.hpp"
+#include "preload/tcp/move_log.hpp"
 
 namespace hawser::preload::tcp {
 

@@ -4,13 +4,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/base/quiet_thread.hpp"
+#include "common/base/threads/quiet_thread.hpp"
 #include "preload/libc.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/policy.hpp"
-#include "preload/tcp/process.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/rdma/keeper_loop.hpp"
-#include "preload/tcp/report.hpp"
+#include "preload/tcp/move_log.hpp"
 
 namespace hawser::preload::tcp::keeper {
 namespace {

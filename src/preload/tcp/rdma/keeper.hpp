@@ -2,7 +2,7 @@
 // It runs only while some connection is busy. The calls here are for other threads, and keep errno.
 #pragma once
 
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp::keeper {
 

@@ -1,7 +1,7 @@
 // The keeper's own thread, and the mailbox through which other threads reach it.
 #pragma once
 
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp::keeper {
 

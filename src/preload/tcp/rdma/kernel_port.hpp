@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "preload/moving/ports.hpp"
-#include "preload/tcp/socket.hpp"
+#include "preload/tcp/tcp_record.hpp"
 
 namespace hawser::preload::tcp {
 

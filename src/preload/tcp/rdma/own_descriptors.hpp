@@ -2,7 +2,7 @@
 // them.
 #pragma once
 
-#include "preload/tcp/table.hpp"
+#include "preload/tcp/slots.hpp"
 
 namespace hawser::preload::tcp {
 

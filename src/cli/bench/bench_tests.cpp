@@ -1,0 +1,233 @@
+#include "cli/bench/bench_tests.hpp"
+
+#include <fmt/core.h>
+
+#include <hawser/blocks.hpp>
+#include <hawser/listener.hpp>
+#include <hawser/messages.hpp>
+#include <hawser/stream.hpp>
+
+#include "cli/bench/histogram.hpp"
+
+namespace hawser::cli {
+namespace {
+
+constexpr const char* last_connection = "last";
+
+LinkOptions test_link_options(const BenchEnd& end, const std::string& from = {}) {
+    LinkOptions options;
+    options.max_message(BenchOptions::largest_size).carrier(end.carrier);
+    if (!from.empty()) {
+        options.source(from);
+    }
+    return options;
+}
+
+template <class Link>
+Link accept_link(const BenchServerEnd& end) {
+    auto listener = Link::listen(end.loop, end.address, end.patience(), test_link_options(end)).get();
+    end.answer(listener.local_address().port());
+    return listener.accept(end.patience()).get();
+}
+
+template <class Link>
+Link connect_link(const BenchClientEnd& end) {
+    return Link::connect(end.loop, end.address, end.patience(), test_link_options(end, end.from)).get();
+}
+
+void fill_payload(const BenchEnd& end, std::span<std::byte> bytes, uint64_t number) {
+    if (end.order.checksum) {
+        Pattern{number}.fill(bytes);
+    }
+}
+
+void check_payload(const BenchEnd& end, std::span<const std::byte> bytes, uint64_t number) {
+    if (bytes.size() != end.order.size || (end.order.checksum && !Pattern{number}.matches(bytes))) {
+        throw std::runtime_error{fmt::format("payload {} arrived damaged", number)};
+    }
+}
+
+// The server keeps its end until the client has heard the count, so that nothing fails at the finish.
+void answer_and_linger(const BenchServerEnd& end, LinkEnd& link, uint64_t count) {
+    end.answer(count);
+    (void)link.closed(end.patience()).wait();
+}
+
+// Repeats `step(number, until)` for the test's time. The clock stops only when the server has
+// counted everything, since a send is finished as soon as it is queued.
+template <class Step, class Finish>
+Measurement measure_rate(const BenchClientEnd& end, Step step, Finish finish) {
+    Measurement result{.size = end.order.size};
+    const Clock::time_point start = Clock::now();
+    const auto timeout = std::chrono::ceil<Clock::duration>(end.timeout);
+    for (Clock::time_point now = start; now - start < end.time; now = Clock::now()) {
+        step(result.count++, Until{now + timeout});
+    }
+    finish();
+    if (const uint64_t arrived = end.await_count(); arrived != result.count) {
+        throw std::runtime_error{
+            fmt::format("{} were sent, and the server counted {}", result.count, arrived)};
+    }
+    result.time = Clock::now() - start;
+    return result;
+}
+
+std::vector<Percentile> percentiles_of(const Histogram& times) {
+    return {{"min", times.percentile(0)},  {"p50", times.percentile(50)},     {"p90", times.percentile(90)},
+            {"p99", times.percentile(99)}, {"p99.9", times.percentile(99.9)}, {"max", times.percentile(100)}};
+}
+
+void serve_connections(const BenchServerEnd& end) {
+    Listener listener = listen(end.loop, end.address, end.patience()).get();
+    end.answer(listener.local_address().port());
+    for (uint64_t count = 0;; ++count) {
+        Request request = listener.next(end.patience()).get();
+        if (request.peer_data().text() == last_connection) {
+            end.answer(count);
+            return;
+        }
+        request.accept(end.patience()).get().closed(end.patience()).get();
+    }
+}
+
+Measurement measure_connections(const BenchClientEnd& end) {
+    Options options;
+    options.source(end.from);
+    const auto times = std::make_unique<Histogram>();
+    const auto cycle = [&](uint64_t /*number*/, const Until& until) {
+        const Clock::time_point start = Clock::now();
+        Connection connection = connect(end.loop, end.address, until, options).get();
+        times->add(Clock::now() - start);
+        connection.close(until).get();
+    };
+    Measurement result = measure_rate(end, cycle, [&] {
+        (void)connect(end.loop, end.address, end.patience(), options.private_data(last_connection)).wait();
+    });
+    result.size = 0;
+    result.percentiles = percentiles_of(*times);
+    return result;
+}
+
+// An empty message is the end.
+template <bool Echo>
+void serve_messages(const BenchServerEnd& end) {
+    auto link = accept_link<Messages>(end);
+    for (uint64_t count = 0;; ++count) {
+        const Until until = end.patience();
+        const Message message = link.receive(until).get();
+        if (message.size() == 0) {
+            answer_and_linger(end, link, count);
+            return;
+        }
+        check_payload(end, message.bytes(), count);
+        if (Echo) {
+            link.send(message.bytes(), until).get();
+        }
+    }
+}
+
+Measurement measure_latency(const BenchClientEnd& end) {
+    auto link = connect_link<Messages>(end);
+    const Region payload = *link.allocate(end.order.size);
+    const auto times = std::make_unique<Histogram>();
+    const auto round_trip = [&](uint64_t number, const Until& until) {
+        fill_payload(end, payload.bytes(), number);
+        const Clock::time_point start = Clock::now();
+        link.send(payload.bytes(), until).get();
+        const Message reply = link.receive(until).get();
+        times->add(Clock::now() - start);
+        check_payload(end, reply.bytes(), number);
+    };
+    Measurement result = measure_rate(end, round_trip, [&] { link.send({}, end.patience()).get(); });
+    result.percentiles = percentiles_of(*times);
+    return result;
+}
+
+Measurement measure_messages(const BenchClientEnd& end) {
+    auto link = connect_link<Messages>(end);
+    const Region payload = *link.allocate(end.order.size);
+    const auto send = [&](uint64_t number, const Until& until) {
+        fill_payload(end, payload.bytes(), number);
+        link.send(payload.bytes(), until).get();
+    };
+    link.cork();
+    return measure_rate(end, send, [&] {
+        link.uncork();
+        link.send({}, end.patience()).get();
+    });
+}
+
+void serve_stream(const BenchServerEnd& end) {
+    auto link = accept_link<Stream>(end);
+    const Region payload = *link.allocate(end.order.size);
+    for (uint64_t count = 0;; ++count) {
+        const Result<size_t> got = link.receive_all(payload.bytes(), end.patience()).wait();
+        if (!got && got.error() == std::errc::no_message_available && got.error().transferred() == 0) {
+            answer_and_linger(end, link, count);
+            return;
+        }
+        check_payload(end, payload.bytes().first(*got), count);
+    }
+}
+
+Measurement measure_stream(const BenchClientEnd& end) {
+    auto link = connect_link<Stream>(end);
+    const Region payload = *link.allocate(end.order.size);
+    const auto send = [&](uint64_t number, const Until& until) {
+        fill_payload(end, payload.bytes(), number);
+        link.send(payload.bytes(), until).get();
+    };
+    link.cork();
+    return measure_rate(end, send, [&] { link.shutdown(end.patience()).get(); });
+}
+
+void serve_blocks(const BenchServerEnd& end) {
+    constexpr size_t ring_blocks = 4;
+    std::vector<std::byte> memory(ring_blocks * end.order.size);
+    BlockReceiver ring = BlockReceiver::listen(end.loop, end.address, Ring::divide(memory, ring_blocks),
+                                               end.patience(), test_link_options(end))
+                             .get();
+    end.answer(ring.local_address().port());
+    for (uint64_t count = 0;; ++count) {
+        const Result<Block> block = ring.receive(end.patience()).wait();
+        if (!block && block.error() == std::errc::no_message_available) {
+            end.answer(count);
+            return;
+        }
+        check_payload(end, block->bytes(), count);
+    }
+}
+
+// Two writes are kept under way, so that the link isn't idle between blocks.
+Measurement measure_blocks(const BenchClientEnd& end) {
+    BlockSender sender =
+        BlockSender::connect(end.loop, end.address, "", end.patience(), test_link_options(end, end.from))
+            .get();
+    const Region payloads[] = {*sender.allocate(end.order.size), *sender.allocate(end.order.size)};
+    std::optional<Operation<>> writes[std::size(payloads)];
+    const auto write = [&](uint64_t number, const Until& until) {
+        const size_t turn = number % std::size(payloads);
+        if (writes[turn]) {
+            writes[turn]->get();
+        }
+        fill_payload(end, payloads[turn].bytes(), number);
+        writes[turn] = sender.write(payloads[turn].bytes(), until);
+    };
+    return measure_rate(end, write, [&] { sender.finish(end.patience()).get(); });
+}
+
+constexpr BenchRoutine all_routines[] = {
+    {"connect", 1, serve_connections, measure_connections, true},
+    {"latency", 64, serve_messages<true>, measure_latency},
+    {"messages", 64, serve_messages<false>, measure_messages},
+    {"stream", 1 << 20, serve_stream, measure_stream},
+    {"blocks", 1 << 20, serve_blocks, measure_blocks},
+};
+
+}  // namespace
+
+std::span<const BenchRoutine> bench_routines() {
+    return all_routines;
+}
+
+}  // namespace hawser::cli

@@ -1,0 +1,318 @@
+#include "librdmacm/rsocket/stream/data_path.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "common/base/log.hpp"
+#include "librdmacm/rsocket/poll/watcher.hpp"
+#include "librdmacm/rsocket/setup_report.hpp"
+
+namespace hawser::rsocket {
+namespace {
+
+// Of the link's spare entries, so many are kept for held bytes and the messages that end a stream.
+constexpr uint32_t closing_entries = 4;
+
+constexpr size_t round_up(size_t size, size_t step) {
+    return (size + step - 1) / step * step;
+}
+
+}  // namespace
+
+// The kernel stops giving a QP's attributes at once; the event comes later.
+bool Connection::peer_gave_up(cm::Id& id) {
+    return id.transition_to(IBV_QPS_INIT).error() == EINVAL;
+}
+
+base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& sizes) {
+    HAWSER_TRY(Link::fit_queues(id, sizes));
+    std::unique_ptr<Connection> connection{new Connection{verbs::TransportTraits::of(id.verbs)}};
+    base::Status allocated = connection->allocate(id, sizes);
+
+    // Programs ask TCP for huge buffers and expect to be given less, not to be refused. A card locks
+    // its queues too.
+    if (const Sizes usual = sizes.at_most_usual(); allocated.error() == ENOMEM && usual != sizes) {
+        HAWSER_LOG(info,
+                   "rsocket buffers of %u and %u bytes and their queues can't be locked; trying smaller ones",
+                   sizes.receive_buffer, sizes.send_buffer);
+        sizes = usual;
+        allocated = connection->allocate(id, sizes);
+    }
+    if (allocated.error() == EINVAL && peer_gave_up(id)) {
+        return base::Errno{ECONNABORTED};
+    }
+    if (!allocated) {
+        report("rsocket buffers", {.step = allocated.error() == ENOMEM ? diagnose::Step::register_memory
+                                                                       : diagnose::Step::create_qp,
+                                   .error = allocated.error(),
+                                   .memory_length = connection->pages_.bytes().size()});
+        return base::Errno{allocated.error()};
+    }
+    return connection;
+}
+
+base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
+    const size_t slots_at = 2 * sizeof(Region);
+    const size_t iomap_at = slots_at + SendWindow::slot_count * sizeof(Region);
+    const size_t words_at = iomap_at + sizes.iomap_entries * sizeof(IomapEntry);
+    const size_t words = sizes.receive_queue + Link::spare_entries + 1;
+    const size_t send_at = round_up(words_at + words * sizeof(uint32_t), 4096);
+    const size_t receive_at = round_up(send_at + sizes.send_buffer, 64);
+
+    pages_ = HAWSER_TRY(verbs::Pages::map(receive_at + sizes.receive_buffer));
+    uint8_t* const start = pages_.bytes().data();
+    link_ =
+        HAWSER_TRY(Link::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
+    sizes_ = sizes;
+    offers_ = reinterpret_cast<Region*>(start);
+    tables_ = {reinterpret_cast<Region*>(start + slots_at), reinterpret_cast<IomapEntry*>(start + iomap_at)};
+    send_ring_ = start + send_at;
+    receive_ring_ = start + receive_at;
+    const Region table = link_->remote(tables_.slots, 0);
+    greeting_ = {.big_endian = std::endian::native == std::endian::big,
+                 .says_goodbye = true,
+                 .table_is_readable = link_->is_readable(),
+                 .credits = static_cast<uint16_t>(sizes.receive_queue),
+                 .iomap_entries = sizes.iomap_entries,
+                 .table_address = table.address,
+                 .table_key = table.key,
+                 .table_slots = SendWindow::slot_count,
+                 .first_buffer = link_->remote(receive_ring_, sizes.receive_buffer / 2)};
+    return {};
+}
+
+void Connection::meet(const Greeting& theirs) {
+    // rdma-core has nothing to read, or no room for a read.
+    can_ping_ = !traits_.completion_means_delivery && theirs.table_is_readable;
+    protocol_ = Protocol{greeting_, theirs, tables_, traits_.has_rnr_retry};
+    link_->swap_iwarp_messages(protocol_.swaps_iwarp_messages());
+    if (can_ping_) {
+        link_->aim_pings({theirs.table_address, theirs.table_key, 1});
+    }
+}
+
+void Connection::drop_link() {
+    for (Mapping& mapping : mappings_) {
+        mapping.registration = {};
+    }
+    link_.reset();
+    held_ = 0;
+}
+
+void Connection::read(Pieces& space, int flags) {
+    const auto bytes = static_cast<uint32_t>(std::min<size_t>(readable(), space.left()));
+    const uint32_t offset = protocol_.receiving.read_offset();
+    const uint32_t before_wrap = std::min(bytes, sizes_.receive_buffer - offset);
+    if ((flags & MSG_TRUNC) != 0) {
+        space.pass_over(bytes);
+    } else {
+        space.scatter(receive_ring_ + offset, before_wrap);
+        space.scatter(receive_ring_, bytes - before_wrap);
+    }
+    if ((flags & MSG_PEEK) == 0) {
+        protocol_.receiving.consume(bytes);
+        if (link_) {
+            post_grant();
+        }
+    }
+}
+
+uint32_t Connection::progress() {
+    const uint32_t room_before = link_->room();
+    uint32_t edges = receive_messages();
+    if (link_->room() != room_before) {
+        edges |= made_progress;
+        for (std::optional<uint32_t>* transfer : {&last_data_, &probe_}) {
+            if (*transfer && link_->has_completed(**transfer)) {
+                transfer->reset();
+            }
+        }
+    }
+    if (receipt_ == Receipt::awaited && link_->ping_answered()) {
+        receipt_ = Receipt::had;
+        edges |= made_progress;
+    }
+    post_what_is_due();
+    return edges != 0 && writable() ? edges | gained_room : edges;
+}
+
+uint32_t Connection::receive_messages() {
+    const uint32_t readable_before = readable();
+    uint32_t edges = 0;
+    Link::News news;
+    // No more than the queue can have held, so that a flood can't keep this thread here.
+    size_t rounds =
+        (2 * sizes_.send_queue + sizes_.receive_queue + 3 * Link::spare_entries) / Link::batch + 1;
+    do {
+        link_->poll(news);
+        for (size_t i = 0; i < news.count && violation_ == nullptr; ++i) {
+            violation_ = protocol_.receive(news.arrivals[i].message, news.arrivals[i].had_payload);
+            edges = made_progress;
+        }
+    } while (news.more && --rounds > 0);
+    return readable() > readable_before ? edges | POLLIN | POLLRDNORM : edges;
+}
+
+void Connection::post_what_is_due() {
+    post_grant();
+    if (unannounced_ > 0) {
+        announce_mappings();
+    }
+    if (leave_ == Leave::due && has_control_room()) {
+        post_control(Control::leaving);
+    }
+    if (completion_wanted_ && has_control_room()) {
+        completion_wanted_ = false;
+        post({.signalled = true});
+        probe_ = link_->posted();
+    }
+    if (receipt_ == Receipt::wanted && leave_ != Leave::due && !muted() && link_->ping_answered()) {
+        receipt_ = Receipt::awaited;
+        link_->ping();
+    }
+}
+
+void Connection::post_grant() {
+    if (!protocol_.receiving.grant_due() || !has_control_room() || ended_ || violation_ != nullptr ||
+        peer_stage() != Protocol::PeerStage::open) {
+        return;
+    }
+    const ReceiveWindow::Grant grant = protocol_.receiving.grant();
+    Link::Transfer transfer{.message = Message{Opcode::grant, grant.limit}};
+    if (grant.with_buffer) {
+        Region& offer = offers_[grant.offset == 0 ? 0 : 1];
+        offer =
+            protocol_.in_peer_order(link_->remote(receive_ring_ + grant.offset, protocol_.receiving.half()));
+        transfer.from = &offer;
+        transfer.to = protocol_.peer_slot(grant.slot);
+    }
+    post(transfer);
+    post_grant();  // both halves may be free
+}
+
+bool Connection::has_control_room() const {
+    return link_->room() > closing_entries;
+}
+
+// What more can be staged in one piece. A muted link would keep it from the device.
+uint32_t Connection::ring_room() const {
+    if (link_->muted() || (held_ == 0 && link_->room() <= Link::spare_entries)) {
+        return 0;
+    }
+    const uint32_t in_flight = send_mark_ - link_->completed_mark();
+    return sizes_.send_buffer - std::max(in_flight, send_offset_) - held_;
+}
+
+uint32_t Connection::write_room() const {
+    return unannounced_ > 0 ? 0 : std::min(protocol_.sending.room() - held_, ring_room());
+}
+
+void Connection::stage(Pieces& data, size_t bytes) {
+    data.gather(send_ring_ + send_offset_ + held_, bytes);
+    held_ += static_cast<uint32_t>(bytes);
+    leave_ = Leave::not_taken;
+}
+
+void Connection::write(Pieces& data, bool hold) {
+    const size_t room = write_room();
+    const size_t bytes = std::min({data.left(), room, std::clamp(data.done(), first_piece, largest_piece)});
+    stage(data, bytes);
+    if (!hold || bytes == room || held_ >= most_held) {
+        push();
+    }
+}
+
+void Connection::push() {
+    if (held_ > 0) {
+        post_staged(protocol_.sending.take(held_), Message{Opcode::data, held_});
+    }
+}
+
+void Connection::post_staged(Region to, std::optional<Message> message) {
+    const uint8_t* from = send_ring_ + send_offset_;
+    send_offset_ = (send_offset_ + held_) % sizes_.send_buffer;
+    send_mark_ += held_;
+    unsignalled_bytes_ += std::exchange(held_, 0);
+    post({.from = from, .to = to, .message = message});
+    note_data();
+}
+
+// The peer must get the transfer that was just posted.
+void Connection::note_data() {
+    last_data_ = link_->posted();
+    if (!traits_.completion_means_delivery && receipt_ != Receipt::wanted) {
+        receipt_ = Receipt::lacking;
+    }
+}
+
+// A completion is asked for only often enough that neither the queue nor the ring can fill up
+// without one on its way.
+void Connection::post(Link::Transfer transfer) {
+    transfer.mark = send_mark_;
+    if (transfer.signalled || ++unsignalled_transfers_ >= sizes_.send_queue / 4 ||
+        unsignalled_bytes_ >= sizes_.send_buffer / 4) {
+        transfer.signalled = true;
+        unsignalled_transfers_ = unsignalled_bytes_ = 0;
+    }
+    link_->post(transfer);
+}
+
+void Connection::send_control(Control control) {
+    push();
+    ended_ = ended_ || control == Control::disconnect;
+    post_control(control);
+}
+
+void Connection::post_control(Control control) {
+    post({.message = Message::of(control), .signalled = true});
+    leave_ = Leave::taken;
+    if (protocol_.peer_says_goodbye()) {
+        note_data();
+    }
+}
+
+void Connection::take_leave() {
+    push();
+    if (leave_ == Leave::not_taken && protocol_.peer_says_goodbye()) {
+        leave_ = Leave::due;
+        post_what_is_due();
+    }
+    request_receipt();
+}
+
+void Connection::request_completion() {
+    push();
+    if (last_data_ && unsignalled_transfers_ > 0) {
+        post_empty_write();
+    }
+}
+
+void Connection::request_receipt() {
+    request_completion();
+    if (receipt_ == Receipt::lacking && can_ping_) {
+        receipt_ = Receipt::wanted;
+        post_what_is_due();
+    }
+}
+
+void Connection::probe() {
+    if (can_ping_) {
+        receipt_ = Receipt::wanted;
+    }
+    post_empty_write();
+}
+
+void Connection::repeat_probe() {
+    if (has_control_room()) {
+        post({.signalled = true});
+    }
+}
+
+void Connection::post_empty_write() {
+    completion_wanted_ = true;
+    post_what_is_due();
+}
+
+}  // namespace hawser::rsocket

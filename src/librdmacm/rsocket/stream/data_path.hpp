@@ -1,0 +1,156 @@
+// Moves a stream's bytes: the protocol, its memory and its link. The caller does all locking and
+// waiting.
+//
+// It takes only bytes for which the peer has already promised room, so what it has taken will
+// arrive whether or not the peer's program ever reads.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "common/verbs/pages.hpp"
+#include "librdmacm/rsocket/iovec_cursor.hpp"
+#include "librdmacm/rsocket/stream/stream_qp.hpp"
+#include "librdmacm/rsocket/stream/stream_protocol.hpp"
+
+namespace hawser::rsocket {
+
+class Connection {
+public:
+    // Stores the sizes that it really has.
+    static base::Result<std::unique_ptr<Connection>> create(cm::Id& id, Sizes& sizes);
+    static bool peer_gave_up(cm::Id& id);
+
+    [[nodiscard]] const Greeting& greeting() const { return greeting_; }
+    void meet(const Greeting& theirs);
+
+    // Before the id is destroyed. Afterwards only the calls up to read() may be made.
+    void drop_link();
+
+    [[nodiscard]] Protocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
+    [[nodiscard]] bool peer_says_goodbye() const { return protocol_.peer_says_goodbye(); }
+    [[nodiscard]] bool input_is_whole() const { return protocol_.input_is_whole(); }
+    [[nodiscard]] bool peer_has_room() const { return protocol_.sending.room() > 0; }
+    [[nodiscard]] uint32_t readable() const { return protocol_.receiving.readable(); }
+    [[nodiscard]] uint32_t unsent() const { return held_; }
+    // Takes MSG_PEEK and MSG_TRUNC.
+    void read(Pieces& space, int flags);
+
+    [[nodiscard]] Completions& completions() const { return link_->completions(); }
+    void mute() { link_->mute(); }
+    void unmute() { link_->unmute(); }
+    [[nodiscard]] bool muted() const { return link_->muted(); }
+    // Handles completions, and returns the edges that they make.
+    uint32_t progress();
+    [[nodiscard]] ibv_wc_status failure() const { return link_->failure(); }
+    [[nodiscard]] const char* violation() const { return violation_; }
+
+    [[nodiscard]] bool writable() const { return write_room() > 0; }
+    // What polls report. A blocking send of modest size that follows won't wait for the peer to read.
+    [[nodiscard]] bool amply_writable() const { return writable() && protocol_.sending.is_ample(held_); }
+    // Takes some of the data, if writable(), and posts it. With `hold` it may keep a little back, until
+    // the next write() or push().
+    void write(Pieces& data, bool hold);
+    void push();
+
+    // There is always room for the three that end a stream.
+    void send_control(Control control);
+    // The process may vanish next. The connection stays usable.
+    void take_leave();
+    // Makes sure that a completion follows all that was posted. The peer's program sees nothing.
+    void request_completion();
+    // Makes sure that data_delivered() will come true for all that was taken.
+    void request_receipt();
+    void probe();
+    // If the probe or its answer was lost, a packet behind it has the device recover before its own time-out.
+    void repeat_probe();
+    [[nodiscard]] bool probe_completed() const {
+        return !probe_ && !completion_wanted_ && receipt_ != Receipt::wanted && link_->ping_answered();
+    }
+    [[nodiscard]] bool data_delivered() const {
+        return !last_data_ && held_ == 0 && leave_ != Leave::due && (receipt_ == Receipt::had || !can_ping_);
+    }
+    // Then data_delivered() means only that our own TCP has the bytes.
+    [[nodiscard]] bool receipt_is_unobtainable() const { return receipt_ != Receipt::had && !can_ping_; }
+    [[nodiscard]] bool all_completed() const { return link_->has_completed(link_->posted()); }
+
+    // connection_iomap.cpp
+    base::Result<uint64_t> map(void* buffer, size_t length, bool for_peer, uint64_t offset);
+    base::Status unmap(const void* buffer, size_t length);
+    [[nodiscard]] std::optional<Region> mapped_at(uint64_t offset) const {
+        return protocol_.mapped_at(offset);
+    }
+    [[nodiscard]] bool can_write_mapped() const { return ring_room() > 0; }
+    void write_mapped(Pieces& data, Region target);
+
+private:
+    // A long send is cut up so that copying overlaps with sending, and starts small to start soon.
+    static constexpr size_t first_piece = 16384;
+    static constexpr size_t largest_piece = 65536;
+    static constexpr size_t most_held = first_piece;
+
+    enum class Leave { not_taken, due, taken };
+    // On iWARP a completion only means that TCP has the bytes, and TCP drops them if the peer sends anything
+    // after we have hung up. The answer to a ping shows that all before it has arrived.
+    enum class Receipt { had, lacking, wanted, awaited };
+
+    struct Mapping {
+        const void* buffer;
+        size_t length;
+        uint64_t offset;
+        std::optional<uint32_t> index;  // in the peer's table
+        verbs::MemoryRegion registration;
+        bool announced;
+    };
+
+    explicit Connection(const verbs::TransportTraits& traits) : traits_(traits) {}
+    base::Status allocate(cm::Id& id, Sizes& sizes);
+
+    [[nodiscard]] uint32_t ring_room() const;
+    [[nodiscard]] uint32_t write_room() const;
+    [[nodiscard]] bool has_control_room() const;
+    void stage(Pieces& data, size_t bytes);
+    void post(Link::Transfer transfer);
+    void post_staged(Region to, std::optional<Message> message);
+    void note_data();
+    void post_what_is_due();
+    void post_empty_write();
+    void post_grant();
+    void post_control(Control control);
+    void announce_mappings();
+    uint32_t receive_messages();
+
+    const verbs::TransportTraits& traits_;  // static, so it outlives the device
+    Sizes sizes_;
+    verbs::Pages pages_;
+    std::unique_ptr<Link> link_;
+    std::vector<Mapping> mappings_;
+    size_t unannounced_ = 0;
+
+    Greeting greeting_;
+    Protocol protocol_;
+    const char* violation_ = nullptr;
+    bool ended_ = false;  // we have sent `disconnect`
+    Leave leave_ = Leave::not_taken;
+    Receipt receipt_ = Receipt::had;
+    bool can_ping_ = false;
+
+    // In pages_.
+    Protocol::Tables tables_;
+    Region* offers_ = nullptr;  // for each half of the ring, the source of the write that offers it
+    uint8_t* send_ring_ = nullptr;
+    uint8_t* receive_ring_ = nullptr;
+
+    uint32_t send_offset_ = 0;  // of the first byte that is not yet posted
+    uint32_t send_mark_ = 0;    // the bytes ever posted from the ring; wraps
+    uint32_t held_ = 0;         // staged at send_offset_, with a credit and room kept for them
+    uint32_t unsignalled_transfers_ = 0;
+    uint32_t unsignalled_bytes_ = 0;
+    bool completion_wanted_ = false;
+
+    // Transfers that have not yet completed.
+    std::optional<uint32_t> last_data_;  // or a goodbye that the peer needs
+    std::optional<uint32_t> probe_;
+};
+
+}  // namespace hawser::rsocket

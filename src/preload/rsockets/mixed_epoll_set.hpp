@@ -1,0 +1,21 @@
+// Our sockets' places in the program's epoll sets. A set stays the kernel's own, and its ordinary
+// members never pass through here. As a socket changes state, we put its kernel side, its rsocket
+// or neither in each set.
+#pragma once
+
+#include "preload/rsockets/socket_record.hpp"
+
+namespace hawser::preload::rsockets {
+
+struct EpollSet {
+    std::vector<int> fds;  // the program's; empty once it has closed them all
+    base::Fd repoll;       // our duplicate, through which rsockets join
+};
+
+// These need the lock.
+base::Status control_watch(int epfd, int operation, Socket& socket, int fd, const epoll_event* event);
+void update_watches(Socket& socket);
+void detach_rsockets(EpollSet& set);
+void close_repoll(base::Fd& set);
+
+}  // namespace hawser::preload::rsockets

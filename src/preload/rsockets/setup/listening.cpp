@@ -1,0 +1,181 @@
+#include "preload/rsockets/setup/listening.hpp"
+
+#include <rdma/rsocket.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/base/c_edge.hpp"
+#include "common/base/threads/first_use.hpp"
+#include "common/base/log.hpp"
+#include "librdmacm/api/private.h"
+#include "preload/rsockets/setup/connecting.hpp"
+#include "preload/rsockets/setup/rsocket_keeper.hpp"
+#include "preload/rsockets/lock.hpp"
+#include "preload/rsockets/option_forwarding.hpp"
+#include "preload/rsockets/process_changes.hpp"
+#include "preload/rsockets/records.hpp"
+#include "preload/settings.hpp"
+
+namespace hawser::preload::rsockets {
+namespace {
+
+constexpr std::chrono::milliseconds first_pause{5};
+constexpr std::chrono::milliseconds longest_pause{500};
+constexpr std::chrono::seconds time_to_take_port{2};
+
+std::atomic<bool> watched_but_unwanted{false};
+
+std::map<uint16_t, base::Clock::time_point>& last_forks() {
+    return base::at_first_use([] { return new std::map<uint16_t, base::Clock::time_point>; });
+}
+
+base::Status take_port(Socket& socket) {
+    if (const base::Status listening = listen_over_rdma(socket, socket.local, socket.listening.backlog);
+        !listening) {
+        close_rsocket(socket);
+        return listening;
+    }
+    socket.listening.pause = {};
+    HAWSER_LOG(info, "preload: listening on %s over RDMA", socket.local.text().c_str());
+    enter(socket, State::listening);
+    return {};
+}
+
+void pursue_port(Socket& socket) {
+    Listening& listening = socket.listening;
+    if (socket.rsocket >= 0 || rdma_is_suspended() || (listening.shared && !listening.wanted)) {
+        return;
+    }
+    const int error = take_port(socket).error();
+    if (error == 0) {
+        return;
+    }
+    listening.pause = std::clamp(listening.pause * 2, first_pause, longest_pause);
+    if (error == EACCES || error == EPERM || error == ENODEV ||
+        !keeper::await_time(socket, listening.pause, pursue_port)) {
+        HAWSER_LOG(error, "preload: not listening on %s over RDMA: %s", socket.local.text().c_str(),
+                   error == EACCES && socket.local.port() < IPPORT_RESERVED
+                       ? "a port below 1024 needs CAP_NET_BIND_SERVICE in the process that accepts"
+                       : failure_text(error).c_str());
+    }
+}
+
+// Empty if the socket can have an RDMA listener.
+std::string obstacle_to_listen(const Socket& socket) {
+    // rdma_cm takes a loopback address for a wildcard, which would open the server to other hosts.
+    if (socket.local.is_loopback()) {
+        return "the address is a loopback one";
+    }
+    if (const char* option = option_against_rdma(socket)) {
+        return option;
+    }
+    return transports_at(socket, socket.local) == 0 ? failure_text(ENODEV) : "";
+}
+
+base::Status listen_on_rdma_alone(Socket& socket, int backlog) {
+    if (socket.local.port() == 0) {
+        const Address any = socket.local.in_family(socket.family);
+        HAWSER_TRY(base::from_syscall(libc::bind(socket.fd(), any.get(), any.length())));
+        socket.local = Address::ask(libc::getsockname.address(), socket.fd());
+    }
+    std::string why = obstacle_to_listen(socket);
+    int error = EADDRNOTAVAIL;
+    if (why.empty()) {
+        set_kernel_option(socket.fd(), SOL_SOCKET, SO_REUSEADDR, 1);  // so that iWARP can listen there
+        socket.listening = {.backlog = backlog < 0 ? SOMAXCONN : std::max(backlog, 1)};
+        note_watched_listener();
+        error = take_port(socket).error();
+        if (error == 0 || ((error == EADDRINUSE || error == EADDRNOTAVAIL) &&
+                           kernel_option(socket.fd(), SOL_SOCKET, SO_REUSEPORT) != 0)) {
+            enter(socket, State::listening);
+            return {};
+        }
+        why = failure_text(error);
+    }
+    HAWSER_LOG(error, "preload: can't listen on %s, since RDMA is mandatory: %s", socket.local.text().c_str(),
+               why.c_str());
+    return base::Errno{error};
+}
+
+}  // namespace
+
+base::Status start_listening(Socket& socket, int backlog) {
+    const LowNumbersHeld held{socket.fd()};
+    if (settings().fork_mode) {
+        HAWSER_TRY(base::from_syscall(libc::listen(socket.fd(), backlog)));
+        enter(socket, State::tcp_listening);
+        return {};
+    }
+    socket.local = Address::ask(libc::getsockname.address(), socket.fd());
+    return listen_on_rdma_alone(socket, backlog);
+}
+
+void want_port(Socket& listener) {
+    if (!std::exchange(listener.listening.wanted, true)) {
+        const LowNumbersHeld held{listener.fd()};
+        pursue_port(listener);
+    }
+}
+
+void want_watched_ports() {
+    if (!watched_but_unwanted.load(std::memory_order_relaxed)) {
+        return;
+    }
+    const Lock lock;
+    watched_but_unwanted = false;
+    for (const SocketPtr& socket : all_sockets()) {
+        if (socket->state == State::listening && !socket->watches.empty()) {
+            want_port(*socket);
+        }
+    }
+}
+
+void note_watched_listener() {
+    watched_but_unwanted = true;
+}
+
+bool port_was_just_shared(uint16_t port) {
+    const auto found = last_forks().find(port);
+    return found != last_forks().end() && base::Clock::now() < found->second + time_to_take_port;
+}
+
+void share_listener(Socket& listener, bool in_child) {
+    last_forks()[listener.local.port()] = base::Clock::now();
+    Listening& listening = listener.listening;
+    listening.shared = true;
+    if (in_child) {
+        drop_rdma(listener);
+        listening.wanted = false;
+        note_watched_listener();
+    } else if (listener.rsocket >= 0 && rsocket_events(listener.rsocket, POLLIN) != 0) {
+        listening.wanted = true;  // the connections that are waiting would be lost
+    } else if (!listening.wanted) {
+        leave_port(listener);
+    }
+}
+
+void leave_port(Socket& listener) {
+    drop_rdma(listener);
+    enter(listener, State::listening);
+}
+
+void return_to_port(Socket& listener) {
+    pursue_port(listener);
+}
+
+base::Status listen_over_rdma(Socket& socket, const Address& local, int backlog) {
+    HAWSER_TRY(open_rsocket(socket, local.family()));
+    // In fork mode the listener takes one client, and must not answer others.
+    HAWSER_TRY(
+        set_rsocket_option(socket.rsocket, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, settings().fork_mode ? 1 : 0));
+    if (local.family() == AF_INET6) {
+        HAWSER_TRY(set_rsocket_option(socket.rsocket, IPPROTO_IPV6, IPV6_V6ONLY,
+                                      kernel_option(socket.fd(), IPPROTO_IPV6, IPV6_V6ONLY)));
+    }
+    HAWSER_TRY(base::from_syscall(::rbind(socket.rsocket, local.get(), local.length())));
+    HAWSER_TRY(base::from_syscall(::rlisten(socket.rsocket, backlog)));
+    return {};
+}
+
+}  // namespace hawser::preload::rsockets

@@ -1,0 +1,32 @@
+// Listening on RDMA. The kernel socket only reserves the port.
+//
+// An RDMA port has one owner, and its descriptors work only in the process that opened them. So a process
+// that forks before it has waited for a connection lets the port go, and the first process to wait takes it.
+//
+// Everything here needs the lock unless it says otherwise.
+#pragma once
+
+#include "preload/rsockets/socket_record.hpp"
+
+namespace hawser::preload::rsockets {
+
+base::Status start_listening(Socket& socket, int backlog);
+
+// This process waits for connections on the socket, so it should have the port as soon as that is free.
+void want_port(Socket& listener);
+
+// The same for every listener in an epoll set. This takes the lock itself, and only if there is news.
+void want_watched_ports();
+void note_watched_listener();
+
+// Whether we had a listener there at a very recent fork, so that its port may be between two owners.
+bool port_was_just_shared(uint16_t port);
+
+void share_listener(Socket& listener, bool in_child);
+void leave_port(Socket& listener);
+void return_to_port(Socket& listener);
+
+// Opens the socket's rsocket as a listener.
+base::Status listen_over_rdma(Socket& socket, const Address& local, int backlog);
+
+}  // namespace hawser::preload::rsockets

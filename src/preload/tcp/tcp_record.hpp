@@ -1,0 +1,137 @@
+// The record of a TCP socket that may yet move to RDMA. A socket that never may has no record.
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "common/base/threads/cancellation.hpp"
+#include "preload/holders.hpp"
+#include "preload/moving/protocol.hpp"
+#include "preload/tcp/locks.hpp"
+#include "preload/transfer_call.hpp"
+
+namespace hawser::preload::tcp {
+
+class Attachment;
+
+constexpr unsigned most_attachments = 256;
+
+// The program's descriptors for one socket or epoll set.
+class Numbers {
+public:
+    [[nodiscard]] bool is_full() const { return count_ == fds_.size(); }
+    void add(int fd) { fds_[count_++] = fd; }
+    void remove(int fd) { count_ = std::remove(fds_.begin(), fds_.begin() + count_, fd) - fds_.begin(); }
+    [[nodiscard]] std::span<const int> all() const { return {fds_.data(), count_}; }
+    [[nodiscard]] int first() const { return fds_[0]; }
+
+private:
+    std::array<int, 4> fds_{};
+    size_t count_ = 0;
+};
+
+// Records are reused but never freed, so a stale pointer is safe to follow. The generation tells.
+struct EpollSet {
+    Numbers fds;
+    std::atomic<uint32_t> generation{0};
+    std::array<std::atomic<uint64_t>, most_attachments / 64> attached{};  // a bit for each attachment's slot
+    std::atomic<unsigned> sleepers{0};
+    EpollSet* next_free = nullptr;
+};
+
+// A socket's membership of an epoll set.
+struct Watch {
+    EpollSet* set = nullptr;
+    uint32_t set_generation = 0;
+    int fd = -1;
+    epoll_event event{};
+
+    // While the socket is attached, the kernel's entry may be ours, and we work out the program's events.
+    bool taken_over = false;
+    bool deleted = false;      // by the program; our entry stays in case it adds the socket again
+    bool spent = false;        // EPOLLONESHOT has fired
+    bool edge = false;         // EPOLLET has something to report, whatever the counts below say
+    bool kernel_news = false;  // the kernel's socket may be ready
+    uint64_t arrived_seen = 0;
+    uint32_t refusals_seen = 0;
+
+    [[nodiscard]] bool is_used() const { return set != nullptr && set->generation == set_generation; }
+};
+
+enum class Role : uint8_t { none, client, server };
+
+struct Direction {
+    uint64_t bytes = 0;        // through the kernel's socket
+    unsigned plain_calls = 0;  // in the kernel now, out of the protocol's control
+    moving::Sample sample;
+};
+
+struct SocketState {
+    Numbers fds;
+    Role role = Role::none;
+    bool shut_for_sending = false;
+    bool was_waited_for = false;  // by poll, select or epoll, in our sight
+    Holders holders;
+    std::array<Watch, 2> watches;
+
+    // When to try for RDMA.
+    uint32_t score = 0;
+    moving::Time score_since{0};
+    moving::Time not_before{0};
+    uint8_t setbacks = 0;
+    uint8_t wrong_requests = 0;
+    const char* last_obstacle = nullptr;  // so that it is logged once
+    uint32_t request = 0;                 // the number of the open request to the keeper, or 0
+
+    Attachment* attachment = nullptr;  // the keeper owns it
+    std::array<Direction, 2> directions;
+
+    Direction& direction(Way way) { return directions[static_cast<size_t>(way)]; }
+    [[nodiscard]] const Direction& direction(Way way) const { return directions[static_cast<size_t>(way)]; }
+};
+
+struct Socket : SocketState {
+    std::mutex mutex;
+    std::atomic<uint32_t> generation{0};
+    Socket* next_free = nullptr;
+};
+
+struct SocketRef {
+    Socket* socket = nullptr;
+    uint32_t generation = 0;
+
+    explicit operator bool() const { return socket != nullptr; }
+};
+
+// False if the record has been forgotten since the reference was taken.
+class LockedSocket {
+public:
+    explicit LockedSocket(SocketRef ref) : guard_(ref.socket->mutex) {
+        socket_ = ref.socket->generation == ref.generation ? ref.socket : nullptr;
+        if (socket_ != nullptr && socket_->attachment != nullptr) {
+            shield_.emplace();
+        }
+    }
+
+    explicit operator bool() const { return socket_ != nullptr; }
+    Socket& operator*() const { return *socket_; }
+    Socket* operator->() const { return socket_; }
+
+private:
+    Guard guard_;
+    Socket* socket_;
+    std::optional<base::CancelShield> shield_;
+};
+
+// A coarse clock, which never needs a system call.
+inline moving::Time now() {
+    timespec time{};
+    ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return std::chrono::seconds{time.tv_sec} + moving::Time{time.tv_nsec / 1'000'000};
+}
+
+}  // namespace hawser::preload::tcp
