@@ -8,7 +8,7 @@ namespace hawser {
 namespace detail {
 class DatagramPort;
 class Membership;
-struct Route;
+struct DestinationState;
 }  // namespace detail
 
 // Where datagrams can be sent from the endpoint that made it. Cheap to copy.
@@ -22,9 +22,9 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Destination(std::shared_ptr<detail::Route> route) noexcept : state_(std::move(route)) {}
+    explicit Destination(std::shared_ptr<detail::DestinationState> route) noexcept : state_(std::move(route)) {}
 
-    std::shared_ptr<detail::Route> state_;
+    std::shared_ptr<detail::DestinationState> state_;
 };
 
 struct Datagram {

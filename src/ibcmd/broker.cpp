@@ -34,7 +34,7 @@ void Broker::detach(ClientId client) {
     std::erase(doorbells_, client);
 }
 
-ucm::Response Broker::execute(ClientId client, const ucm::Request& request) {
+ucm::Response Broker::execute(ClientId client, const ucm::ServiceRequest& request) {
     Client& caller = clients_.at(client);
     ucm::Response response;
     response.error = dispatch(caller, request, response).error();
@@ -45,9 +45,9 @@ ucm::Response Broker::execute(ClientId client, const ucm::Request& request) {
     return response;
 }
 
-void Broker::receive(const Address& from, std::span<const uint8_t> mad) {
+void Broker::receive(const MadAddress& from, std::span<const uint8_t> mad) {
     ++counters_.received;
-    const std::optional<Message> message = decode(mad, management_class_);
+    const std::optional<CmMessage> message = decode(mad, management_class_);
     if (!message) {
         ++counters_.malformed;
         return;

@@ -32,15 +32,15 @@ public:
     // EUSERS past the limit.
     base::Result<ClientId> attach(uint32_t user, bool may_listen_for_rdma_cm);
     void detach(ClientId client);
-    ucm::Response execute(ClientId client, const ucm::Request& request);
+    ucm::Response execute(ClientId client, const ucm::ServiceRequest& request);
 
-    void receive(const Address& from, std::span<const uint8_t> mad);
+    void receive(const MadAddress& from, std::span<const uint8_t> mad);
     void advance(Time now);
 
     // The clients whose first event has come. Ring before responding to any of them.
     std::vector<ClientId> take_doorbells() { return std::exchange(doorbells_, {}); }
 
-    Machine& machine() { return machine_; }
+    StateMachine& machine() { return machine_; }
     [[nodiscard]] const Counters& counters() const { return counters_; }
     [[nodiscard]] size_t clients() const { return clients_.size(); }
     [[nodiscard]] size_t unread_events() const { return event_usage_.total(); }
@@ -65,9 +65,9 @@ private:
     };
 
     // broker_commands.cpp
-    base::Status dispatch(Client& client, const ucm::Request& request, ucm::Response& response);
+    base::Status dispatch(Client& client, const ucm::ServiceRequest& request, ucm::Response& response);
     template <class Command>
-    base::Status run(Client& client, const ucm::Request& request, ucm::Response& response);
+    base::Status run(Client& client, const ucm::ServiceRequest& request, ucm::Response& response);
     template <class Command>
     base::Status perform(Client& client, const Command& command);
     base::Status perform(Client& client, const ucm::Listen& command);
@@ -76,7 +76,7 @@ private:
     base::Result<ib_ucm_attr_id_resp> perform(Client& client, const ucm::AttrId& command);
     base::Result<ucm::QueryState::Reply> perform(Client& client, const ucm::QueryState& command);
     base::Result<ib_uverbs_qp_attr> perform(Client& client, const ucm::InitQpAttr& command);
-    base::Result<Connection*> owned(const Client& client, Handle handle);
+    base::Result<IdState*> owned(const Client& client, Handle handle);
 
     Holding& hold(Client& client, Handle handle);
     void release(Handle handle);
@@ -84,7 +84,7 @@ private:
     bool admit_request(const Notice& notice);
     base::Result<Notice> take_event(Client& client);
 
-    Machine machine_;
+    StateMachine machine_;
     uint8_t management_class_;
     Limits limits_;
     Usage client_usage_;

@@ -26,7 +26,7 @@ constexpr bool invites_more_events =
 }  // namespace
 
 // Another client's id looks like one that doesn't exist.
-base::Result<Connection*> Broker::owned(const Client& client, Handle handle) {
+base::Result<IdState*> Broker::owned(const Client& client, Handle handle) {
     if (!client.ids.contains(handle) || holdings_.at(handle).unread_request_of != 0) {
         return base::Errno{ENOENT};
     }
@@ -35,7 +35,7 @@ base::Result<Connection*> Broker::owned(const Client& client, Handle handle) {
 
 template <class Command>
 base::Status Broker::perform(Client& client, const Command& command) {
-    Connection* id = HAWSER_TRY(owned(client, command.id));
+    IdState* id = HAWSER_TRY(owned(client, command.id));
     if (invites_more_events<Command> && !event_usage_.has_room(client.owner)) {
         return base::Errno{ENOBUFS};
     }
@@ -47,7 +47,7 @@ base::Status Broker::perform(Client& client, const Command& command) {
 }
 
 base::Status Broker::perform(Client& client, const ucm::Listen& command) {
-    Connection* id = HAWSER_TRY(owned(client, command.id));
+    IdState* id = HAWSER_TRY(owned(client, command.id));
     const uint64_t mask =
         command.service_mask != 0 ? base::big_endian<uint64_t>(command.service_mask) : ServiceRange::exact;
     const ServiceRange range{base::big_endian<uint64_t>(command.service_id) & mask, mask};
@@ -88,23 +88,23 @@ base::Result<ib_ucm_destroy_id_resp> Broker::perform(Client& client, const ucm::
 }
 
 base::Result<ib_ucm_attr_id_resp> Broker::perform(Client& client, const ucm::AttrId& command) {
-    const Connection* id = HAWSER_TRY(owned(client, command.id));
+    const IdState* id = HAWSER_TRY(owned(client, command.id));
     return ib_ucm_attr_id_resp{base::big_endian(id->service_id), base::big_endian(id->service_mask),
                                base::big_endian(id->local_id), base::big_endian(id->terms.remote_id)};
 }
 
 base::Result<ucm::QueryState::Reply> Broker::perform(Client& client, const ucm::QueryState& command) {
-    const Connection* id = HAWSER_TRY(owned(client, command.id));
+    const IdState* id = HAWSER_TRY(owned(client, command.id));
     return ucm::QueryState::Reply{id->state, id->lap_state};
 }
 
 base::Result<ib_uverbs_qp_attr> Broker::perform(Client& client, const ucm::InitQpAttr& command) {
-    const Connection* id = HAWSER_TRY(owned(client, command.id));
+    const IdState* id = HAWSER_TRY(owned(client, command.id));
     return qp_attributes(*id, command.qp_state);
 }
 
 template <class Command>
-base::Status Broker::run(Client& client, const ucm::Request& request, ucm::Response& response) {
+base::Status Broker::run(Client& client, const ucm::ServiceRequest& request, ucm::Response& response) {
     [[maybe_unused]] const Command command = HAWSER_TRY(ucm::unflatten<Command>(request));
     if constexpr (std::is_same_v<Command, ucm::GetEvent>) {
         const Notice notice = HAWSER_TRY(take_event(client));
@@ -119,7 +119,7 @@ base::Status Broker::run(Client& client, const ucm::Request& request, ucm::Respo
     return {};
 }
 
-base::Status Broker::dispatch(Client& client, const ucm::Request& request, ucm::Response& response) {
+base::Status Broker::dispatch(Client& client, const ucm::ServiceRequest& request, ucm::Response& response) {
     if (request.magic != ucm::framing_magic || request.version != ucm::framing_version) {
         return base::Errno{EPROTONOSUPPORT};
     }

@@ -19,7 +19,7 @@ constexpr int never_wait = MSG_DONTWAIT | MSG_NOSIGNAL;
 
 [[noreturn]] void fail_on_path(const char* action, const std::string& path) {
     const int error = errno;
-    throw Failure{action + path, error};
+    throw FatalError{action + path, error};
 }
 
 // The lock, unlike the socket's file, goes away with a service that is killed.
@@ -34,7 +34,7 @@ base::Fd lock_device(const std::string& device) {
         fail_on_path("can't create ", path);
     }
     if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
-        throw Failure{"another hawser-ibcmd already serves " + device};
+        throw FatalError{"another hawser-ibcmd already serves " + device};
     }
     return lock;
 }
@@ -48,7 +48,7 @@ base::Status ClientSocket::welcome() {
     const base::Fd theirs{ends[1]};
     ::shutdown(doorbell_.get(), SHUT_RD);
 
-    kernel::ucm::Greeting greeting;
+    kernel::ucm::ServiceGreeting greeting;
     iovec part{&greeting, sizeof greeting};
     alignas(cmsghdr) char space[CMSG_SPACE(sizeof(int))] = {};
     msghdr message{};
@@ -66,12 +66,12 @@ base::Status ClientSocket::welcome() {
 }
 
 void ClientSocket::turn_away(int error) const {
-    const kernel::ucm::Greeting greeting{.error = error};
+    const kernel::ucm::ServiceGreeting greeting{.error = error};
     ::send(fd(), &greeting, sizeof greeting, never_wait);
 }
 
-base::Result<kernel::ucm::Request> ClientSocket::receive() const {
-    kernel::ucm::Request request;
+base::Result<kernel::ucm::ServiceRequest> ClientSocket::receive() const {
+    kernel::ucm::ServiceRequest request;
     iovec part{&request, sizeof request};
     msghdr message{};
     message.msg_iov = &part;
@@ -98,7 +98,7 @@ void ClientSocket::ring() const {
 ServiceSocket::ServiceSocket(const std::string& device) : path_(kernel::ibcmd_socket_path(device)) {
     const auto address = kernel::ibcmd_socket_address(device);
     if (!address) {
-        throw Failure{"can't listen at " + path_, address.error()};
+        throw FatalError{"can't listen at " + path_, address.error()};
     }
     // Any user may connect, whatever mask we were started with.
     const base::ScopeExit restore_mask{[previous = ::umask(0)] { ::umask(previous); }};

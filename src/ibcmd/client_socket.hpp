@@ -20,7 +20,7 @@ public:
     void turn_away(int error) const;
 
     // EAGAIN if none waits; any other error means that the client has left or is out of step.
-    [[nodiscard]] base::Result<kernel::ucm::Request> receive() const;
+    [[nodiscard]] base::Result<kernel::ucm::ServiceRequest> receive() const;
     [[nodiscard]] base::Status respond(const kernel::ucm::Response& response) const;
     void ring() const;
 

@@ -9,9 +9,9 @@
 
 namespace hawser::ibcmd {
 
-struct Failure : std::runtime_error {
+struct FatalError : std::runtime_error {
     using std::runtime_error::runtime_error;
-    Failure(const std::string& action, int error)
+    FatalError(const std::string& action, int error)
         : std::runtime_error(action + ": " + base::errno_text(error)) {}
 };
 
@@ -19,7 +19,7 @@ struct Failure : std::runtime_error {
 inline int checked(int returned, const char* action) {
     if (returned < 0) {
         const int error = errno;
-        throw Failure{action, error};
+        throw FatalError{action, error};
     }
     return returned;
 }

@@ -29,8 +29,8 @@ private:
     alignas(uint64_t) uint8_t bytes_[sizeof(ib_user_mad_t) + largest_mad]{};
 };
 
-Address address_in(const ib_mad_addr_t& from, uint8_t port) {
-    Address address{port, from.pkey_index, base::big_endian(from.lid), from.sl, from.path_bits};
+MadAddress address_in(const ib_mad_addr_t& from, uint8_t port) {
+    MadAddress address{port, from.pkey_index, base::big_endian(from.lid), from.sl, from.path_bits};
     if (from.grh_present != 0) {
         address.global = true;
         address.remote_gid = std::bit_cast<Gid>(from.gid);
@@ -42,7 +42,7 @@ Address address_in(const ib_mad_addr_t& from, uint8_t port) {
     return address;
 }
 
-void store_address(const Address& address, ib_mad_addr_t& to) {
+void store_address(const MadAddress& address, ib_mad_addr_t& to) {
     to.qpn = base::big_endian(general_services_qp);
     to.qkey = base::big_endian(general_services_qkey);
     to.pkey_index = address.pkey_index;
@@ -104,7 +104,7 @@ base::Result<MadPort::Packet> MadPort::receive() const {
     return packet;
 }
 
-base::Status MadPort::send(const Address& to, const Mad& mad) const {
+base::Status MadPort::send(const MadAddress& to, const Mad& mad) const {
     constexpr std::chrono::microseconds first_pause{50};
     constexpr std::chrono::microseconds last_pause{51200};
     UmadBuffer buffer;

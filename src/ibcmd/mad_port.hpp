@@ -12,7 +12,7 @@ namespace hawser::ibcmd {
 class MadPort {
 public:
     struct Packet {
-        Address from;
+        MadAddress from;
         Mad mad;
         size_t size;
     };
@@ -28,7 +28,7 @@ public:
     [[nodiscard]] base::Result<Packet> receive() const;
 
     // On RoCE this blocks, for up to a second, while the kernel looks for the destination's MAC address.
-    [[nodiscard]] base::Status send(const Address& to, const Mad& mad) const;
+    [[nodiscard]] base::Status send(const MadAddress& to, const Mad& mad) const;
 
 private:
     MadPort(base::Fd fd, uint32_t agent, uint8_t port) : fd_(std::move(fd)), agent_(agent), port_(port) {}

@@ -38,13 +38,13 @@ void complain(const std::string& problem) {
     std::exit(2);
 }
 
-Settings parse_arguments(int argc, char** argv) {
+ServerSettings parse_arguments(int argc, char** argv) {
     const option options[] = {
         {"device", required_argument, nullptr, 'd'},      {"private-class", no_argument, nullptr, 'p'},
         {"share-rdma-cm-ids", no_argument, nullptr, 's'}, {"help", no_argument, nullptr, 'h'},
         {"version", no_argument, nullptr, 'V'},           {},
     };
-    Settings settings;
+    ServerSettings settings;
     for (int letter = 0; (letter = ::getopt_long(argc, argv, ":d:phV", options, nullptr)) != -1;) {
         if (letter == 'd' && settings.device.empty()) {
             settings.device = optarg;
@@ -102,7 +102,7 @@ void tell_systemd_ready() {
 int main(int argc, char** argv) {
     using namespace hawser::ibcmd;
     try {
-        Service service{parse_arguments(argc, argv)};
+        Server service{parse_arguments(argc, argv)};
         std::puts("ready");
         std::fflush(stdout);
         tell_systemd_ready();

@@ -19,17 +19,17 @@ Sender::~Sender() {
     }
 }
 
-void Sender::post(const std::vector<Datagram>& datagrams) {
+void Sender::post(const std::vector<AddressedMessage>& datagrams) {
     if (datagrams.empty()) {
         return;
     }
     const std::lock_guard lock{mutex_};
-    for (const Datagram& datagram : datagrams) {
+    for (const AddressedMessage& datagram : datagrams) {
         if (!queued_.has_room(datagram.owner)) {
             ++totals_.unsent;
             continue;
         }
-        const Address& to = datagram.address;
+        const MadAddress& to = datagram.address;
         const auto [lane, is_new] =
             lanes_.try_emplace({datagram.owner.client, to.port, to.gid_index, to.remote_lid, to.remote_gid});
         lane->second.owner = datagram.owner;
@@ -113,8 +113,8 @@ void Sender::work() {
 }
 
 void Sender::serve(Lanes::iterator lane, std::unique_lock<std::mutex>& lock, const Transmit& transmit) {
-    std::deque<Datagram>& waiting = lane->second.waiting;
-    const Datagram datagram = waiting.front();
+    std::deque<AddressedMessage>& waiting = lane->second.waiting;
+    const AddressedMessage datagram = waiting.front();
     busy_.add(datagram.owner);
     summon_thread();
     lock.unlock();

@@ -24,7 +24,7 @@ namespace hawser::ibcmd {
 class Sender {
 public:
     // Each thread sends through its own copy of this.
-    using Transmit = std::function<base::Status(const Datagram&)>;
+    using Transmit = std::function<base::Status(const AddressedMessage&)>;
 
     struct Totals {
         uint64_t sent = 0;
@@ -37,7 +37,7 @@ public:
     Sender& operator=(const Sender&) = delete;
 
     // Never blocks. What can't be sent is lost, as it might be on the wire.
-    void post(const std::vector<Datagram>& datagrams);
+    void post(const std::vector<AddressedMessage>& datagrams);
     void flush(Duration patience);
     Totals totals();
 
@@ -45,7 +45,7 @@ private:
     using LaneKey = std::tuple<uint64_t, uint8_t, uint8_t, uint16_t, Gid>;  // client, source, destination
     struct Lane {
         Owner owner;
-        std::deque<Datagram> waiting;
+        std::deque<AddressedMessage> waiting;
     };
     using Lanes = std::map<LaneKey, Lane>;
     using Turns = std::list<Lanes::iterator>;

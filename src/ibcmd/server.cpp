@@ -51,7 +51,7 @@ Limits limits_within_descriptors(size_t ports) {
     checked(::setrlimit(RLIMIT_NOFILE, &descriptors), "setrlimit");
     const rlim_t reserved = 32 + ((sending_threads.total + 1) * ports);
     if (descriptors.rlim_cur < reserved + 4) {
-        throw Failure{base::format("it needs at least %d descriptors; raise `ulimit -n`",
+        throw FatalError{base::format("it needs at least %d descriptors; raise `ulimit -n`",
                                    static_cast<int>(reserved + 4))};
     }
     Limits limits;
@@ -67,9 +67,9 @@ Broker broker_for(const VerbsDevice& device, uint8_t management_class) {
 }
 
 // A blocked write holds its descriptor's lock, so each thread opens its own.
-Sender::Transmit transmitter(const Settings& settings) {
+Sender::Transmit transmitter(const ServerSettings& settings) {
     return [settings, ports = std::map<uint8_t, std::shared_ptr<MadPort>>{}](
-               const Datagram& datagram) mutable -> base::Status {
+               const AddressedMessage& datagram) mutable -> base::Status {
         std::shared_ptr<MadPort>& port = ports[datagram.address.port];
         if (!port) {
             MadPort opened = HAWSER_TRY(MadPort::open_sender(settings.device, datagram.address.port));
@@ -79,24 +79,24 @@ Sender::Transmit transmitter(const Settings& settings) {
     };
 }
 
-Failure port_failure(const Settings& settings, unsigned port, int error) {
+FatalError port_failure(const ServerSettings& settings, unsigned port, int error) {
     const std::string where = base::format("port %u of %s", port, settings.device.c_str());
     if (error == EADDRINUSE && settings.management_class == standard_class) {
-        return Failure{"the kernel's ib_cm, or another CM, already holds " + where +
+        return FatalError{"the kernel's ib_cm, or another CM, already holds " + where +
                        ". Either start hawser-ibcmd before the ib_cm module loads, or pass --private-class "
                        "on both hosts, which works beside rdma_cm"};
     }
     if (error == EADDRINUSE) {
-        return Failure{"another program already holds the private class on " + where};
+        return FatalError{"another program already holds the private class on " + where};
     }
     const char* advice = error == EACCES ? "run hawser-ibcmd as root" : "is the ib_umad module loaded?";
-    return Failure{"can't open the MAD device for " + where + " (" + base::errno_text(error) + "); " +
+    return FatalError{"can't open the MAD device for " + where + " (" + base::errno_text(error) + "); " +
                    advice};
 }
 
 }  // namespace
 
-Service::Service(Settings settings)
+Server::Server(ServerSettings settings)
     : settings_(std::move(settings)),
       signals_(catch_signals()),
       device_(settings_.device),
@@ -113,8 +113,8 @@ Service::Service(Settings settings)
     checked(watching ? 0 : -1, "epoll_ctl");
 }
 
-void Service::open_ports() {
-    for (const Port& port : broker_.machine().adapter().ports) {
+void Server::open_ports() {
+    for (const AdapterPort& port : broker_.machine().adapter().ports) {
         auto opened = MadPort::open_receiver(settings_.device, port.number, settings_.management_class);
         if (!opened) {
             throw port_failure(settings_, port.number, opened.error());
@@ -123,13 +123,13 @@ void Service::open_ports() {
     }
 }
 
-base::Status Service::watch(int fd, Source source, uint64_t index) {
+base::Status Server::watch(int fd, Source source, uint64_t index) {
     epoll_event interest{EPOLLIN, {.u64 = (index << source_bits) | static_cast<uint8_t>(source)}};
     HAWSER_TRY(base::from_syscall(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &interest)));
     return {};
 }
 
-void Service::run_until_signalled() {
+void Server::run_until_signalled() {
     while (!stopping_) {
         wait_and_handle();
     }
@@ -144,7 +144,7 @@ void Service::run_until_signalled() {
 }
 
 // Each source gets one bounded turn in each round, so that none can starve another.
-void Service::wait_and_handle() {
+void Server::wait_and_handle() {
     const Time wake = std::min(broker_.machine().next_timer().value_or(Time::max()),
                                resume_accepting_.value_or(Time::max()));
     epoll_event ready[64];
@@ -168,7 +168,7 @@ void Service::wait_and_handle() {
     }
 }
 
-void Service::handle(Source source, uint64_t index) {
+void Server::handle(Source source, uint64_t index) {
     switch (source) {
         case Source::signals:
             handle_signal();
@@ -189,7 +189,7 @@ void Service::handle(Source source, uint64_t index) {
     }
 }
 
-void Service::handle_signal() {
+void Server::handle_signal() {
     signalfd_siginfo caught{};
     checked(static_cast<int>(::read(signals_.get(), &caught, sizeof caught)), "reading a signal");
     if (caught.ssi_signo == SIGUSR1) {
@@ -199,7 +199,7 @@ void Service::handle_signal() {
     }
 }
 
-void Service::accept_client() {
+void Server::accept_client() {
     auto socket = socket_.accept();
     if (socket) {
         if (const base::Status admitted = admit(*socket); !admitted) {
@@ -215,7 +215,7 @@ void Service::accept_client() {
     }
 }
 
-base::Status Service::admit(ClientSocket& socket) {
+base::Status Server::admit(ClientSocket& socket) {
     // In the private class no rdma_cm peer could reach such a listener.
     const bool trusted = settings_.share_rdma_cm_ids || socket.user() == 0 || socket.user() == ::geteuid();
     const bool may_listen_for_rdma_cm = trusted && settings_.management_class == standard_class;
@@ -228,7 +228,7 @@ base::Status Service::admit(ClientSocket& socket) {
     return {};
 }
 
-void Service::serve_client(ClientId client) {
+void Server::serve_client(ClientId client) {
     const ClientSocket& socket = clients_.at(client);
     const auto request = socket.receive();
     if (request.error() == EAGAIN) {
@@ -245,27 +245,27 @@ void Service::serve_client(ClientId client) {
     clients_.erase(client);
 }
 
-void Service::read_port(const MadPort& port) {
+void Server::read_port(const MadPort& port) {
     for (int turn = 0; turn < mads_in_one_turn; ++turn) {
         const auto packet = port.receive();
         if (packet.error() == EAGAIN) {
             return;
         }
         if (!packet) {
-            throw Failure{"the device has failed or was removed", packet.error()};
+            throw FatalError{"the device has failed or was removed", packet.error()};
         }
         broker_.receive(packet->from, {packet->mad.data(), packet->size});
     }
 }
 
-void Service::carry_out_actions() {
+void Server::carry_out_actions() {
     sender_.post(broker_.machine().take_datagrams());
     for (const ClientId client : broker_.take_doorbells()) {
         clients_.at(client).ring();
     }
 }
 
-void Service::print_counters() {
+void Server::print_counters() {
     const Counters& counters = broker_.counters();
     const Sender::Totals totals = sender_.totals();
     std::printf(

@@ -15,16 +15,16 @@
 
 namespace hawser::ibcmd {
 
-struct Settings {
+struct ServerSettings {
     std::string device;
     uint8_t management_class = standard_class;
     bool share_rdma_cm_ids = false;
 };
 
-class Service {
+class Server {
 public:
     // Both throw Failure. Clients can connect as soon as the constructor returns.
-    explicit Service(Settings settings);
+    explicit Server(ServerSettings settings);
     void run_until_signalled();
 
 private:
@@ -42,7 +42,7 @@ private:
     void carry_out_actions();
     void print_counters();
 
-    const Settings settings_;
+    const ServerSettings settings_;
     base::Fd signals_;  // first, since threads must inherit the mask
     VerbsDevice device_;
     ServiceSocket socket_;

@@ -18,7 +18,7 @@ ibv_device* device_named(ibv_device** list, const std::string& name) {
         }
         others += std::string{others.empty() ? "" : ", "} + (*list)->name;
     }
-    throw Failure{"there is no RDMA device " + name + "; this host has " +
+    throw FatalError{"there is no RDMA device " + name + "; this host has " +
                   (others.empty() ? "none" : others)};
 }
 
@@ -29,19 +29,19 @@ VerbsDevice::VerbsDevice(const std::string& name) {
                                                                     ibv_free_device_list};
     ibv_device* device = device_named(list.get(), name);
     if (device->transport_type != IBV_TRANSPORT_IB) {
-        throw Failure{name + " is neither InfiniBand nor RoCE, so it has no InfiniBand CM"};
+        throw FatalError{name + " is neither InfiniBand nor RoCE, so it has no InfiniBand CM"};
     }
     context_.reset(ibv_open_device(device));
     if (!context_ || !base::set_nonblocking(fd())) {
         const int error = errno;
-        throw Failure{"can't open " + name, error};
+        throw FatalError{"can't open " + name, error};
     }
 }
 
 Adapter VerbsDevice::describe() const {
     ibv_device_attr attributes{};
     if (const int error = ibv_query_device(context_.get(), &attributes); error != 0) {
-        throw Failure{"can't query the device", error};
+        throw FatalError{"can't query the device", error};
     }
     Adapter adapter{base::big_endian<uint64_t>(attributes.node_guid), attributes.local_ca_ack_delay};
     for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
@@ -50,12 +50,12 @@ Adapter VerbsDevice::describe() const {
     return adapter;
 }
 
-Port VerbsDevice::describe_port(uint8_t number) const {
+AdapterPort VerbsDevice::describe_port(uint8_t number) const {
     ibv_port_attr attributes{};
     if (const int error = ibv_query_port(context_.get(), number, &attributes); error != 0) {
-        throw Failure{"can't query a port", error};
+        throw FatalError{"can't query a port", error};
     }
-    Port port{number, attributes.link_layer == IBV_LINK_LAYER_ETHERNET, attributes.lid, attributes.lmc};
+    AdapterPort port{number, attributes.link_layer == IBV_LINK_LAYER_ETHERNET, attributes.lid, attributes.lmc};
     port.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
     for (int index = 0; index < std::min<int>(attributes.gid_tbl_len, missing_gid_index); ++index) {
         ibv_gid_entry entry{};
@@ -78,11 +78,11 @@ void VerbsDevice::read_news() const {
         const bool fatal = event.event_type == IBV_EVENT_DEVICE_FATAL;
         ibv_ack_async_event(&event);
         if (fatal) {
-            throw Failure{"the device has failed or was removed"};
+            throw FatalError{"the device has failed or was removed"};
         }
     }
     if (errno != EAGAIN) {
-        throw Failure{"the device was removed"};
+        throw FatalError{"the device was removed"};
     }
 }
 

@@ -23,7 +23,7 @@ public:
     void read_news() const;
 
 private:
-    [[nodiscard]] Port describe_port(uint8_t number) const;
+    [[nodiscard]] AdapterPort describe_port(uint8_t number) const;
 
     std::unique_ptr<ibv_context, int (*)(ibv_context*)> context_{nullptr, ibv_close_device};
 };

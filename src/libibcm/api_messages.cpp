@@ -66,7 +66,7 @@ base::Status send_req(ib_cm_id* id, const ib_cm_req_param& param) {
 base::Status send_rep(ib_cm_id* id, const ib_cm_rep_param& param) {
     const Attached data{param.private_data, param.private_data_len};
     const ucm::SendRep command{{
-        .uid = ucm::address_of(static_cast<Id*>(id)),
+        .uid = ucm::address_of(static_cast<CommId*>(id)),
         .data = data.address,
         .qpn = param.qp_num,
         .psn = param.starting_psn,

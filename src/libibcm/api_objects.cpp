@@ -29,25 +29,25 @@ HAWSER_EXPORT ib_cm_device* ib_cm_open_device(ibv_context* device_context) {
         if (device_context == nullptr) {
             return base::Errno{EINVAL};
         }
-        Endpoint endpoint = HAWSER_TRY(Endpoint::open(device_context->device->name));
-        return new Device{device_context, std::move(endpoint)};
+        CommandPath endpoint = HAWSER_TRY(CommandPath::open(device_context->device->name));
+        return new OpenDevice{device_context, std::move(endpoint)};
     }));
 }
 
 HAWSER_EXPORT void ib_cm_close_device(ib_cm_device* device) {
-    delete static_cast<Device*>(device);
+    delete static_cast<OpenDevice*>(device);
 }
 
 HAWSER_EXPORT int ib_cm_create_id(ib_cm_device* device, ib_cm_id** cm_id, void* context) {
     const auto body = [&]() -> base::Status {
-        *cm_id = HAWSER_TRY(static_cast<Device*>(device)->create_id(context));
+        *cm_id = HAWSER_TRY(static_cast<OpenDevice*>(device)->create_id(context));
         return {};
     };
     return enter(body, device, cm_id);
 }
 
 HAWSER_EXPORT int ib_cm_destroy_id(ib_cm_id* cm_id) {
-    return enter([&] { return device_of(cm_id).destroy_id(*static_cast<Id*>(cm_id)); }, cm_id);
+    return enter([&] { return device_of(cm_id).destroy_id(*static_cast<CommId*>(cm_id)); }, cm_id);
 }
 
 HAWSER_EXPORT int ib_cm_attr_id(ib_cm_id* cm_id, ib_cm_attr_param* param) {
@@ -73,7 +73,7 @@ HAWSER_EXPORT int ib_cm_query_state(ib_cm_id* cm_id, ib_cm_state* state, ib_cm_l
 HAWSER_EXPORT int ib_cm_listen(ib_cm_id* cm_id, __be64 service_id, __be64 service_mask) {
     const auto body = [&]() -> base::Status {
         // A request names its listener only by the uid, which such an id may lack.
-        if (static_cast<Id*>(cm_id)->came_with_request) {
+        if (static_cast<CommId*>(cm_id)->came_with_request) {
             return base::Errno{EINVAL};
         }
         return execute_for(cm_id, ucm::Listen{{service_id, service_mask}});
@@ -108,7 +108,7 @@ HAWSER_EXPORT int ib_cm_init_qp_attr(ib_cm_id* cm_id, ibv_qp_attr* qp_attr, int*
 
 HAWSER_EXPORT int ib_cm_get_event(ib_cm_device* device, ib_cm_event** event) {
     const auto body = [&]() -> base::Status {
-        *event = HAWSER_TRY(static_cast<Device*>(device)->next_event());
+        *event = HAWSER_TRY(static_cast<OpenDevice*>(device)->next_event());
         return {};
     };
     return enter(body, device, event);
@@ -117,7 +117,7 @@ HAWSER_EXPORT int ib_cm_get_event(ib_cm_device* device, ib_cm_event** event) {
 HAWSER_EXPORT int ib_cm_get_event_timed(ib_cm_device* device, int timeout_ms, ib_cm_event** event) {
     const auto body = [&]() -> base::Status {
         *event = HAWSER_TRY(
-            static_cast<Device*>(device)->next_event(base::Deadline::from_poll_timeout(timeout_ms)));
+            static_cast<OpenDevice*>(device)->next_event(base::Deadline::from_poll_timeout(timeout_ms)));
         return {};
     };
     return enter(body, device, event);
@@ -125,7 +125,7 @@ HAWSER_EXPORT int ib_cm_get_event_timed(ib_cm_device* device, int timeout_ms, ib
 
 HAWSER_EXPORT int ib_cm_event_state(ib_cm_event* event, ib_cm_state* state, ib_cm_lap_state* lap_state) {
     const auto body = [&]() -> base::Status {
-        const auto& details = static_cast<Event*>(event)->details();
+        const auto& details = static_cast<UcmEvent*>(event)->details();
         if (!details) {
             return base::Errno{EOPNOTSUPP};
         }
@@ -136,7 +136,7 @@ HAWSER_EXPORT int ib_cm_event_state(ib_cm_event* event, ib_cm_state* state, ib_c
 
 HAWSER_EXPORT int ib_cm_ack_event(ib_cm_event* event) {
     const auto body = [&]() -> base::Status {
-        const std::unique_ptr<Event> owned{static_cast<Event*>(event)};
+        const std::unique_ptr<UcmEvent> owned{static_cast<UcmEvent*>(event)};
         owned->acknowledge();
         return {};
     };

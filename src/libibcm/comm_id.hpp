@@ -11,8 +11,8 @@
 namespace hawser::ibcm {
 
 // Shared between its device and the events that count against it.
-struct Id : ib_cm_id, std::enable_shared_from_this<Id> {
-    Id() : ib_cm_id{} {}
+struct CommId : ib_cm_id, std::enable_shared_from_this<CommId> {
+    CommId() : ib_cm_id{} {}
 
     bool came_with_request = false;
     base::EventCount events;

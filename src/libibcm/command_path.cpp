@@ -26,8 +26,8 @@ void explain_missing_service(const std::string& device, int error) {
 
 }  // namespace
 
-base::Result<Endpoint> Endpoint::open(const std::string& device) {
-    Endpoint endpoint;
+base::Result<CommandPath> CommandPath::open(const std::string& device) {
+    CommandPath endpoint;
     auto node = kernel::ucm::open_device(device);
     if (node) {
         endpoint.node_ = *std::move(node);
@@ -45,7 +45,7 @@ base::Result<Endpoint> Endpoint::open(const std::string& device) {
     return base::Errno{service.error()};
 }
 
-base::Status Endpoint::await_event() const {
+base::Status CommandPath::await_event() const {
     if (service_) {
         return service_->await_doorbell();
     }

@@ -14,9 +14,9 @@
 
 namespace hawser::ibcm {
 
-class Endpoint {
+class CommandPath {
 public:
-    static base::Result<Endpoint> open(const std::string& device);
+    static base::Result<CommandPath> open(const std::string& device);
 
     // Readable while an event waits.
     [[nodiscard]] int fd() const { return service_ ? service_->doorbell() : node_.fd.get(); }

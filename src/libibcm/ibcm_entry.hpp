@@ -17,14 +17,14 @@ int enter(Body body, const Pointer*... required) {
     }));
 }
 
-inline Device& device_of(const ib_cm_id* id) {
-    return *static_cast<Device*>(id->device);
+inline OpenDevice& device_of(const ib_cm_id* id) {
+    return *static_cast<OpenDevice*>(id->device);
 }
 
 // Executes a command about this id.
 template <class Command>
 auto execute_for(const ib_cm_id* id, Command command) -> decltype(device_of(id).endpoint().execute(command)) {
-    const Endpoint& endpoint = device_of(id).endpoint();
+    const CommandPath& endpoint = device_of(id).endpoint();
     HAWSER_TRY(endpoint.check_process());
     command.id = id->handle;
     return endpoint.execute(command);

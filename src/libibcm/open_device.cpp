@@ -7,25 +7,25 @@
 
 namespace hawser::ibcm {
 
-Device::Device(ibv_context* context, Endpoint endpoint)
+OpenDevice::OpenDevice(ibv_context* context, CommandPath endpoint)
     : ib_cm_device{context, endpoint.fd()}, endpoint_(std::move(endpoint)) {}
 
-Device::~Device() {
+OpenDevice::~OpenDevice() {
     if (!endpoint_.check_process()) {
         base::leave_to_parent(ids_);
         base::leave_to_parent(spare_);
     }
 }
 
-void Device::prepare_spare_id() {
+void OpenDevice::prepare_spare_id() {
     if (spare_.empty()) {
-        Ids one{{0, std::make_shared<Id>()}};
+        Ids one{{0, std::make_shared<CommId>()}};
         spare_ = one.extract(one.begin());
     }
 }
 
-Id& Device::adopt_spare_id(uint32_t handle, void* context) {
-    Id& id = *spare_.mapped();
+CommId& OpenDevice::adopt_spare_id(uint32_t handle, void* context) {
+    CommId& id = *spare_.mapped();
     id.context = context;
     id.device = this;
     id.handle = spare_.key() = handle;
@@ -33,7 +33,7 @@ Id& Device::adopt_spare_id(uint32_t handle, void* context) {
     return id;
 }
 
-base::Result<Id*> Device::create_id(void* context) {
+base::Result<CommId*> OpenDevice::create_id(void* context) {
     HAWSER_TRY(endpoint_.check_process());
     const std::lock_guard lock{mutex_};
     prepare_spare_id();
@@ -41,7 +41,7 @@ base::Result<Id*> Device::create_id(void* context) {
     return &adopt_spare_id(HAWSER_TRY(endpoint_.execute(command)).id, context);
 }
 
-base::Status Device::destroy_id(Id& id) {
+base::Status OpenDevice::destroy_id(CommId& id) {
     HAWSER_TRY(endpoint_.check_process());
     std::unique_lock lock{mutex_};
     const auto reply = endpoint_.execute(ucm::DestroyId{{.id = id.handle}});
@@ -55,7 +55,7 @@ base::Status Device::destroy_id(Id& id) {
     return {};
 }
 
-base::Result<Event*> Device::next_event() {
+base::Result<UcmEvent*> OpenDevice::next_event() {
     HAWSER_TRY(endpoint_.check_process());
     for (;;) {
         HAWSER_TRY(endpoint_.await_event());
@@ -66,7 +66,7 @@ base::Result<Event*> Device::next_event() {
     }
 }
 
-base::Result<Event*> Device::next_event(base::Deadline deadline) {
+base::Result<UcmEvent*> OpenDevice::next_event(base::Deadline deadline) {
     HAWSER_TRY(endpoint_.check_process());
     for (;;) {
         {
@@ -80,8 +80,8 @@ base::Result<Event*> Device::next_event(base::Deadline deadline) {
     }
 }
 
-base::Result<Event*> Device::take_waiting_event() {
-    auto event = std::make_unique<Event>();
+base::Result<UcmEvent*> OpenDevice::take_waiting_event() {
+    auto event = std::make_unique<UcmEvent>();
     const std::lock_guard lock{mutex_};
     prepare_spare_id();
     HAWSER_TRY(expect_readable(endpoint_.fd()));
@@ -89,8 +89,8 @@ base::Result<Event*> Device::take_waiting_event() {
     HAWSER_LOG(debug, "event %s for id %u", event_name(reply.event), reply.id);
 
     if (reply.event == IB_CM_REQ_RECEIVED || reply.event == IB_CM_SIDR_REQ_RECEIVED) {
-        Id& listener = *static_cast<Id*>(ucm::pointer_at(reply.uid));
-        Id& id = adopt_spare_id(reply.id, listener.context);
+        CommId& listener = *static_cast<CommId*>(ucm::pointer_at(reply.uid));
+        CommId& id = adopt_spare_id(reply.id, listener.context);
         id.came_with_request = true;
         event->deliver(reply, id, listener.shared_from_this());
         return event.release();

@@ -14,32 +14,32 @@
 
 namespace hawser::ibcm {
 
-class Device : public ib_cm_device {
+class OpenDevice : public ib_cm_device {
 public:
-    Device(ibv_context* context, Endpoint endpoint);
-    ~Device();
-    Device(const Device&) = delete;
-    Device& operator=(const Device&) = delete;
+    OpenDevice(ibv_context* context, CommandPath endpoint);
+    ~OpenDevice();
+    OpenDevice(const OpenDevice&) = delete;
+    OpenDevice& operator=(const OpenDevice&) = delete;
 
-    [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+    [[nodiscard]] const CommandPath& endpoint() const { return endpoint_; }
 
-    base::Result<Id*> create_id(void* context);
+    base::Result<CommId*> create_id(void* context);
 
     // Waits until the id's events have been acknowledged.
-    base::Status destroy_id(Id& id);
+    base::Status destroy_id(CommId& id);
 
     // Both are cancellation points while they wait. Only the first heeds O_NONBLOCK.
-    base::Result<Event*> next_event();
-    base::Result<Event*> next_event(base::Deadline deadline);
+    base::Result<UcmEvent*> next_event();
+    base::Result<UcmEvent*> next_event(base::Deadline deadline);
 
 private:
-    using Ids = std::map<uint32_t, std::shared_ptr<Id>>;
+    using Ids = std::map<uint32_t, std::shared_ptr<CommId>>;
 
-    base::Result<Event*> take_waiting_event();
+    base::Result<UcmEvent*> take_waiting_event();
     void prepare_spare_id();
-    Id& adopt_spare_id(uint32_t handle, void* context);
+    CommId& adopt_spare_id(uint32_t handle, void* context);
 
-    const Endpoint endpoint_;
+    const CommandPath endpoint_;
 
     // Held from seeing that an event waits until it is counted, and while an id is destroyed. So the
     // command for an event never blocks, and never names an id that isn't in ids_.

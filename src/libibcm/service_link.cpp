@@ -41,7 +41,7 @@ base::Fd descriptor_in(const msghdr& message) {
 
 base::Result<base::Fd> receive_doorbell(int socket, base::Deadline deadline) {
     HAWSER_TRY(await_readable_despite_signals(socket, deadline));
-    ucm::Greeting greeting;
+    ucm::ServiceGreeting greeting;
     iovec part{&greeting, sizeof greeting};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
     msghdr message{};
@@ -87,7 +87,7 @@ bool ServiceLink::lost() {
     return lost_;
 }
 
-base::Result<ucm::Response> ServiceLink::exchange(const ucm::Request& request, const char* name) {
+base::Result<ucm::Response> ServiceLink::exchange(const ucm::ServiceRequest& request, const char* name) {
     const std::lock_guard lock{mutex_};
     if (lost_) {
         return base::Errno{ECONNRESET};
@@ -108,7 +108,7 @@ base::Result<ucm::Response> ServiceLink::exchange(const ucm::Request& request, c
     return response;
 }
 
-base::Status ServiceLink::round_trip(const ucm::Request& request, ucm::Response& response) {
+base::Status ServiceLink::round_trip(const ucm::ServiceRequest& request, ucm::Response& response) {
     const int socket = commands_.get();
     const bool sent = ::send(socket, &request, sizeof request, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
     if (!sent && (errno == ENOMEM || errno == ENOBUFS)) {

@@ -28,13 +28,13 @@ public:
     // Whether the service, and with it every id, is gone for good.
     [[nodiscard]] bool lost();
 
-    base::Result<kernel::ucm::Response> exchange(const kernel::ucm::Request& request, const char* name);
+    base::Result<kernel::ucm::Response> exchange(const kernel::ucm::ServiceRequest& request, const char* name);
 
     // Waits as a read of the doorbell would: O_NONBLOCK and SA_RESTART apply.
     [[nodiscard]] base::Status await_doorbell() const;
 
 private:
-    base::Status round_trip(const kernel::ucm::Request& request, kernel::ucm::Response& response);
+    base::Status round_trip(const kernel::ucm::ServiceRequest& request, kernel::ucm::Response& response);
     void give_up(int error);
 
     const base::Fd commands_;

@@ -17,16 +17,16 @@ const char* event_name(unsigned type) {
     return type < std::size(names) ? names[type] : "unknown";
 }
 
-Event::Event() : ib_cm_event{} {}
+UcmEvent::UcmEvent() : ib_cm_event{} {}
 
-kernel::ucm::GetEvent Event::command() {
+kernel::ucm::GetEvent UcmEvent::command() {
     return {{.data = kernel::ucm::address_of(data_),
              .info = kernel::ucm::address_of(info_),
              .data_len = sizeof data_,
              .info_len = sizeof info_}};
 }
 
-void Event::deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted) {
+void UcmEvent::deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<CommId> counted) {
     counted_ = std::move(counted);
     type_ = reply.event;
     ++counted_->events_delivered;
@@ -42,13 +42,13 @@ void Event::deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shar
 }
 
 // In a forked child nobody waits for the count, and its lock may have been held at the fork.
-void Event::acknowledge() {
+void UcmEvent::acknowledge() {
     if (::getpid() == process_) {
         counted_->events.acknowledge(type_);
     }
 }
 
-void Event::read_parameters(const ib_ucm_event_resp& reply) {
+void UcmEvent::read_parameters(const ib_ucm_event_resp& reply) {
     const auto& from = reply.u;
     switch (reply.event) {
         case IB_CM_REQ_RECEIVED:
@@ -85,7 +85,7 @@ void Event::read_parameters(const ib_ucm_event_resp& reply) {
     }
 }
 
-void Event::read_req(const ib_ucm_req_event_resp& from, uint32_t present) {
+void UcmEvent::read_req(const ib_ucm_req_event_resp& from, uint32_t present) {
     ib_cm_req_event_param& to = param.req_rcvd;
     to.listen_id = counted_.get();
     to.port = from.port;
@@ -112,7 +112,7 @@ void Event::read_req(const ib_ucm_req_event_resp& from, uint32_t present) {
     to.srq = from.srq & 1U;
 }
 
-void Event::read_rep(const ib_ucm_rep_event_resp& from) {
+void UcmEvent::read_rep(const ib_ucm_rep_event_resp& from) {
     ib_cm_rep_event_param& to = param.rep_rcvd;
     to.remote_ca_guid = from.remote_ca_guid;
     to.remote_qkey = from.remote_qkey;
@@ -128,7 +128,7 @@ void Event::read_rep(const ib_ucm_rep_event_resp& from) {
 }
 
 // The kernel doesn't say how much it wrote, so there the length is the whole field's, padded with zeros.
-void Event::point_at_info(uint32_t present, void*& info, uint8_t& length) {
+void UcmEvent::point_at_info(uint32_t present, void*& info, uint8_t& length) {
     constexpr uint8_t whole_field = IB_CM_REJ_ARI_LENGTH;
     if ((present & IB_UCM_PRES_INFO) != 0) {
         info = info_;

@@ -16,15 +16,15 @@ namespace hawser::ibcm {
 
 const char* event_name(unsigned type);
 
-class Event : public ib_cm_event {
+class UcmEvent : public ib_cm_event {
 public:
-    Event();
+    UcmEvent();
 
     // The command that fills this event's buffers.
     kernel::ucm::GetEvent command();
 
     // A request is about its new id but counts against the listener; otherwise the two are one.
-    void deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<Id> counted);
+    void deliver(const ib_ucm_event_resp& reply, ib_cm_id& subject, std::shared_ptr<CommId> counted);
     void acknowledge();
 
     // Only hawser-ibcmd gives these.
@@ -36,7 +36,7 @@ private:
     void read_rep(const ib_ucm_rep_event_resp& from);
     void point_at_info(uint32_t present, void*& info, uint8_t& length);
 
-    std::shared_ptr<Id> counted_;
+    std::shared_ptr<CommId> counted_;
     pid_t process_ = ::getpid();
     unsigned type_ = 0;
     std::optional<kernel::ucm::EventDetails> details_;

@@ -14,11 +14,11 @@ constexpr socklen_t shortest_ipv6 = offsetof(sockaddr_in6, sin6_scope_id);  // L
 
 }  // namespace
 
-std::optional<Address> Address::parse(const sockaddr* address, socklen_t length) {
+std::optional<SocketAddress> SocketAddress::parse(const sockaddr* address, socklen_t length) {
     if (address == nullptr || length < sizeof(sockaddr_in) || length > sizeof(sockaddr_storage)) {
         return std::nullopt;
     }
-    Address given;
+    SocketAddress given;
     std::memcpy(&given.storage_, address, std::min<size_t>(length, sizeof given.storage_));
     if (given.family() == AF_INET) {
         return given;
@@ -29,41 +29,41 @@ std::optional<Address> Address::parse(const sockaddr* address, socklen_t length)
     if (!IN6_IS_ADDR_V4MAPPED(&given.storage_.v6.sin6_addr)) {
         return given;
     }
-    Address unmapped = Address{}.with_port(given.port());
+    SocketAddress unmapped = SocketAddress{}.with_port(given.port());
     unmapped.storage_.v4.sin_family = AF_INET;
     std::memcpy(&unmapped.storage_.v4.sin_addr, &given.storage_.v6.sin6_addr.s6_addr[mapped_prefix],
                 sizeof(in_addr));
     return unmapped;
 }
 
-Address Address::ask(Query* query, int fd) {
+SocketAddress SocketAddress::ask(Query* query, int fd) {
     sockaddr_storage answer{};
     socklen_t length = sizeof answer;
     auto* address = reinterpret_cast<sockaddr*>(&answer);
-    return query(fd, address, &length) == 0 ? parse(address, length).value_or(Address{}) : Address{};
+    return query(fd, address, &length) == 0 ? parse(address, length).value_or(SocketAddress{}) : SocketAddress{};
 }
 
-socklen_t Address::length() const {
+socklen_t SocketAddress::length() const {
     return family() == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
 }
 
-Address Address::with_port(uint16_t port) const {
-    Address changed = *this;
+SocketAddress SocketAddress::with_port(uint16_t port) const {
+    SocketAddress changed = *this;
     changed.storage_.v4.sin_port = htons(port);
     return changed;
 }
 
-bool Address::is_wildcard() const {
+bool SocketAddress::is_wildcard() const {
     return family() == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&storage_.v6.sin6_addr)
                                 : storage_.v4.sin_addr.s_addr == INADDR_ANY;
 }
 
-bool Address::is_loopback() const {
+bool SocketAddress::is_loopback() const {
     return family() == AF_INET6 ? IN6_IS_ADDR_LOOPBACK(&storage_.v6.sin6_addr)
                                 : ntohl(storage_.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-bool Address::same_host(const Address& other) const {
+bool SocketAddress::same_host(const SocketAddress& other) const {
     if (family() != other.family()) {
         return false;
     }
@@ -71,15 +71,15 @@ bool Address::same_host(const Address& other) const {
                                 : storage_.v4.sin_addr.s_addr == other.storage_.v4.sin_addr.s_addr;
 }
 
-std::string Address::text() const {
+std::string SocketAddress::text() const {
     return diagnose::address_text(get());
 }
 
-Address Address::in_family(int socket_family) const {
+SocketAddress SocketAddress::in_family(int socket_family) const {
     if (socket_family != AF_INET6 || family() != AF_INET) {
         return *this;
     }
-    Address mapped = Address{}.with_port(port());
+    SocketAddress mapped = SocketAddress{}.with_port(port());
     mapped.storage_.v6.sin6_family = AF_INET6;
     uint8_t* bytes = mapped.storage_.v6.sin6_addr.s6_addr;
     bytes[mapped_prefix - 2] = bytes[mapped_prefix - 1] = 0xff;
@@ -87,7 +87,7 @@ Address Address::in_family(int socket_family) const {
     return mapped;
 }
 
-void Address::copy_to(sockaddr* buffer, socklen_t* size) const {
+void SocketAddress::copy_to(sockaddr* buffer, socklen_t* size) const {
     if (buffer != nullptr) {
         std::memcpy(buffer, get(), std::min(*size, length()));
     }

@@ -11,14 +11,14 @@
 
 namespace hawser::preload {
 
-class Address {
+class SocketAddress {
 public:
     using Query = int(int, sockaddr*, socklen_t*);
 
     // Nothing for another family, or for too few bytes.
-    static std::optional<Address> parse(const sockaddr* address, socklen_t length);
+    static std::optional<SocketAddress> parse(const sockaddr* address, socklen_t length);
     // What getsockname, getpeername or their rsocket namesakes say. AF_UNSPEC if they fail.
-    static Address ask(Query* query, int fd);
+    static SocketAddress ask(Query* query, int fd);
 
     [[nodiscard]] const sockaddr* get() const { return &storage_.any; }
     [[nodiscard]] socklen_t length() const;
@@ -28,14 +28,14 @@ public:
                                     : &storage_.v4.sin_addr;
     }
     [[nodiscard]] uint16_t port() const { return ntohs(storage_.v4.sin_port); }
-    [[nodiscard]] Address with_port(uint16_t port) const;
+    [[nodiscard]] SocketAddress with_port(uint16_t port) const;
     [[nodiscard]] bool is_wildcard() const;
     [[nodiscard]] bool is_loopback() const;
-    [[nodiscard]] bool same_host(const Address& other) const;
+    [[nodiscard]] bool same_host(const SocketAddress& other) const;
     [[nodiscard]] std::string text() const;
 
     // As a socket of that family shows it.
-    [[nodiscard]] Address in_family(int socket_family) const;
+    [[nodiscard]] SocketAddress in_family(int socket_family) const;
     // Fills a caller's buffer as getsockname does.
     void copy_to(sockaddr* buffer, socklen_t* size) const;
 

@@ -29,7 +29,7 @@ public:
     [[nodiscard]] bool was_signalled() const { return signals_.any(); }
 
 private:
-    Interruptions signals_;
+    SignalsSeen signals_;
     std::optional<base::Deadline> deadline_;
 };
 

@@ -14,12 +14,12 @@ constexpr uint64_t count_mask = (1 << count_bits) - 1;
 constexpr int most_probes = 64;
 
 // A cell holds a ticket above a count. A holder that finds another ticket in its cell has lost track.
-struct Ledger {
+struct HolderCounts {
     std::atomic<uint64_t> last_ticket;
     std::atomic<uint64_t> cells[cell_count];
 };
 
-Ledger* ledger = nullptr;
+HolderCounts* ledger = nullptr;
 
 std::atomic<uint64_t>& cell_of(uint64_t ticket) {
     return ledger->cells[ticket % cell_count];
@@ -30,12 +30,12 @@ uint64_t issue_ticket() {
     if (ledger == nullptr) {
         const int saved = errno;
         void* mapped =
-            ::mmap(nullptr, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+            ::mmap(nullptr, sizeof(HolderCounts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         errno = saved;
         if (mapped == MAP_FAILED) {
             return 0;
         }
-        ledger = static_cast<Ledger*>(mapped);
+        ledger = static_cast<HolderCounts*>(mapped);
     }
     for (int probes = 1;; ++probes) {
         const uint64_t ticket = ++ledger->last_ticket;

@@ -46,7 +46,7 @@ public:
 };
 
 // Tells a call that waits in many steps whether a signal has ended it, by the kernel's rules.
-class Interruptions {
+class SignalsSeen {
 public:
     [[nodiscard]] bool any() const { return thread_signals.handled != handled_; }
     [[nodiscard]] bool any_without_restart() const { return thread_signals.interrupting != interrupting_; }

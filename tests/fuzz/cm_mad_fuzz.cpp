@@ -9,7 +9,7 @@ using namespace hawser::ibcmd::test;
 namespace {
 
 // Nobody would guess comm ids or GIDs, so most records are given those of a live id.
-void aim(Message& message, const Connection& id, const Host& host) {
+void aim(CmMessage& message, const IdState& id, const Host& host) {
     const auto fill_in = [&](auto& body) {
         if constexpr (requires { body.receiver; }) {
             body.sender = id.terms.remote_id != 0 ? id.terms.remote_id : body.sender;
@@ -48,7 +48,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         std::copy(bytes.begin(), bytes.end(), mad.begin());
         const uint8_t header[] = {1, standard_class, class_version, send_method};
         std::copy(std::begin(header), std::end(header), mad.begin());
-        if (std::optional<Message> message = decode(mad, standard_class)) {
+        if (std::optional<CmMessage> message = decode(mad, standard_class)) {
             const Mad canonical = encode(*message, standard_class);
             must(encode(*decode(canonical, standard_class), standard_class) == canonical);
             aim(*message, host.broker.machine().at(1 + ((control >> 1) & 7U) % BusyPair::ids_on_each_side),

@@ -8,10 +8,10 @@ using namespace hawser::ibcmd::test;
 
 namespace {
 
-constexpr size_t record_size = 3 + sizeof ucm::Request::body + sizeof(Path);
+constexpr size_t record_size = 3 + sizeof ucm::ServiceRequest::body + sizeof(Path);
 
-ucm::Request request_from(const uint8_t* record, const Host& host) {
-    ucm::Request request;
+ucm::ServiceRequest request_from(const uint8_t* record, const Host& host) {
+    ucm::ServiceRequest request;
     request.header = {record[1] == 0xff ? ucm::QueryState::name.number : record[1], record[2], 0};
     std::memcpy(request.body, record + 3, sizeof request.body);
     std::memcpy(&request.path, record + 3 + sizeof request.body, sizeof request.path);

@@ -36,7 +36,7 @@ struct BusyPair : Pair {
     void check_teardown() {
         for (Host* host : {&client, &server}) {
             host->broker.detach(host->client);
-            for (const Datagram& datagram : host->sent()) {
+            for (const AddressedMessage& datagram : host->sent()) {
                 must(decode(encode(datagram.message, standard_class), standard_class).has_value());
             }
         }

@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (const std::optional<uint32_t> value = parse_setting(text)) {
         require(text.find(std::to_string(*value)) != std::string::npos);
     }
-    const Sizes sizes = Config::parse([&](const char*) { return std::optional{text}; }).sizes;
+    const Sizes sizes = Defaults::parse([&](const char*) { return std::optional{text}; }).sizes;
     for (const uint32_t buffer : {sizes.receive_buffer, sizes.send_buffer}) {
         require(buffer >= Sizes::min_buffer && buffer <= Sizes::max_buffer);
     }

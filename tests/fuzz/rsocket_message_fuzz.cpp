@@ -15,7 +15,7 @@ void check_datagram(std::span<const uint8_t> packet) {
     for (const int family : {AF_INET, AF_INET6}) {
         if (const auto header = UdpHeader::decode(packet, family)) {
             require(header->size <= packet.size() && header->qp_number < 1U << 24);
-            const auto again = UdpHeader::decode(header->encode(Address::wildcard(family)).bytes, family);
+            const auto again = UdpHeader::decode(header->encode(SocketAddress::wildcard(family)).bytes, family);
             require(again && again->qp_number == header->qp_number && again->is_reply == header->is_reply);
         }
     }
@@ -28,12 +28,12 @@ void check_datagram(std::span<const uint8_t> packet) {
 // Each step is a letter and a 32-bit number.
 void check_stream(std::span<const uint8_t> script, bool has_rnr_retry) {
     constexpr uint32_t half = 256;
-    const Greeting both{.credits = 8, .iomap_entries = 2, .table_slots = 2, .first_buffer = {4096, 1, half}};
+    const StreamGreeting both{.credits = 8, .iomap_entries = 2, .table_slots = 2, .first_buffer = {4096, 1, half}};
     struct {
-        Region slots[SendWindow::slot_count];
+        RemoteBuffer slots[SendWindow::slot_count];
         IomapEntry iomap[2];
     } tables;
-    Protocol protocol{both, both, {tables.slots, tables.iomap}, has_rnr_retry};
+    StreamProtocol protocol{both, both, {tables.slots, tables.iomap}, has_rnr_retry};
     for (; script.size() >= 5; script = script.subspan(5)) {
         const auto number = hawser::base::load_big_endian<uint32_t>(&script[1]);
         if (const size_t word = script[0] - size_t{'A'}; word < sizeof tables / sizeof number) {
@@ -46,9 +46,9 @@ void check_stream(std::span<const uint8_t> script, bool has_rnr_retry) {
         } else if (script[0] == 's' && protocol.sending.room() > 0) {
             require(!protocol.sending.take(std::clamp(number, 1U, protocol.sending.room())).wraps());
         } else if (script[0] == 'w') {
-            const std::optional<Region> target = protocol.mapped_at(number);
+            const std::optional<RemoteBuffer> target = protocol.mapped_at(number);
             require(!target || (target->length > 0 && !target->wraps()));
-        } else if (protocol.receive(Message::decode(number), script[0] == 'p') != nullptr) {
+        } else if (protocol.receive(StreamMessage::decode(number), script[0] == 'p') != nullptr) {
             return;
         }
         require(protocol.receiving.readable() <= 2 * half && protocol.receiving.read_offset() < 2 * half);

@@ -16,13 +16,13 @@ constexpr uint32_t framing_version = 1;
 
 // The service's first packet, the same in every version. Unless it holds an error it brings the
 // doorbell, a socket in which one byte lies while any event waits.
-struct Greeting {
+struct ServiceGreeting {
     uint32_t magic = framing_magic;
     uint32_t version = framing_version;
     int32_t error = 0;
 };
 
-struct Request {
+struct ServiceRequest {
     uint32_t magic = framing_magic;
     uint32_t version = framing_version;
     CommandHeader header{};
@@ -41,7 +41,7 @@ struct Response {
     uint8_t info[72]{};
 };
 
-static_assert(sizeof(Request) == 720 && sizeof(Response) == 496);
+static_assert(sizeof(ServiceRequest) == 720 && sizeof(Response) == 496);
 
 // Calls visit(pointer, slot, size) for each buffer that the command sends.
 template <class Command, class AnyRequest, class Visit>
@@ -61,9 +61,9 @@ void for_each_attachment(Command& command, AnyRequest& request, Visit visit) {
 }
 
 template <class Command>
-Request flatten(Command command) {
-    static_assert(sizeof command <= sizeof Request::body);
-    Request request;
+ServiceRequest flatten(Command command) {
+    static_assert(sizeof command <= sizeof ServiceRequest::body);
+    ServiceRequest request;
     request.header = {Command::name.number, sizeof command, 0};
     for_each_attachment(command, request, [](__u64& pointer, void* slot, size_t size) {
         if (pointer != 0) {
@@ -83,7 +83,7 @@ Request flatten(Command command) {
 
 // The command as the kernel would see it, its pointers leading into the request.
 template <class Command>
-base::Result<Command> unflatten(const Request& request) {
+base::Result<Command> unflatten(const ServiceRequest& request) {
     Command command;
     if (request.header.body_size != sizeof command) {
         return base::Errno{EINVAL};

@@ -13,7 +13,7 @@ constexpr uint16_t full_member = 0x8000;
 constexpr uint8_t exactly_selector = 2;
 constexpr uint32_t flow_label_mask = 0xfffff;
 
-std::optional<uint16_t> find_pkey(const Port& port, uint16_t pkey) {
+std::optional<uint16_t> find_pkey(const AdapterPort& port, uint16_t pkey) {
     const auto partition = static_cast<uint16_t>(pkey & ~full_member);
     if (partition == 0) {
         return std::nullopt;  // marks an empty entry
@@ -28,7 +28,7 @@ std::optional<uint16_t> find_pkey(const Port& port, uint16_t pkey) {
 }
 
 // A path record can't name a RoCE version, but only v2 crosses routers.
-const PortGid* find_gid(const Port& port, const Path& path, const Address* arrival) {
+const PortGid* find_gid(const AdapterPort& port, const Path& path, const MadAddress* arrival) {
     const PortGid* best = nullptr;
     for (const PortGid& entry : port.gids) {
         if (entry.gid != std::bit_cast<Gid>(path.sgid)) {
@@ -46,8 +46,8 @@ const PortGid* find_gid(const Port& port, const Path& path, const Address* arriv
     return best;
 }
 
-Address address_on(const Port& port, const Path& path, uint8_t gid_index, uint16_t pkey_index) {
-    Address address{.port = port.number, .pkey_index = pkey_index, .sl = static_cast<uint8_t>(path.sl & 15U)};
+MadAddress address_on(const AdapterPort& port, const Path& path, uint8_t gid_index, uint16_t pkey_index) {
+    MadAddress address{.port = port.number, .pkey_index = pkey_index, .sl = static_cast<uint8_t>(path.sl & 15U)};
     if (!port.roce) {
         address.remote_lid = base::big_endian(path.dlid);
         address.path_bits = static_cast<uint8_t>(base::big_endian(path.slid) & ((1U << port.lmc) - 1));
@@ -63,33 +63,33 @@ Address address_on(const Port& port, const Path& path, uint8_t gid_index, uint16
     return address;
 }
 
-std::optional<Route> route_on(const Port& port, const Path& path, const Address* arrival) {
+std::optional<QpRoute> route_on(const AdapterPort& port, const Path& path, const MadAddress* arrival) {
     const PortGid* source = find_gid(port, path, arrival);
     const std::optional<uint16_t> pkey_index = find_pkey(port, base::big_endian(path.pkey));
     if (source == nullptr || !pkey_index) {
         return std::nullopt;
     }
-    return Route{address_on(port, path, source->index, *pkey_index), path.rate,
+    return QpRoute{address_on(port, path, source->index, *pkey_index), path.rate,
                  clamp_timeout(path.packet_life_time + 1U), *source};
 }
 
 }  // namespace
 
-const Port* Adapter::port(uint8_t number) const {
+const AdapterPort* Adapter::port(uint8_t number) const {
     const auto found =
-        std::find_if(ports.begin(), ports.end(), [&](const Port& each) { return each.number == number; });
+        std::find_if(ports.begin(), ports.end(), [&](const AdapterPort& each) { return each.number == number; });
     return found != ports.end() ? &*found : nullptr;
 }
 
 bool Adapter::is_infiniband(uint8_t port_number) const {
-    const Port* found = port(port_number);
+    const AdapterPort* found = port(port_number);
     return found != nullptr && !found->roce;
 }
 
-std::optional<Route> Adapter::route(const Path& path, const Address* arrival) const {
-    std::optional<Route> best;
-    for (const Port& each : ports) {
-        const std::optional<Route> found = route_on(each, path, arrival);
+std::optional<QpRoute> Adapter::route(const Path& path, const MadAddress* arrival) const {
+    std::optional<QpRoute> best;
+    for (const AdapterPort& each : ports) {
+        const std::optional<QpRoute> found = route_on(each, path, arrival);
         if (found && (!best || (arrival != nullptr && arrival->port == each.number))) {
             best = found;
         }
@@ -97,8 +97,8 @@ std::optional<Route> Adapter::route(const Path& path, const Address* arrival) co
     return best;
 }
 
-void Adapter::follow_source_gid(Route& route) const {
-    const Port* own = port(route.address.port);
+void Adapter::follow_source_gid(QpRoute& route) const {
+    const AdapterPort* own = port(route.address.port);
     if (own == nullptr || !route.source || !route.address.global) {
         return;
     }

@@ -14,7 +14,7 @@ namespace hawser::ibcmd {
 using Path = ib_user_path_rec;
 
 // Where a MAD goes, or where it came from.
-struct Address {
+struct MadAddress {
     uint8_t port;
     uint16_t pkey_index;
     uint16_t remote_lid;
@@ -37,14 +37,14 @@ struct PortGid {
 // Stands for a GID that the port no longer has. The kernel refuses to send from it.
 constexpr uint8_t missing_gid_index = 255;
 
-struct Route {
-    Address address;
+struct QpRoute {
+    MadAddress address;
     uint8_t rate;
     uint8_t timeout;
     std::optional<PortGid> source;  // as it was when the route was made
 };
 
-struct Port {
+struct AdapterPort {
     uint8_t number;
     bool roce;
     uint16_t lid;
@@ -55,19 +55,19 @@ struct Port {
 };
 
 struct Adapter {
-    [[nodiscard]] const Port* port(uint8_t number) const;
+    [[nodiscard]] const AdapterPort* port(uint8_t number) const;
     [[nodiscard]] bool is_infiniband(uint8_t port_number) const;
 
     // Nothing, unless one port has both the path's source GID and its partition. Where a GID has
     // several entries, on one port or more, that of `arrival` is preferred.
-    [[nodiscard]] std::optional<Route> route(const Path& path, const Address* arrival = nullptr) const;
+    [[nodiscard]] std::optional<QpRoute> route(const Path& path, const MadAddress* arrival = nullptr) const;
 
     // An address that is removed and added again may get another index, and leave its own to a stranger.
-    void follow_source_gid(Route& route) const;
+    void follow_source_gid(QpRoute& route) const;
 
     uint64_t guid;
     uint8_t ack_delay;
-    std::vector<Port> ports;
+    std::vector<AdapterPort> ports;
 };
 
 constexpr uint16_t permissive_lid = 0xffff;

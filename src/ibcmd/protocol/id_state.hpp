@@ -22,7 +22,7 @@ struct Owner {
 
 // A message that is sent again until it is answered.
 struct Unanswered {
-    Message message;
+    CmMessage message;
     Duration interval;
     unsigned retries_left;
 };
@@ -38,14 +38,14 @@ struct SidrOrigin {
 };
 
 // What is agreed with the peer. An id that is used again starts with a new one.
-struct Terms {
+struct Agreement {
     uint64_t transaction = 0;
     uint32_t remote_id = 0;
     uint64_t remote_guid = 0;
-    Address peer{};  // where messages go, which need not be the QP's route
-    Route route{};
-    std::optional<Route> alternate;
-    std::optional<Route> proposed;  // by a LAP that has no answer yet
+    MadAddress peer{};  // where messages go, which need not be the QP's route
+    QpRoute route{};
+    std::optional<QpRoute> alternate;
+    std::optional<QpRoute> proposed;  // by a LAP that has no answer yet
     bool paths_changed = false;     // by an accepted LAP or a migration
     uint16_t pkey = 0;
     uint8_t mtu = 0;
@@ -63,10 +63,10 @@ struct Terms {
     Duration resend_interval{};
     uint8_t max_cm_retries = 0;
     uint8_t target_ack_delay = 0;  // known only to the active side
-    std::optional<Message> rtu;    // sent again when the REP is
+    std::optional<CmMessage> rtu;    // sent again when the REP is
 };
 
-struct Connection {
+struct IdState {
     template <class... State>
     [[nodiscard]] bool in(State... states) const {
         return ((state == states) || ...);
@@ -93,11 +93,11 @@ struct Connection {
     bool orphan = false;  // destroyed, and kept only to repeat its DREQ
     uint64_t service_id = 0;
     uint64_t service_mask = 0;
-    Terms terms;
+    Agreement terms;
 
     std::optional<Time> timer;
     std::optional<Unanswered> unanswered;
-    std::optional<Message> answer;  // the MRA or DREP that is sent again when its cause is
+    std::optional<CmMessage> answer;  // the MRA or DREP that is sent again when its cause is
     std::optional<SidrOrigin> sidr_origin;
 };
 

@@ -51,10 +51,10 @@ base::Result<Path> path_at(uint64_t address) {
     return *static_cast<const Path*>(ucm::pointer_at(address));
 }
 
-base::Result<Route> route_for(const Adapter& adapter, const Path& path) {
-    const std::optional<Route> route = adapter.route(path);
+base::Result<QpRoute> route_for(const Adapter& adapter, const Path& path) {
+    const std::optional<QpRoute> route = adapter.route(path);
     HAWSER_TRY(require(route.has_value(), "no port has the path's source GID and pkey"));
-    const Address& to = route->address;
+    const MadAddress& to = route->address;
     HAWSER_TRY(require(adapter.port(to.port)->roce ? to.remote_gid != Gid{} : to.remote_lid != 0,
                        "the path has no destination"));
     return *route;
@@ -88,7 +88,7 @@ Req req_for(const ucm::SendReq& command, const Path& path, const Adapter& adapte
     return req;
 }
 
-Rep rep_for(const ucm::SendRep& command, const Connection& id, const Adapter& adapter) {
+Rep rep_for(const ucm::SendRep& command, const IdState& id, const Adapter& adapter) {
     Rep rep{
         .sender = id.local_id,
         .receiver = id.terms.remote_id,
@@ -113,7 +113,7 @@ Rep rep_for(const ucm::SendRep& command, const Connection& id, const Adapter& ad
 
 }  // namespace
 
-base::Status Machine::listen(Connection& id, ServiceRange range) {
+base::Status StateMachine::listen(IdState& id, ServiceRange range) {
     HAWSER_TRY(require_state(id.in(IB_CM_IDLE)));
     if (range.id == assigned_services.id) {
         range = listeners_.add_assigned(id.handle);
@@ -128,7 +128,7 @@ base::Status Machine::listen(Connection& id, ServiceRange range) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::Notify& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::Notify& command) {
     if (command.event == IBV_EVENT_COMM_EST) {
         if (id.in(IB_CM_ESTABLISHED)) {
             return base::Errno{EISCONN};
@@ -147,7 +147,7 @@ base::Status Machine::execute(Connection& id, const ucm::Notify& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendReq& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendReq& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_IDLE)));
     HAWSER_TRY(require(command.peer_to_peer == 0, "peer-to-peer connections are not supported"));
     HAWSER_TRY(require(
@@ -156,9 +156,9 @@ base::Status Machine::execute(Connection& id, const ucm::SendReq& command) {
     const PrivateData data = HAWSER_TRY(private_data_for<Req>(command.data, command.len));
     const Path path = HAWSER_TRY(path_at(command.primary_path));
     HAWSER_TRY(require(path.mtu >= IBV_MTU_256 && path.mtu <= IBV_MTU_4096, "the path's MTU is no ibv_mtu"));
-    const Route route = HAWSER_TRY(route_for(adapter_, path));
+    const QpRoute route = HAWSER_TRY(route_for(adapter_, path));
     Req req = req_for(command, path, adapter_);
-    std::optional<Route> alternate;
+    std::optional<QpRoute> alternate;
     if (command.alternate_path != 0) {
         const Path other = HAWSER_TRY(path_at(command.alternate_path));
         HAWSER_TRY(
@@ -169,7 +169,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendReq& command) {
 
     begin_exchange(id, route, req.service_id);
     req.sender = id.local_id;
-    Terms& terms = id.terms;
+    Agreement& terms = id.terms;
     terms.alternate = alternate;
     terms.pkey = req.pkey;
     terms.mtu = req.mtu;
@@ -186,7 +186,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendReq& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendRep& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendRep& command) {
     HAWSER_TRY(require_state(id.owes_rep()));
     const PrivateData data = HAWSER_TRY(private_data_for<Rep>(command.data, command.len));
     id.terms.local_qpn = command.qpn & low_24_bits;
@@ -198,7 +198,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendRep& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendRtu& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendRtu& command) {
     HAWSER_TRY(require_state(id.owes_rtu()));
     const PrivateData data = HAWSER_TRY(private_data_for<Rtu>(command.data, command.len));
     enter(id, IB_CM_ESTABLISHED);
@@ -207,19 +207,19 @@ base::Status Machine::execute(Connection& id, const ucm::SendRtu& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendDreq& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendDreq& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_ESTABLISHED)));
     send_dreq(id, HAWSER_TRY(private_data_for<Dreq>(command.data, command.len)));
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendDrep& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendDrep& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_DREQ_RCVD)));
     send_drep(id, HAWSER_TRY(private_data_for<Drep>(command.data, command.len)));
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendRej& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendRej& command) {
     HAWSER_TRY(require_state(id.awaits_rep() || id.owes_rep() || id.awaits_rtu() || id.owes_rtu()));
     HAWSER_TRY(require(command.status <= UINT16_MAX, "the reason has more than 16 bits"));
     const Info info = HAWSER_TRY(info_at(command.info, command.info_len));
@@ -228,7 +228,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendRej& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendMra& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendMra& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_REQ_RCVD, IB_CM_REP_RCVD) || id.lap_state == IB_CM_LAP_RCVD));
     const PrivateData data = HAWSER_TRY(private_data_for<Mra>(command.data, command.len));
     Mra mra{
@@ -249,11 +249,11 @@ base::Status Machine::execute(Connection& id, const ucm::SendMra& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendLap& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendLap& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_ESTABLISHED) && id.lap_state == IB_CM_LAP_IDLE));
     const PrivateData data = HAWSER_TRY(private_data_for<Lap>(command.data, command.len));
     const Path path = HAWSER_TRY(path_at(command.path));
-    Route route = HAWSER_TRY(route_for(adapter_, path));
+    QpRoute route = HAWSER_TRY(route_for(adapter_, path));
     route.timeout = ack_timeout(id.terms.target_ack_delay, path.packet_life_time);
 
     Lap lap{{}, id.local_id, id.terms.remote_id, id.terms.remote_qpn, longest_timeout};
@@ -267,7 +267,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendLap& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendApr& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendApr& command) {
     HAWSER_TRY(require_state(id.owes_apr()));
     HAWSER_TRY(require(command.status <= UINT8_MAX, "the status has more than 8 bits"));
     const Info info = HAWSER_TRY(info_at(command.info, command.info_len));
@@ -278,11 +278,11 @@ base::Status Machine::execute(Connection& id, const ucm::SendApr& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendSidrReq& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendSidrReq& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_IDLE)));
     const PrivateData data = HAWSER_TRY(private_data_for<SidrReq>(command.data, command.len));
     const Path path = HAWSER_TRY(path_at(command.path));
-    const Route route = HAWSER_TRY(route_for(adapter_, path));
+    const QpRoute route = HAWSER_TRY(route_for(adapter_, path));
 
     begin_exchange(id, route, base::big_endian<uint64_t>(command.sid));
     id.terms.resend_interval = Duration{command.timeout};
@@ -296,7 +296,7 @@ base::Status Machine::execute(Connection& id, const ucm::SendSidrReq& command) {
     return {};
 }
 
-base::Status Machine::execute(Connection& id, const ucm::SendSidrRep& command) {
+base::Status StateMachine::execute(IdState& id, const ucm::SendSidrRep& command) {
     HAWSER_TRY(require_state(id.in(IB_CM_SIDR_REQ_RCVD)));
     HAWSER_TRY(require(command.status <= UINT8_MAX, "the status has more than 8 bits"));
     const Info info = HAWSER_TRY(info_at(command.info, command.info_len));

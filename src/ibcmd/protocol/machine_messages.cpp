@@ -5,7 +5,7 @@
 namespace hawser::ibcmd {
 namespace {
 
-void take_terms(const Rep& rep, Terms& terms) {
+void take_terms(const Rep& rep, Agreement& terms) {
     terms.sq_psn = rep.psn;
     terms.responder_resources = rep.initiator_depth;
     terms.initiator_depth = rep.responder_resources;
@@ -19,12 +19,12 @@ void take_terms(const Rep& rep, Terms& terms) {
 
 }  // namespace
 
-void Machine::receive(const Address& from, const Message& message) {
+void StateMachine::receive(const MadAddress& from, const CmMessage& message) {
     std::visit([&](const auto& body) { on(body, {from, message}); }, message.body);
 }
 
-void Machine::on(const Rep& rep, Arrival arrival) {
-    Connection* id = find(rep.receiver, 0);
+void StateMachine::on(const Rep& rep, Arrival arrival) {
+    IdState* id = find(rep.receiver, 0);
     if (id == nullptr || !id->awaits_rep()) {
         on_repeated_rep(rep, arrival);
         return;
@@ -55,8 +55,8 @@ void Machine::on(const Rep& rep, Arrival arrival) {
     };
 }
 
-void Machine::on_repeated_rep(const Rep& rep, Arrival arrival) {
-    const Connection* id = find(rep.receiver, rep.sender);
+void StateMachine::on_repeated_rep(const Rep& rep, Arrival arrival) {
+    const IdState* id = find(rep.receiver, rep.sender);
     if (id != nullptr && id->in(IB_CM_ESTABLISHED) && id->terms.rtu) {
         repeat(*id, arrival, *id->terms.rtu);
     } else if (id != nullptr && id->in(IB_CM_MRA_REP_SENT)) {
@@ -64,16 +64,16 @@ void Machine::on_repeated_rep(const Rep& rep, Arrival arrival) {
     }
 }
 
-void Machine::on(const Rtu& rtu, Arrival arrival) {
-    Connection* id = find(rtu.receiver, rtu.sender);
+void StateMachine::on(const Rtu& rtu, Arrival arrival) {
+    IdState* id = find(rtu.receiver, rtu.sender);
     if (id != nullptr && id->awaits_rtu()) {
         enter(*id, IB_CM_ESTABLISHED);
         report(*id, arrival);
     }
 }
 
-void Machine::on(const Mra& mra, Arrival arrival) {
-    Connection* id = find(mra.receiver, mra.subject == Subject::req ? 0 : mra.sender);
+void StateMachine::on(const Mra& mra, Arrival arrival) {
+    IdState* id = find(mra.receiver, mra.subject == Subject::req ? 0 : mra.sender);
     if (id == nullptr) {
         return;
     }
@@ -91,19 +91,19 @@ void Machine::on(const Mra& mra, Arrival arrival) {
     report(*id, arrival).reply.u.mra_resp = {mra.service_timeout};
 }
 
-Connection* Machine::rejected_by(const Rej& rej) {
+IdState* StateMachine::rejected_by(const Rej& rej) {
     // A sender that gave up waiting may not know our comm id, so it names itself.
     if (rej.reason == IB_CM_REJ_TIMEOUT && rej.info.length >= sizeof(uint64_t)) {
         const auto guid = base::load_big_endian<uint64_t>(rej.info.bytes.data());
-        if (Connection* id = find(by_remote_id_, {guid, rej.sender})) {
+        if (IdState* id = find(by_remote_id_, {guid, rej.sender})) {
             return id;
         }
     }
     return find(rej.receiver, rej.subject == Subject::req ? 0 : rej.sender);
 }
 
-void Machine::on(const Rej& rej, Arrival arrival) {
-    Connection* id = rejected_by(rej);
+void StateMachine::on(const Rej& rej, Arrival arrival) {
+    IdState* id = rejected_by(rej);
     if (id == nullptr) {
         return;
     }
@@ -120,8 +120,8 @@ void Machine::on(const Rej& rej, Arrival arrival) {
     report(*id, arrival, rej.info).reply.u.rej_resp = {rej.reason};
 }
 
-void Machine::on(const Dreq& dreq, Arrival arrival) {
-    Connection* id = find(dreq.receiver, dreq.sender);
+void StateMachine::on(const Dreq& dreq, Arrival arrival) {
+    IdState* id = find(dreq.receiver, dreq.sender);
     if (id != nullptr && id->terms.local_qpn != dreq.receiver_qpn) {
         return;
     }
@@ -137,16 +137,16 @@ void Machine::on(const Dreq& dreq, Arrival arrival) {
     }
 }
 
-void Machine::on(const Drep& drep, Arrival arrival) {
-    Connection* id = find(drep.receiver, drep.sender);
+void StateMachine::on(const Drep& drep, Arrival arrival) {
+    IdState* id = find(drep.receiver, drep.sender);
     if (id != nullptr && id->in(IB_CM_DREQ_SENT, IB_CM_DREQ_RCVD)) {
         enter_timewait(*id);
         report(*id, arrival);
     }
 }
 
-void Machine::on(const Lap& lap, Arrival arrival) {
-    Connection* id = find(lap.receiver, lap.sender);
+void StateMachine::on(const Lap& lap, Arrival arrival) {
+    IdState* id = find(lap.receiver, lap.sender);
     if (id != nullptr && id->lap_state == IB_CM_MRA_LAP_SENT) {
         repeat(*id, arrival, *id->answer);
     }
@@ -154,7 +154,7 @@ void Machine::on(const Lap& lap, Arrival arrival) {
         return;
     }
     const Path path = from_wire(lap.path, id->terms.pkey, id->terms.mtu);
-    const std::optional<Route> route = adapter_.route(path, &arrival.from);
+    const std::optional<QpRoute> route = adapter_.route(path, &arrival.from);
     if (!route) {
         reply(arrival, Apr{{}, lap.receiver, lap.sender, IB_CM_APR_INVALID_GID});
         return;
@@ -168,16 +168,16 @@ void Machine::on(const Lap& lap, Arrival arrival) {
     notice.reply.u.lap_resp = {path};
 }
 
-void Machine::on(const Apr& apr, Arrival arrival) {
-    Connection* id = find(apr.receiver, apr.sender);
+void StateMachine::on(const Apr& apr, Arrival arrival) {
+    IdState* id = find(apr.receiver, apr.sender);
     if (id != nullptr && id->awaits_apr()) {
         settle_lap(*id, apr.status == IB_CM_APR_SUCCESS);
         report(*id, arrival, apr.info).reply.u.apr_resp = {apr.status};
     }
 }
 
-void Machine::on(const SidrRep& rep, Arrival arrival) {
-    Connection* id = find(rep.request, 0);
+void StateMachine::on(const SidrRep& rep, Arrival arrival) {
+    IdState* id = find(rep.request, 0);
     if (id != nullptr && id->in(IB_CM_SIDR_REQ_SENT)) {
         enter_idle(*id);
         report(*id, arrival, rep.info).reply.u.sidr_rep_resp = {rep.status, rep.qkey, rep.qpn};

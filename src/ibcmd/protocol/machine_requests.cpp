@@ -23,7 +23,7 @@ bool has_alternate(const Req& req, bool infiniband) {
 }
 
 // A REQ from another subnet can't know the LIDs that count here; the packet that brought it does.
-Path local_view(const Req& req, WirePath wire, const Address& from, const Port* port) {
+Path local_view(const Req& req, WirePath wire, const MadAddress& from, const AdapterPort* port) {
     if (port != nullptr && !port->roce && wire.subnet_local == 0) {
         if (wire.sender_lid == permissive_lid) {
             wire.sender_lid = from.remote_lid;
@@ -37,7 +37,7 @@ Path local_view(const Req& req, WirePath wire, const Address& from, const Port* 
 }
 
 // On InfiniBand the packet also says whether the way needs a GRH, and gives a LID that was left out.
-Path primary_view(const Req& req, const Address& from, const Port* port) {
+Path primary_view(const Req& req, const MadAddress& from, const AdapterPort* port) {
     WirePath wire = req.primary;
     if (port != nullptr && !port->roce) {
         wire.hop_limit = from.global ? from.hop_limit : 0;
@@ -48,7 +48,7 @@ Path primary_view(const Req& req, const Address& from, const Port* port) {
     return local_view(req, wire, from, port);
 }
 
-void take_terms(const Req& req, Terms& terms) {
+void take_terms(const Req& req, Agreement& terms) {
     terms.pkey = req.pkey;
     terms.mtu = req.mtu;
     terms.sq_psn = req.psn;
@@ -77,8 +77,8 @@ void describe(const Req& req, ib_ucm_req_event_resp& event) {
 
 }  // namespace
 
-void Machine::on(const Req& req, Arrival arrival) {
-    if (const Connection* original = find(by_remote_id_, {req.ca_guid, req.sender})) {
+void StateMachine::on(const Req& req, Arrival arrival) {
+    if (const IdState* original = find(by_remote_id_, {req.ca_guid, req.sender})) {
         if (original->in(IB_CM_MRA_REQ_SENT)) {
             repeat(*original, arrival, *original->answer);
         }
@@ -99,9 +99,9 @@ void Machine::on(const Req& req, Arrival arrival) {
     }
 }
 
-void Machine::reject_req(const Req& req, Arrival arrival, uint16_t reason) {
+void StateMachine::reject_req(const Req& req, Arrival arrival, uint16_t reason) {
     Rej rej{.receiver = req.sender, .subject = Subject::req, .reason = reason};
-    const Port* port = adapter_.port(arrival.from.port);
+    const AdapterPort* port = adapter_.port(arrival.from.port);
     const bool about_gid = reason == IB_CM_REJ_INVALID_GID || reason == IB_CM_REJ_INVALID_ALT_GID;
     if (about_gid && port != nullptr && !port->gids.empty()) {
         rej.info.length = sizeof(Gid);
@@ -110,19 +110,19 @@ void Machine::reject_req(const Req& req, Arrival arrival, uint16_t reason) {
     reply(arrival, rej);
 }
 
-void Machine::admit(const Req& req, Arrival arrival, Handle listener, ibv_qp_type qp_type) {
-    const Port* port = adapter_.port(arrival.from.port);
+void StateMachine::admit(const Req& req, Arrival arrival, Handle listener, ibv_qp_type qp_type) {
+    const AdapterPort* port = adapter_.port(arrival.from.port);
     const bool two_paths = has_alternate(req, adapter_.is_infiniband(arrival.from.port));
     const Path primary = primary_view(req, arrival.from, port);
     const Path other = two_paths ? local_view(req, req.alternate, arrival.from, port) : Path{};
-    const std::optional<Route> route = adapter_.route(primary, &arrival.from);
-    const std::optional<Route> alternate = adapter_.route(other, &arrival.from);
+    const std::optional<QpRoute> route = adapter_.route(primary, &arrival.from);
+    const std::optional<QpRoute> alternate = adapter_.route(other, &arrival.from);
     if (!route || (two_paths && !alternate)) {
         reject_req(req, arrival, route ? IB_CM_REJ_INVALID_ALT_GID : IB_CM_REJ_INVALID_GID);
         return;
     }
 
-    Connection& id = at(create(at(listener).owner));
+    IdState& id = at(create(at(listener).owner));
     begin_exchange(id, *route, req.service_id);
     follow_peer(id, arrival.from);
     id.state = IB_CM_REQ_RCVD;
@@ -141,16 +141,16 @@ void Machine::admit(const Req& req, Arrival arrival, Handle listener, ibv_qp_typ
 }
 
 // A QP can't be in two connections, so the peer has forgotten the one that we still hold.
-bool Machine::end_stale_connection(PeerKey qp) {
-    Connection* stale = find(by_remote_qp_, qp);
+bool StateMachine::end_stale_connection(PeerKey qp) {
+    IdState* stale = find(by_remote_qp_, qp);
     if (stale != nullptr && stale->in(IB_CM_ESTABLISHED)) {
         send_dreq(*stale, {});
     }
     return stale != nullptr;
 }
 
-void Machine::on(const SidrReq& req, Arrival arrival) {
-    const Address& from = arrival.from;
+void StateMachine::on(const SidrReq& req, Arrival arrival) {
+    const MadAddress& from = arrival.from;
     const Handle listener = listeners_.find(req.service_id);
     const SidrOrigin origin{from.port, from.remote_lid, from.remote_gid, req.request};
     if (sidr_origins_.contains(origin)) {
@@ -161,7 +161,7 @@ void Machine::on(const SidrReq& req, Arrival arrival) {
               SidrRep{.request = req.request, .status = IB_SIDR_UNSUPPORTED, .service_id = req.service_id});
         return;
     }
-    Connection& id = at(create(at(listener).owner));
+    IdState& id = at(create(at(listener).owner));
     begin_exchange(id, {from}, req.service_id);
     id.state = IB_CM_SIDR_REQ_RCVD;
     id.terms.transaction = arrival.message.transaction;

@@ -24,7 +24,7 @@ struct Bits {
     [[nodiscard]] uint64_t mask() const { return ~uint64_t{0} >> (64 - width); }
 };
 
-struct FieldWriter {
+struct BitWriter {
     template <class Number>
     void operator()(Number number, Bits field) const {
         uint64_t bits = (static_cast<uint64_t>(number) & field.mask()) << field.shift();
@@ -39,7 +39,7 @@ struct FieldWriter {
     uint8_t* payload;
 };
 
-struct FieldReader {
+struct BitReader {
     template <class Number>
     void operator()(Number& number, Bits field) const {
         uint64_t bits = 0;
@@ -191,10 +191,10 @@ bool well_formed(const Body& body) {
 }
 
 template <size_t Index = 0>
-bool read_body(uint16_t attribute, FieldReader reader, Message& message) {
-    if constexpr (Index == std::variant_size_v<Message::Body>) {
+bool read_body(uint16_t attribute, BitReader reader, CmMessage& message) {
+    if constexpr (Index == std::variant_size_v<CmMessage::Body>) {
         return false;
-    } else if (attribute != std::variant_alternative_t<Index, Message::Body>::attribute) {
+    } else if (attribute != std::variant_alternative_t<Index, CmMessage::Body>::attribute) {
         return read_body<Index + 1>(attribute, reader, message);
     } else {
         auto& body = message.body.emplace<Index>();
@@ -205,24 +205,24 @@ bool read_body(uint16_t attribute, FieldReader reader, Message& message) {
 
 }  // namespace
 
-Mad encode(const Message& message, uint8_t management_class) {
+Mad encode(const CmMessage& message, uint8_t management_class) {
     Mad mad{base_version, management_class, class_version, send_method};
     base::store_big_endian(&mad[transaction_offset], message.transaction);
     PrivateData data = message.private_data;
     const auto write_body = [&](auto body) {
         base::store_big_endian(&mad[attribute_offset], body.attribute);
-        lay_out_payload(FieldWriter{&mad[header_size]}, body, data);
+        lay_out_payload(BitWriter{&mad[header_size]}, body, data);
     };
     std::visit(write_body, message.body);
     return mad;
 }
 
-std::optional<Message> decode(std::span<const uint8_t> bytes, uint8_t management_class) {
+std::optional<CmMessage> decode(std::span<const uint8_t> bytes, uint8_t management_class) {
     const uint8_t start[] = {base_version, management_class, class_version, send_method};
     if (bytes.size() != sizeof(Mad) || !std::equal(std::begin(start), std::end(start), bytes.begin())) {
         return std::nullopt;
     }
-    Message message{};
+    CmMessage message{};
     message.transaction = base::load_big_endian<uint64_t>(&bytes[transaction_offset]);
     if (!read_body(base::load_big_endian<uint16_t>(&bytes[attribute_offset]), {&bytes[header_size]},
                    message)) {

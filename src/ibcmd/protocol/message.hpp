@@ -117,7 +117,7 @@ struct Apr : Kind<0x1a, IB_CM_APR_PRIVATE_DATA_SIZE, IB_CM_APR_RECEIVED> {
     Info info;
 };
 
-struct Message {
+struct CmMessage {
     using Body = std::variant<Req, Mra, Rej, Rep, Rtu, Dreq, Drep, SidrReq, SidrRep, Lap, Apr>;
 
     uint64_t transaction;
@@ -126,9 +126,9 @@ struct Message {
 };
 
 // Numbers lose the bits that their fields have no room for.
-Mad encode(const Message& message, uint8_t management_class);
+Mad encode(const CmMessage& message, uint8_t management_class);
 
 // Nothing, unless it is a whole and well-formed CM message of this class.
-std::optional<Message> decode(std::span<const uint8_t> bytes, uint8_t management_class);
+std::optional<CmMessage> decode(std::span<const uint8_t> bytes, uint8_t management_class);
 
 }  // namespace hawser::ibcmd

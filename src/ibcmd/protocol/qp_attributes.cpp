@@ -5,8 +5,8 @@
 namespace hawser::ibcmd {
 namespace {
 
-ib_uverbs_ah_attr address_vector(const Route& route) {
-    const Address& address = route.address;
+ib_uverbs_ah_attr address_vector(const QpRoute& route) {
+    const MadAddress& address = route.address;
     ib_uverbs_ah_attr vector{};
     std::copy(address.remote_gid.begin(), address.remote_gid.end(), vector.grh.dgid);
     vector.grh.flow_label = address.flow_label;
@@ -23,11 +23,11 @@ ib_uverbs_ah_attr address_vector(const Route& route) {
 }
 
 // Linux refuses to load an alternate path into a RoCE QP, and RoCE routes have no LID.
-bool can_migrate(const Terms& terms) {
+bool can_migrate(const Agreement& terms) {
     return terms.alternate && terms.alternate->address.remote_lid != 0;
 }
 
-void add_alternate_path(const Route& alternate, ib_uverbs_qp_attr& attr) {
+void add_alternate_path(const QpRoute& alternate, ib_uverbs_qp_attr& attr) {
     attr.qp_attr_mask |= IBV_QP_ALT_PATH;
     attr.alt_ah_attr = address_vector(alternate);
     attr.alt_port_num = alternate.address.port;
@@ -40,7 +40,7 @@ void add_rearm(ib_uverbs_qp_attr& attr) {
     attr.path_mig_state = IBV_MIG_REARM;
 }
 
-void fill_for_init(const Terms& terms, ib_uverbs_qp_attr& attr) {
+void fill_for_init(const Agreement& terms, ib_uverbs_qp_attr& attr) {
     attr.qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     attr.pkey_index = terms.route.address.pkey_index;
     attr.port_num = terms.route.address.port;
@@ -50,7 +50,7 @@ void fill_for_init(const Terms& terms, ib_uverbs_qp_attr& attr) {
     }
 }
 
-void fill_for_rtr(const Terms& terms, ib_uverbs_qp_attr& attr) {
+void fill_for_rtr(const Agreement& terms, ib_uverbs_qp_attr& attr) {
     attr.qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
     attr.ah_attr = address_vector(terms.route);
     attr.path_mtu = terms.mtu;
@@ -65,7 +65,7 @@ void fill_for_rtr(const Terms& terms, ib_uverbs_qp_attr& attr) {
     }
 }
 
-void fill_for_rts(const Terms& terms, ib_uverbs_qp_attr& attr) {
+void fill_for_rts(const Agreement& terms, ib_uverbs_qp_attr& attr) {
     attr.qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN;
     attr.sq_psn = terms.sq_psn;
     if (terms.qp_type == IBV_QPT_RC || terms.qp_type == IBV_QPT_XRC_SEND) {
@@ -85,11 +85,11 @@ void fill_for_rts(const Terms& terms, ib_uverbs_qp_attr& attr) {
 
 }  // namespace
 
-base::Result<ib_uverbs_qp_attr> qp_attributes(const Connection& connection, uint32_t target) {
-    const Terms& terms = connection.terms;
+base::Result<ib_uverbs_qp_attr> qp_attributes(const IdState& connection, uint32_t target) {
+    const Agreement& terms = connection.terms;
     const bool knows_peer = connection.owes_rep() || connection.awaits_rtu() || connection.owes_rtu() ||
                             connection.in(IB_CM_ESTABLISHED);
-    const std::optional<Route>& to_load =
+    const std::optional<QpRoute>& to_load =
         terms.paths_changed && !terms.proposed ? terms.alternate : terms.proposed;
     ib_uverbs_qp_attr attr{};
     attr.qp_state = target;

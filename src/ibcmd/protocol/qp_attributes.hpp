@@ -9,6 +9,6 @@
 namespace hawser::ibcmd {
 
 // EINVAL for a target other than INIT, RTR and RTS, or if the connection doesn't know enough yet.
-base::Result<ib_uverbs_qp_attr> qp_attributes(const Connection& connection, uint32_t target);
+base::Result<ib_uverbs_qp_attr> qp_attributes(const IdState& connection, uint32_t target);
 
 }  // namespace hawser::ibcmd

@@ -26,19 +26,19 @@ Info guid_as_info(uint64_t guid) {
 
 }  // namespace
 
-Machine::Machine(Adapter adapter, uint64_t seed) : adapter_(std::move(adapter)), random_(seed) {}
+StateMachine::StateMachine(Adapter adapter, uint64_t seed) : adapter_(std::move(adapter)), random_(seed) {}
 
-void Machine::update(Adapter adapter) {
+void StateMachine::update(Adapter adapter) {
     adapter_ = std::move(adapter);
     for (auto& entry : connections_) {
-        Terms& terms = entry.second.terms;
-        const Address& data = terms.route.address;
+        Agreement& terms = entry.second.terms;
+        const MadAddress& data = terms.route.address;
         const bool one_source = terms.peer.port == data.port && terms.peer.gid_index == data.gid_index;
         adapter_.follow_source_gid(terms.route);
         if (one_source) {
             terms.peer.gid_index = data.gid_index;
         }
-        for (std::optional<Route>* other : {&terms.alternate, &terms.proposed}) {
+        for (std::optional<QpRoute>* other : {&terms.alternate, &terms.proposed}) {
             if (other->has_value()) {
                 adapter_.follow_source_gid(**other);
             }
@@ -46,16 +46,16 @@ void Machine::update(Adapter adapter) {
     }
 }
 
-bool Machine::holds_nothing() const {
+bool StateMachine::holds_nothing() const {
     return connections_.empty() && by_local_id_.empty() && by_remote_id_.empty() && by_remote_qp_.empty() &&
            sidr_origins_.empty() && timers_.empty() && listeners_.empty() && orphans_ == 0;
 }
 
-Handle Machine::create(Owner owner) {
+Handle StateMachine::create(Owner owner) {
     do {
         ++last_handle_;
     } while (last_handle_ == 0 || connections_.contains(last_handle_));
-    Connection& id = connections_[last_handle_];
+    IdState& id = connections_[last_handle_];
     id.handle = last_handle_;
     id.owner = owner;
     assign_local_id(id);
@@ -63,7 +63,7 @@ Handle Machine::create(Owner owner) {
 }
 
 // Random, so that messages left over from an earlier run of the service match nothing.
-void Machine::assign_local_id(Connection& id) {
+void StateMachine::assign_local_id(IdState& id) {
     const uint32_t previous = id.local_id;
     do {
         id.local_id = next_random(random_);
@@ -72,7 +72,7 @@ void Machine::assign_local_id(Connection& id) {
 }
 
 // An id that is used again gets a new comm id, or the peer would take its request for a duplicate.
-void Machine::begin_exchange(Connection& id, const Route& route, uint64_t service_id) {
+void StateMachine::begin_exchange(IdState& id, const QpRoute& route, uint64_t service_id) {
     if (std::exchange(id.local_id_used, true)) {
         assign_local_id(id);
     }
@@ -81,8 +81,8 @@ void Machine::begin_exchange(Connection& id, const Route& route, uint64_t servic
     id.terms = {.transaction = id.local_id, .peer = route.address, .route = route};
 }
 
-void Machine::destroy(Handle handle) {
-    Connection& id = at(handle);
+void StateMachine::destroy(Handle handle) {
+    IdState& id = at(handle);
     take_leave(id);
     if (!id.in(IB_CM_DREQ_SENT) || orphans_ >= most_orphans) {
         erase(id);
@@ -96,7 +96,7 @@ void Machine::destroy(Handle handle) {
     set_timer(id, id.unanswered->interval);
 }
 
-void Machine::take_leave(Connection& id) {
+void StateMachine::take_leave(IdState& id) {
     if (id.in(IB_CM_LISTEN)) {
         listeners_.remove({id.service_id, id.service_mask});
     } else if (id.awaits_rep()) {
@@ -112,8 +112,8 @@ void Machine::take_leave(Connection& id) {
     }
 }
 
-void Machine::refuse(Handle handle) {
-    Connection& id = at(handle);
+void StateMachine::refuse(Handle handle) {
+    IdState& id = at(handle);
     if (id.in(IB_CM_SIDR_REQ_RCVD)) {
         send_sidr_rep(id, {.status = IB_SIDR_NO_QP}, {});
     } else if (id.owes_rep()) {
@@ -122,28 +122,28 @@ void Machine::refuse(Handle handle) {
     erase(id);
 }
 
-void Machine::erase(Connection& id) {
+void StateMachine::erase(IdState& id) {
     enter_idle(id);
     orphans_ -= id.orphan ? 1 : 0;
     by_local_id_.erase(id.local_id);
     connections_.erase(Handle{id.handle});
 }
 
-Connection* Machine::find(uint32_t local_id, uint32_t remote_id) {
+IdState* StateMachine::find(uint32_t local_id, uint32_t remote_id) {
     const auto found = by_local_id_.find(local_id);
     if (found == by_local_id_.end()) {
         return nullptr;
     }
-    Connection& id = at(found->second);
+    IdState& id = at(found->second);
     return id.terms.remote_id == remote_id ? &id : nullptr;
 }
 
-Connection* Machine::find(const std::map<PeerKey, Handle>& index, PeerKey key) {
+IdState* StateMachine::find(const std::map<PeerKey, Handle>& index, PeerKey key) {
     const auto found = index.find(key);
     return found != index.end() ? &at(found->second) : nullptr;
 }
 
-void Machine::remember_peer(Connection& id, uint64_t guid, uint32_t remote_id, uint32_t qpn) {
+void StateMachine::remember_peer(IdState& id, uint64_t guid, uint32_t remote_id, uint32_t qpn) {
     id.terms.remote_guid = guid;
     id.terms.remote_id = remote_id;
     id.terms.remote_qpn = qpn;
@@ -151,7 +151,7 @@ void Machine::remember_peer(Connection& id, uint64_t guid, uint32_t remote_id, u
     by_remote_qp_[{guid, qpn}] = id.handle;
 }
 
-void Machine::forget_peer(Connection& id) {
+void StateMachine::forget_peer(IdState& id) {
     const PeerKey remote_id{id.terms.remote_guid, id.terms.remote_id};
     if (find(by_remote_id_, remote_id) == &id) {
         by_remote_id_.erase(remote_id);
@@ -165,13 +165,13 @@ void Machine::forget_peer(Connection& id) {
 
 // On InfiniBand the LIDs in a message are the QP's, and only the packet shows a way back that works.
 // On RoCE the path is the better guide, since an IPv4 packet's traffic class is not reported.
-void Machine::follow_peer(Connection& id, const Address& from) {
+void StateMachine::follow_peer(IdState& id, const MadAddress& from) {
     if (adapter_.is_infiniband(from.port)) {
         id.terms.peer = from;
     }
 }
 
-void Machine::settle_lap(Connection& id, bool accepted) {
+void StateMachine::settle_lap(IdState& id, bool accepted) {
     if (accepted) {
         id.terms.alternate = id.terms.proposed;
         id.terms.paths_changed = true;
@@ -180,7 +180,7 @@ void Machine::settle_lap(Connection& id, bool accepted) {
 }
 
 // For a transition that settles whatever the id was waiting for.
-void Machine::enter(Connection& id, ib_cm_state state) {
+void StateMachine::enter(IdState& id, ib_cm_state state) {
     stop_resending(id);
     id.answer.reset();
     id.terms.proposed.reset();
@@ -188,18 +188,18 @@ void Machine::enter(Connection& id, ib_cm_state state) {
     id.lap_state = IB_CM_LAP_IDLE;
 }
 
-void Machine::enter_idle(Connection& id) {
+void StateMachine::enter_idle(IdState& id) {
     enter(id, IB_CM_IDLE);
     forget_peer(id);
 }
 
-void Machine::enter_timewait(Connection& id) {
+void StateMachine::enter_timewait(IdState& id) {
     enter(id, IB_CM_TIMEWAIT);
     forget_peer(id);
     set_timer(id, id.orphan ? Duration{} : duration_of(id.terms.route.timeout));
 }
 
-void Machine::set_timer(Connection& id, std::optional<Duration> wait) {
+void StateMachine::set_timer(IdState& id, std::optional<Duration> wait) {
     if (id.timer) {
         timers_.erase({*id.timer, id.handle});
         id.timer.reset();
@@ -210,23 +210,23 @@ void Machine::set_timer(Connection& id, std::optional<Duration> wait) {
     }
 }
 
-void Machine::stop_resending(Connection& id) {
+void StateMachine::stop_resending(IdState& id) {
     id.unanswered.reset();
     set_timer(id, std::nullopt);
 }
 
-std::optional<Time> Machine::next_timer() const {
+std::optional<Time> StateMachine::next_timer() const {
     return timers_.empty() ? std::nullopt : std::optional{timers_.begin()->first};
 }
 
-void Machine::advance(Time now) {
+void StateMachine::advance(Time now) {
     now_ = now;
     while (!timers_.empty() && timers_.begin()->first <= now) {
         on_timer(at(timers_.begin()->second));
     }
 }
 
-void Machine::on_timer(Connection& id) {
+void StateMachine::on_timer(IdState& id) {
     if (id.unanswered && id.unanswered->retries_left > 0) {
         --id.unanswered->retries_left;
         send(id, id.unanswered->message);
@@ -241,7 +241,7 @@ void Machine::on_timer(Connection& id) {
     }
 }
 
-void Machine::give_up(Connection& id) {
+void StateMachine::give_up(IdState& id) {
     ib_cm_event_type error = IB_CM_SIDR_REQ_ERROR;
     if (id.awaits_apr()) {
         error = IB_CM_LAP_ERROR;
@@ -258,27 +258,27 @@ void Machine::give_up(Connection& id) {
     report(id, error).reply.u.send_status = IBV_WC_RESP_TIMEOUT_ERR;
 }
 
-void Machine::send(const Connection& id, const Message& message) {
+void StateMachine::send(const IdState& id, const CmMessage& message) {
     datagrams_.push_back({id.terms.peer, message, id.owner});
 }
 
-void Machine::send_until_answered(Connection& id, const Message& message) {
+void StateMachine::send_until_answered(IdState& id, const CmMessage& message) {
     send(id, message);
     id.unanswered = {message, id.terms.resend_interval, id.terms.max_cm_retries};
     set_timer(id, id.terms.resend_interval);
 }
 
 // For messages that have no id to answer them.
-void Machine::reply(Arrival arrival, const Message::Body& body) {
+void StateMachine::reply(Arrival arrival, const CmMessage::Body& body) {
     datagrams_.push_back({arrival.from, {arrival.message.transaction, body}, Owner{}});
 }
 
 // The first answer may have been lost because its path is dead, so this one retraces the duplicate's.
-void Machine::repeat(const Connection& id, Arrival duplicate, const Message& answer) {
+void StateMachine::repeat(const IdState& id, Arrival duplicate, const CmMessage& answer) {
     datagrams_.push_back({duplicate.from, answer, id.owner});
 }
 
-void Machine::send_rej(Connection& id, uint16_t reason, const Info& info, const PrivateData& data) {
+void StateMachine::send_rej(IdState& id, uint16_t reason, const Info& info, const PrivateData& data) {
     Rej rej{.sender = id.in(IB_CM_REQ_RCVD) ? 0 : id.local_id,
             .receiver = id.terms.remote_id,
             .subject = Subject::other,
@@ -295,26 +295,26 @@ void Machine::send_rej(Connection& id, uint16_t reason, const Info& info, const 
     }
 }
 
-void Machine::send_dreq(Connection& id, const PrivateData& data) {
+void StateMachine::send_dreq(IdState& id, const PrivateData& data) {
     enter(id, IB_CM_DREQ_SENT);
     send_until_answered(id,
                         {id.local_id, Dreq{{}, id.local_id, id.terms.remote_id, id.terms.remote_qpn}, data});
 }
 
-void Machine::send_drep(Connection& id, const PrivateData& data) {
+void StateMachine::send_drep(IdState& id, const PrivateData& data) {
     enter_timewait(id);
     id.answer = {id.terms.transaction, Drep{{}, id.local_id, id.terms.remote_id}, data};
     send(id, *id.answer);
 }
 
-void Machine::send_sidr_rep(Connection& id, SidrRep rep, const PrivateData& data) {
+void StateMachine::send_sidr_rep(IdState& id, SidrRep rep, const PrivateData& data) {
     rep.request = id.terms.remote_id;
     rep.service_id = id.service_id;
     send(id, {id.terms.transaction, rep, data});
     enter_idle(id);
 }
 
-Notice& Machine::report(const Connection& id, ib_cm_event_type type) {
+Notice& StateMachine::report(const IdState& id, ib_cm_event_type type) {
     const ucm::EventDetails details{static_cast<uint8_t>(id.state), static_cast<uint8_t>(id.lap_state)};
     Notice& notice = notices_.emplace_back();
     notice.reply.id = id.handle;
@@ -324,7 +324,7 @@ Notice& Machine::report(const Connection& id, ib_cm_event_type type) {
     return notice;
 }
 
-Notice& Machine::report(const Connection& id, Arrival arrival, const Info& info) {
+Notice& StateMachine::report(const IdState& id, Arrival arrival, const Info& info) {
     Notice& notice =
         report(id, std::visit([](const auto& body) { return body.arrival; }, arrival.message.body));
     notice.reply.present |= IB_UCM_PRES_DATA | (info.length > 0 ? IB_UCM_PRES_INFO : 0);

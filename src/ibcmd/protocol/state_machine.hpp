@@ -17,9 +17,9 @@ namespace hawser::ibcmd {
 
 namespace ucm = kernel::ucm;
 
-struct Datagram {
-    Address address;
-    Message message;
+struct AddressedMessage {
+    MadAddress address;
+    CmMessage message;
     Owner owner;
 };
 
@@ -31,9 +31,9 @@ struct Notice {
     decltype(Info::bytes) info;
 };
 
-class Machine {
+class StateMachine {
 public:
-    Machine(Adapter adapter, uint64_t seed);
+    StateMachine(Adapter adapter, uint64_t seed);
     [[nodiscard]] const Adapter& adapter() const { return adapter_; }
     void update(Adapter adapter);
 
@@ -41,11 +41,11 @@ public:
     void advance(Time now);
     [[nodiscard]] std::optional<Time> next_timer() const;
 
-    std::vector<Datagram> take_datagrams() { return std::exchange(datagrams_, {}); }
+    std::vector<AddressedMessage> take_datagrams() { return std::exchange(datagrams_, {}); }
     std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
 
     Handle create(Owner owner);
-    Connection& at(Handle handle) { return connections_.at(handle); }
+    IdState& at(Handle handle) { return connections_.at(handle); }
 
     // Tells the peer, if there is one.
     void destroy(Handle handle);
@@ -57,27 +57,27 @@ public:
     [[nodiscard]] bool holds_nothing() const;
 
     // Commands (machine_commands.cpp). Each fails with EINVAL in the wrong state, and then changes nothing.
-    base::Status listen(Connection& id, ServiceRange range);
-    base::Status execute(Connection& id, const ucm::Notify& command);
-    base::Status execute(Connection& id, const ucm::SendReq& command);
-    base::Status execute(Connection& id, const ucm::SendRep& command);
-    base::Status execute(Connection& id, const ucm::SendRtu& command);
-    base::Status execute(Connection& id, const ucm::SendDreq& command);
-    base::Status execute(Connection& id, const ucm::SendDrep& command);
-    base::Status execute(Connection& id, const ucm::SendRej& command);
-    base::Status execute(Connection& id, const ucm::SendMra& command);
-    base::Status execute(Connection& id, const ucm::SendLap& command);
-    base::Status execute(Connection& id, const ucm::SendApr& command);
-    base::Status execute(Connection& id, const ucm::SendSidrReq& command);
-    base::Status execute(Connection& id, const ucm::SendSidrRep& command);
+    base::Status listen(IdState& id, ServiceRange range);
+    base::Status execute(IdState& id, const ucm::Notify& command);
+    base::Status execute(IdState& id, const ucm::SendReq& command);
+    base::Status execute(IdState& id, const ucm::SendRep& command);
+    base::Status execute(IdState& id, const ucm::SendRtu& command);
+    base::Status execute(IdState& id, const ucm::SendDreq& command);
+    base::Status execute(IdState& id, const ucm::SendDrep& command);
+    base::Status execute(IdState& id, const ucm::SendRej& command);
+    base::Status execute(IdState& id, const ucm::SendMra& command);
+    base::Status execute(IdState& id, const ucm::SendLap& command);
+    base::Status execute(IdState& id, const ucm::SendApr& command);
+    base::Status execute(IdState& id, const ucm::SendSidrReq& command);
+    base::Status execute(IdState& id, const ucm::SendSidrRep& command);
 
     // Messages (machine_requests.cpp, machine_messages.cpp).
-    void receive(const Address& from, const Message& message);
+    void receive(const MadAddress& from, const CmMessage& message);
 
 private:
     struct Arrival {
-        const Address& from;
-        const Message& message;
+        const MadAddress& from;
+        const CmMessage& message;
     };
     using PeerKey = std::pair<uint64_t, uint32_t>;  // a CA GUID, with a comm id or a QPN
 
@@ -97,39 +97,39 @@ private:
     void reject_req(const Req& req, Arrival arrival, uint16_t reason);
     void on_repeated_rep(const Rep& rep, Arrival arrival);
     bool end_stale_connection(PeerKey qp);
-    Connection* rejected_by(const Rej& rej);
+    IdState* rejected_by(const Rej& rej);
 
-    Connection* find(uint32_t local_id, uint32_t remote_id);
-    Connection* find(const std::map<PeerKey, Handle>& index, PeerKey key);
-    void assign_local_id(Connection& id);
-    void begin_exchange(Connection& id, const Route& route, uint64_t service_id);
-    void remember_peer(Connection& id, uint64_t guid, uint32_t remote_id, uint32_t qpn);
-    void forget_peer(Connection& id);
-    void follow_peer(Connection& id, const Address& from);
-    void settle_lap(Connection& id, bool accepted);
-    void take_leave(Connection& id);
-    void erase(Connection& id);
+    IdState* find(uint32_t local_id, uint32_t remote_id);
+    IdState* find(const std::map<PeerKey, Handle>& index, PeerKey key);
+    void assign_local_id(IdState& id);
+    void begin_exchange(IdState& id, const QpRoute& route, uint64_t service_id);
+    void remember_peer(IdState& id, uint64_t guid, uint32_t remote_id, uint32_t qpn);
+    void forget_peer(IdState& id);
+    void follow_peer(IdState& id, const MadAddress& from);
+    void settle_lap(IdState& id, bool accepted);
+    void take_leave(IdState& id);
+    void erase(IdState& id);
 
-    void enter(Connection& id, ib_cm_state state);
-    void enter_idle(Connection& id);
-    void enter_timewait(Connection& id);
-    void set_timer(Connection& id, std::optional<Duration> wait);
-    void stop_resending(Connection& id);
-    void on_timer(Connection& id);
-    void give_up(Connection& id);
+    void enter(IdState& id, ib_cm_state state);
+    void enter_idle(IdState& id);
+    void enter_timewait(IdState& id);
+    void set_timer(IdState& id, std::optional<Duration> wait);
+    void stop_resending(IdState& id);
+    void on_timer(IdState& id);
+    void give_up(IdState& id);
 
-    void send(const Connection& id, const Message& message);
-    void send_until_answered(Connection& id, const Message& message);
-    void reply(Arrival arrival, const Message::Body& body);
-    void repeat(const Connection& id, Arrival duplicate, const Message& answer);
-    void send_rej(Connection& id, uint16_t reason, const Info& info, const PrivateData& data);
-    void send_dreq(Connection& id, const PrivateData& data);
-    void send_drep(Connection& id, const PrivateData& data);
-    void send_sidr_rep(Connection& id, SidrRep rep, const PrivateData& data);
+    void send(const IdState& id, const CmMessage& message);
+    void send_until_answered(IdState& id, const CmMessage& message);
+    void reply(Arrival arrival, const CmMessage::Body& body);
+    void repeat(const IdState& id, Arrival duplicate, const CmMessage& answer);
+    void send_rej(IdState& id, uint16_t reason, const Info& info, const PrivateData& data);
+    void send_dreq(IdState& id, const PrivateData& data);
+    void send_drep(IdState& id, const PrivateData& data);
+    void send_sidr_rep(IdState& id, SidrRep rep, const PrivateData& data);
 
     // Call these after the transition, whose result they record. The caller adds the parameters.
-    Notice& report(const Connection& id, ib_cm_event_type type);
-    Notice& report(const Connection& id, Arrival arrival, const Info& info = {});
+    Notice& report(const IdState& id, ib_cm_event_type type);
+    Notice& report(const IdState& id, Arrival arrival, const Info& info = {});
 
     Adapter adapter_;
     uint64_t random_;
@@ -137,7 +137,7 @@ private:
     Handle last_handle_ = 0;
     size_t orphans_ = 0;
 
-    std::map<Handle, Connection> connections_;
+    std::map<Handle, IdState> connections_;
     std::map<uint32_t, Handle> by_local_id_;
     std::map<PeerKey, Handle> by_remote_id_;
     std::map<PeerKey, Handle> by_remote_qp_;
@@ -145,7 +145,7 @@ private:
     std::set<std::pair<Time, Handle>> timers_;
     Listeners listeners_;
 
-    std::vector<Datagram> datagrams_;
+    std::vector<AddressedMessage> datagrams_;
     std::vector<Notice> notices_;
 };
 

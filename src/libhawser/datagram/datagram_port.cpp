@@ -16,7 +16,7 @@ Error moving_error(const Site& site) {
 
 }  // namespace
 
-Route::~Route() {
+DestinationState::~DestinationState() {
     if (fork_guard.may_destroy(handle)) {
         verbs::Destroy{}(handle);
     }
@@ -190,10 +190,10 @@ Result<> DatagramPort::check_open(Step step) const {
     return qp() != nullptr || step == Step::receive ? Result<>{} : moving_error({step, local_});
 }
 
-Result<std::shared_ptr<Route>> DatagramPort::route_to(const rdma_ud_param& peer,
+Result<std::shared_ptr<DestinationState>> DatagramPort::route_to(const rdma_ud_param& peer,
                                                       const Site& site) const noexcept {
-    return or_out_of_memory(site.step, [&]() -> Result<std::shared_ptr<Route>> {
-        auto route = std::make_shared<Route>();
+    return or_out_of_memory(site.step, [&]() -> Result<std::shared_ptr<DestinationState>> {
+        auto route = std::make_shared<DestinationState>();
         route->domain = domain_;
         route->port_number = id_.get()->port_num;
         route->address = site.peer;
@@ -224,7 +224,7 @@ int DatagramPort::post_receive(size_t index) {
     return ibv_post_recv(qp(), &request, &refused);
 }
 
-Result<> DatagramPort::check_sendable(Route* to, size_t size) const {
+Result<> DatagramPort::check_sendable(DestinationState* to, size_t size) const {
     HAWSER_CHECK(check_open(Step::send));
     if (to == nullptr || to->domain != domain_ || to->port_number != id_.get()->port_num) {
         return make_error(std::errc::destination_address_required, {Step::send, local_},
@@ -241,7 +241,7 @@ Result<> DatagramPort::check_sendable(Route* to, size_t size) const {
     return to->handle != nullptr ? Result<>{} : call_error(errno, {Step::send, local_, to->address});
 }
 
-Operation<> DatagramPort::send(const std::shared_ptr<Route>& to, Bytes data, const Until& until) {
+Operation<> DatagramPort::send(const std::shared_ptr<DestinationState>& to, Bytes data, const Until& until) {
     if (const Result<> sendable = check_sendable(to.get(), data.size()); !sendable) {
         return ready<void>(*reactor_, sendable);
     }
@@ -322,12 +322,12 @@ Result<Datagram> DatagramPort::deliver(const ibv_wc& arrival, std::span<std::byt
 // A run of datagrams from one sender shares one route.
 void DatagramPort::note_sender(const ibv_wc& arrival, const ibv_grh& header) {
     const Address address = is_roce_ ? roce_sender(header) : Address{};
-    if (const Route* last = last_sender_.get();
+    if (const DestinationState* last = last_sender_.get();
         last != nullptr && last->qp_number == arrival.src_qp && last->arrival.slid == arrival.slid &&
         last->address == address && (is_roce_ || (arrival.wc_flags & IBV_WC_GRH) == 0)) {
         return;
     }
-    last_sender_ = std::make_shared<Route>();
+    last_sender_ = std::make_shared<DestinationState>();
     last_sender_->domain = domain_;
     last_sender_->port_number = id_.get()->port_num;
     last_sender_->address = address;

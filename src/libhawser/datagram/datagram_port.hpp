@@ -12,11 +12,11 @@
 namespace hawser::detail {
 
 // The inside of a Destination.
-struct Route {
-    Route() = default;
-    ~Route();
-    Route(const Route&) = delete;
-    Route& operator=(const Route&) = delete;
+struct DestinationState {
+    DestinationState() = default;
+    ~DestinationState();
+    DestinationState(const DestinationState&) = delete;
+    DestinationState& operator=(const DestinationState&) = delete;
 
     ForkGuard fork_guard;
     std::shared_ptr<Domain> domain;
@@ -56,13 +56,13 @@ public:
     Callback<void(Result<>)> on_settled;
     void give_up(std::errc why) { on_addresses(lookup_.interruption(why)); }
 
-    Operation<> send(const std::shared_ptr<Route>& to, Bytes data, const Until& until);
+    Operation<> send(const std::shared_ptr<DestinationState>& to, Bytes data, const Until& until);
     Operation<Datagram> receive(std::span<std::byte> into, const Until& until);
 
     // For resolving and joining.
     [[nodiscard]] Result<> check_open(Step step) const;
     void add_user(PortUser& user) { users_.push_back(user); }
-    [[nodiscard]] Result<std::shared_ptr<Route>> route_to(const rdma_ud_param& peer,
+    [[nodiscard]] Result<std::shared_ptr<DestinationState>> route_to(const rdma_ud_param& peer,
                                                           const Site& site) const noexcept;
     std::vector<Address>& groups() { return groups_; }
 
@@ -75,14 +75,14 @@ public:
 
 private:
     struct Outgoing {
-        std::shared_ptr<Route> to;
+        std::shared_ptr<DestinationState> to;
         Bytes data;
     };
     struct Incoming {
         std::span<std::byte> into;
     };
     struct InFlight {
-        std::shared_ptr<Route> to;
+        std::shared_ptr<DestinationState> to;
         Promise<> promise;
     };
 
@@ -99,7 +99,7 @@ private:
     [[nodiscard]] ibv_sge slot(size_t index) const;
     [[nodiscard]] std::byte* slot_bytes(size_t index) const;
     int post_receive(size_t index);
-    [[nodiscard]] Result<> check_sendable(Route* to, size_t size) const;
+    [[nodiscard]] Result<> check_sendable(DestinationState* to, size_t size) const;
     void send_waiting();
     Result<Datagram> deliver(const ibv_wc& arrival, std::span<std::byte> into);
     void note_sender(const ibv_wc& arrival, const ibv_grh& header);
@@ -120,7 +120,7 @@ private:
     RingBuffer<ibv_wc> arrivals_;
     WaitQueue<void, Outgoing> senders_;
     WaitQueue<Datagram, Incoming> receivers_;
-    std::shared_ptr<Route> last_sender_;
+    std::shared_ptr<DestinationState> last_sender_;
     std::vector<Address> groups_;
     List<PortUser> users_;
     QueuePair queue_pair_;

@@ -15,7 +15,7 @@ public:
           rejoin_(*port.reactor(), [this] { on_port_arrived(); }) {}
     ~Membership() { leave(); }
 
-    [[nodiscard]] const std::shared_ptr<Route>& route() const { return route_; }
+    [[nodiscard]] const std::shared_ptr<DestinationState>& route() const { return route_; }
 
 private:
     Result<> ask();
@@ -35,7 +35,7 @@ private:
     bool listed_ = false;
     bool joined_ = false;
     std::optional<ibv_ah_attr> attached_;
-    std::shared_ptr<Route> route_;
+    std::shared_ptr<DestinationState> route_;
     Timer rejoin_;
     Promise<MulticastGroup> promise_;
     std::unique_ptr<Membership> self_;  // until a MulticastGroup takes over

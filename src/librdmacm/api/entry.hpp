@@ -42,8 +42,8 @@ void enter_quietly(Object* object, Body&& body) {
     }
 }
 
-inline cm::Channel* channel_from(rdma_event_channel* channel) {
-    return static_cast<cm::Channel*>(channel);
+inline cm::EventChannel* channel_from(rdma_event_channel* channel) {
+    return static_cast<cm::EventChannel*>(channel);
 }
 
 // Stores a new object for the caller, unless there is nowhere to put it.

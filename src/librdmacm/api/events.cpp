@@ -6,7 +6,7 @@ using namespace hawser::rdmacm;
 
 HAWSER_EXPORT rdma_event_channel* rdma_create_event_channel() {
     return enter({__func__, Step::open}, []() -> base::Result<rdma_event_channel*> {
-        const std::shared_ptr<cm::Channel> channel = HAWSER_TRY(cm::Channel::open());
+        const std::shared_ptr<cm::EventChannel> channel = HAWSER_TRY(cm::EventChannel::open());
         channel->lend();
         return channel.get();
     });

@@ -14,7 +14,7 @@ using hawser::base::Result;
 using hawser::rdmacm::enter_rsocket;
 using hawser::rdmacm::leave_rsocket;
 using hawser::rsocket::at_once;
-using hawser::rsocket::EpollSet;
+using hawser::rsocket::RepollSet;
 
 namespace {
 
@@ -54,7 +54,7 @@ int wait_on_set(int epfd, epoll_event* events, int capacity, Result<Deadline> de
                 const char* name = __builtin_FUNCTION()) {
     const int saved = errno;
     const Result<int> ready =
-        deadline ? EpollSet::wait(epfd, events, capacity, *deadline, mask) : Errno{EINVAL};
+        deadline ? RepollSet::wait(epfd, events, capacity, *deadline, mask) : Errno{EINVAL};
     errno = saved;
     return leave_rsocket(ready, name);
 }
@@ -91,13 +91,13 @@ HAWSER_EXPORT int repoll_create(int flags) {
         }
         auto epoll = HAWSER_TRY(hawser::base::Fd::adopt(::epoll_create1(flags & EPOLL_CLOEXEC)));
         hawser::rsocket::table::forget(epoll.get());
-        HAWSER_TRY(EpollSet::of(epoll.get()));
+        HAWSER_TRY(RepollSet::of(epoll.get()));
         return epoll.release();
     });
 }
 
 HAWSER_EXPORT int repoll_ctl(int epfd, int op, int fd, epoll_event* event) {
-    return enter_rsocket([&] { return EpollSet::control(epfd, op, fd, event); });
+    return enter_rsocket([&] { return RepollSet::control(epfd, op, fd, event); });
 }
 
 HAWSER_EXPORT int repoll_wait(int epfd, epoll_event* events, int maxevents, int timeout) {

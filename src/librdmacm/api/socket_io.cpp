@@ -8,18 +8,18 @@ using hawser::base::Errno;
 using hawser::base::Result;
 using hawser::base::Status;
 using hawser::rdmacm::enter_rsocket;
-using hawser::rsocket::Address;
-using hawser::rsocket::Pieces;
+using hawser::rsocket::SocketAddress;
+using hawser::rsocket::IovecCursor;
 using hawser::rsocket::Socket;
-using hawser::rsocket::Stream;
+using hawser::rsocket::StreamSocket;
 
 namespace {
 
-Result<Pieces> checked_pieces(const iovec* pieces, size_t count) {
+Result<IovecCursor> checked_pieces(const iovec* pieces, size_t count) {
     if (count > IOV_MAX) {
         return Errno{EMSGSIZE};
     }
-    const Pieces all = HAWSER_TRY(Pieces::of(pieces, count));
+    const IovecCursor all = HAWSER_TRY(IovecCursor::of(pieces, count));
     if (all.has_null_buffer()) {
         return Errno{EFAULT};
     }
@@ -31,15 +31,15 @@ Result<ssize_t> send_message(int socket, const msghdr& message, int flags) {
     if (message.msg_control != nullptr && message.msg_controllen > 0) {
         return Errno{ENOTSUP};
     }
-    Pieces data = HAWSER_TRY(checked_pieces(message.msg_iov, message.msg_iovlen));
+    IovecCursor data = HAWSER_TRY(checked_pieces(message.msg_iov, message.msg_iovlen));
     const auto* to = static_cast<const sockaddr*>(message.msg_name);
     return static_cast<ssize_t>(HAWSER_TRY(found->send(data, flags, to, message.msg_namelen)));
 }
 
 Result<ssize_t> receive_message(int socket, msghdr& message, int flags) {
     const auto found = HAWSER_TRY(Socket::find(socket));
-    Pieces space = HAWSER_TRY(checked_pieces(message.msg_iov, message.msg_iovlen));
-    std::optional<Address> from;
+    IovecCursor space = HAWSER_TRY(checked_pieces(message.msg_iov, message.msg_iovlen));
+    std::optional<SocketAddress> from;
     if (message.msg_name != nullptr) {
         from.emplace();
     }
@@ -134,7 +134,7 @@ HAWSER_EXPORT ssize_t rreadv(int socket, const iovec* iov, int iovcnt) {
 
 HAWSER_EXPORT off_t riomap(int socket, void* buf, size_t len, int prot, int /*flags*/, off_t offset) {
     return enter_rsocket([&]() -> Result<off_t> {
-        const auto stream = HAWSER_TRY(Stream::find(socket));
+        const auto stream = HAWSER_TRY(StreamSocket::find(socket));
         if (prot != PROT_WRITE && prot != PROT_NONE) {
             return Errno{EINVAL};
         }
@@ -145,14 +145,14 @@ HAWSER_EXPORT off_t riomap(int socket, void* buf, size_t len, int prot, int /*fl
 }
 
 HAWSER_EXPORT int riounmap(int socket, void* buf, size_t len) {
-    return enter_rsocket([&]() -> Status { return HAWSER_TRY(Stream::find(socket))->unmap(buf, len); });
+    return enter_rsocket([&]() -> Status { return HAWSER_TRY(StreamSocket::find(socket))->unmap(buf, len); });
 }
 
 HAWSER_EXPORT size_t riowrite(int socket, const void* buf, size_t count, off_t offset, int flags) {
     return enter_rsocket([&]() -> Result<size_t> {
-        const auto stream = HAWSER_TRY(Stream::find(socket));
+        const auto stream = HAWSER_TRY(StreamSocket::find(socket));
         const iovec piece = one_piece(buf, count);
-        Pieces data = HAWSER_TRY(checked_pieces(&piece, 1));
+        IovecCursor data = HAWSER_TRY(checked_pieces(&piece, 1));
         return stream->write_mapped(data, static_cast<uint64_t>(offset), flags);
     });
 }

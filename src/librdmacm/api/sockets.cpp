@@ -16,7 +16,7 @@ using hawser::base::Result;
 using hawser::base::Status;
 using hawser::rdmacm::enter_rsocket;
 using sockets::Socket;
-using sockets::Stream;
+using sockets::StreamSocket;
 
 static_assert(int{sockets::connect_timeout} == HAWSER_RDMA_CONNECT_TIMEOUT &&
               int{sockets::refuse_iwarp} == HAWSER_RDMA_REFUSE_IWARP &&
@@ -45,14 +45,14 @@ void flush_unless_inside(void (*flush)()) {
 }
 
 Result<int> accept_one(int socket, sockaddr* addr, socklen_t* addrlen, int flags) {
-    const auto listener = HAWSER_TRY(Stream::find(socket));
+    const auto listener = HAWSER_TRY(StreamSocket::find(socket));
     if ((flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != 0) {
         return Errno{EINVAL};
     }
     if (addr != nullptr && (addrlen == nullptr || static_cast<int>(*addrlen) < 0)) {
         return Errno{addrlen == nullptr ? EFAULT : EINVAL};
     }
-    sockets::Address peer;
+    sockets::SocketAddress peer;
     const int accepted = HAWSER_TRY(listener->accept(flags, peer));
     if (addr != nullptr) {
         static_cast<void>(peer.to_caller(addr, addrlen));
@@ -84,7 +84,7 @@ HAWSER_EXPORT int rconnect(int socket, const sockaddr* addr, socklen_t addrlen) 
 }
 
 HAWSER_EXPORT int rlisten(int socket, int backlog) {
-    return enter_rsocket([&]() -> Status { return HAWSER_TRY(Stream::find(socket))->listen(backlog); });
+    return enter_rsocket([&]() -> Status { return HAWSER_TRY(StreamSocket::find(socket))->listen(backlog); });
 }
 
 HAWSER_EXPORT int hawser_raccept4(int socket, sockaddr* addr, socklen_t* addrlen, int flags) {

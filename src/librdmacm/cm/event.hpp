@@ -26,7 +26,7 @@ public:
     [[nodiscard]] bool is_advisory() const { return advisory_; }
 
 private:
-    friend class Channel;
+    friend class EventChannel;
     friend class Id;
 
     [[nodiscard]] bool was_filled() const;

@@ -12,47 +12,47 @@
 
 namespace hawser::cm {
 
-Channel::Channel(base::Fd device) : rdma_event_channel{device.get()}, device_(std::move(device)) {}
+EventChannel::EventChannel(base::Fd device) : rdma_event_channel{device.get()}, device_(std::move(device)) {}
 
-Channel::~Channel() {
+EventChannel::~EventChannel() {
     while (abandoned_ != nullptr) {
         delete std::exchange(abandoned_, abandoned_->next_abandoned_);
     }
 }
 
-base::Result<std::shared_ptr<Channel>> Channel::open() {
-    return std::make_shared<Channel>(HAWSER_TRY(Process::get().open_channel()));
+base::Result<std::shared_ptr<EventChannel>> EventChannel::open() {
+    return std::make_shared<EventChannel>(HAWSER_TRY(Process::get().open_channel()));
 }
 
-Channel::Hold Channel::hold() {
+EventChannel::Hold EventChannel::hold() {
     ++holds_;
     return Hold{this, {shared_from_this()}};
 }
 
-void Channel::let_go() {
+void EventChannel::let_go() {
     if (unsigned left = --holds_; left == closing && holds_.compare_exchange_strong(left, closed)) {
         fd = -1;
         device_.reset();
     }
 }
 
-void Channel::lend() {
+void EventChannel::lend() {
     lent_ = hold();
 }
 
-void Channel::take_back() {
+void EventChannel::take_back() {
     // A synchronous id's channel was never lent, and closes with its id.
     if (const Hold last = std::move(lent_)) {
         holds_ |= closing;
     }
 }
 
-void Channel::keep(Id& abandoned) {
+void EventChannel::keep(Id& abandoned) {
     const std::lock_guard lock{mutex_};
     abandoned.next_abandoned_ = std::exchange(abandoned_, &abandoned);
 }
 
-base::Result<EventPtr> Channel::next_event() {
+base::Result<EventPtr> EventChannel::next_event() {
     // A blocked read keeps the kernel's ids alive, so they must stay within reach of rdma_destroy_id.
     const Hold reading = hold();
     for (;;) {
@@ -71,7 +71,7 @@ base::Result<EventPtr> Channel::next_event() {
     }
 }
 
-base::Status Channel::read(Event& event) {
+base::Status EventChannel::read(Event& event) {
     // Cancellation can strike just after the kernel has counted an event, which must then be
     // acknowledged, or destroying its id would wait for ever.
     base::ScopeExit cancelled{[&] {
@@ -87,7 +87,7 @@ base::Status Channel::read(Event& event) {
 }
 
 // The kernel has counted the event against its id, which keeps that id alive until we settle.
-bool Channel::dispatch(Event& event, bool wanted) {
+bool EventChannel::dispatch(Event& event, bool wanted) {
     round_trip::arrive();
     const ucma_abi_event_resp& raw = event.raw_;
     void* target = reinterpret_cast<void*>(static_cast<uintptr_t>(raw.uid));
@@ -104,7 +104,7 @@ bool Channel::dispatch(Event& event, bool wanted) {
     return target != nullptr && static_cast<Id*>(target)->receive(event, nullptr, wanted);
 }
 
-void Channel::track_request(uint32_t handle, Id* id) {
+void EventChannel::track_request(uint32_t handle, Id* id) {
     const std::lock_guard lock{mutex_};
     if (id != nullptr) {
         requests_[handle] = id;

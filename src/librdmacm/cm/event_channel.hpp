@@ -16,21 +16,21 @@ namespace hawser::cm {
 class Id;
 
 // Ids share it, so one that outlives its closing gets errors instead of freed memory.
-class Channel : public rdma_event_channel, public std::enable_shared_from_this<Channel> {
+class EventChannel : public rdma_event_channel, public std::enable_shared_from_this<EventChannel> {
 public:
-    explicit Channel(base::Fd device);
-    ~Channel();
-    Channel(const Channel&) = delete;
-    Channel& operator=(const Channel&) = delete;
+    explicit EventChannel(base::Fd device);
+    ~EventChannel();
+    EventChannel(const EventChannel&) = delete;
+    EventChannel& operator=(const EventChannel&) = delete;
 
-    static base::Result<std::shared_ptr<Channel>> open();
+    static base::Result<std::shared_ptr<EventChannel>> open();
 
     // Puts off the closing of the descriptor, at which the kernel destroys the ids that are still on it.
     struct LetGo {
-        void operator()(Channel* channel) const { channel->let_go(); }
-        std::shared_ptr<Channel> owner;
+        void operator()(EventChannel* channel) const { channel->let_go(); }
+        std::shared_ptr<EventChannel> owner;
     };
-    using Hold = std::unique_ptr<Channel, LetGo>;
+    using Hold = std::unique_ptr<EventChannel, LetGo>;
     Hold hold();
     [[nodiscard]] int held_fd() const { return (holds_ & closed) != 0 ? -1 : fd; }
 

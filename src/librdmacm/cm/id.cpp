@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::chrono::seconds two_datagram_repeats{10};
 
-bool event_comes(const Channel& channel, base::Deadline deadline) {
+bool event_comes(const EventChannel& channel, base::Deadline deadline) {
     const base::CancelWindow window;
     pollfd readable{channel.fd, POLLIN, 0};
     return TEMP_FAILURE_RETRY(::poll(&readable, 1, deadline.poll_timeout())) == 1;
@@ -28,24 +28,24 @@ bool event_comes(const Channel& channel, base::Deadline deadline) {
 
 }  // namespace
 
-void DestroyId::operator()(Id* id) const {
+void IdDeleter::operator()(Id* id) const {
     const base::CancelShield shield;
     // If the kernel keeps the id, its events still point here, and the memory has to stay too.
     static_cast<void>(id->destroy());
 }
 
-Id::Id(std::shared_ptr<Channel> events, void* user_context, rdma_port_space space, ibv_qp_type type)
+Id::Id(std::shared_ptr<EventChannel> events, void* user_context, rdma_port_space space, ibv_qp_type type)
     : rdma_cm_id{.channel = events.get(), .context = user_context, .ps = space, .qp_type = type},
       generation_(Process::generation()),
       channel_(std::move(events)) {}
 
-base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_space space) {
+base::Result<IdPtr> Id::create(EventChannel* events, void* user_context, rdma_port_space space) {
     const bool datagram = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB;
     return create(events, user_context, space, datagram ? IBV_QPT_UD : IBV_QPT_RC);
 }
 
-base::Result<IdPtr> Id::create(Channel* events, void* user_context, rdma_port_space space, ibv_qp_type type) {
-    auto home = events != nullptr ? events->shared_from_this() : HAWSER_TRY(Channel::open());
+base::Result<IdPtr> Id::create(EventChannel* events, void* user_context, rdma_port_space space, ibv_qp_type type) {
+    auto home = events != nullptr ? events->shared_from_this() : HAWSER_TRY(EventChannel::open());
     auto* id = new Id{std::move(home), user_context, space, type};
     base::ScopeExit undo{[id] { delete id; }};
     const std::lock_guard held{id->mutex_};
@@ -106,13 +106,13 @@ void Id::abandon(Lock held) {
     port_ = {};
     former_channels_.clear();
     // The channel now owns this id, so the id's pointer to it must not own.
-    const std::shared_ptr<Channel> keeper = channel_;
-    channel_ = {std::shared_ptr<Channel>{}, keeper.get()};
+    const std::shared_ptr<EventChannel> keeper = channel_;
+    channel_ = {std::shared_ptr<EventChannel>{}, keeper.get()};
     held.unlock();
     keeper->keep(*this);
 }
 
-base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchronous) {
+base::Result<uint32_t> Id::move_to(std::shared_ptr<EventChannel> target, bool synchronous) {
     former_channels_.reserve(stage_ == Stage::listening ? former_channels_.size() + 1 : 0);
     const bool elsewhere = target != channel_;
     if (passive_) {
@@ -127,7 +127,7 @@ base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchro
     const bool error_unread = dismiss_messenger();
     if (stage_ == Stage::listening && elsewhere &&
         std::none_of(former_channels_.begin(), former_channels_.end(),
-                     [&](const Channel::Hold& former) { return former.get() == channel_.get(); })) {
+                     [&](const EventChannel::Hold& former) { return former.get() == channel_.get(); })) {
         former_channels_.push_back(channel_->hold());
     }
     channel_ = std::move(target);
@@ -139,12 +139,12 @@ base::Result<uint32_t> Id::move_to(std::shared_ptr<Channel> target, bool synchro
     return own_events + messenger_.events;
 }
 
-base::Status Id::migrate(Channel* target) {
+base::Status Id::migrate(EventChannel* target) {
     Lock held = HAWSER_TRY(lock());
     if (synchronous_ && (target == nullptr || target == channel_.get())) {
         return base::Errno{EINVAL};
     }
-    auto home = target != nullptr ? target->shared_from_this() : HAWSER_TRY(Channel::open());
+    auto home = target != nullptr ? target->shared_from_this() : HAWSER_TRY(EventChannel::open());
     const uint32_t reported = HAWSER_TRY(move_to(std::move(home), target == nullptr));
     hold(nullptr);
     held.unlock();
@@ -188,7 +188,7 @@ base::Status Id::complete(Lock held) {
         return {};
     }
     hold(nullptr);
-    const std::shared_ptr<Channel> own = channel_;
+    const std::shared_ptr<EventChannel> own = channel_;
     held.unlock();
     EventPtr latest = HAWSER_TRY(next_outcome(*own));
     const base::Status outcome = latest->outcome();
@@ -197,7 +197,7 @@ base::Status Id::complete(Lock held) {
     return outcome;
 }
 
-base::Result<EventPtr> Id::next_outcome(Channel& own) {
+base::Result<EventPtr> Id::next_outcome(EventChannel& own) {
     for (;;) {
         EventPtr latest = HAWSER_TRY(own.next_event());
         if (latest->advisory_) {

@@ -27,12 +27,12 @@ namespace hawser::cm {
 
 class Id;
 
-struct DestroyId {
+struct IdDeleter {
     void operator()(Id* id) const;
 };
 
 // Destroying it waits for its events to be acknowledged, and leaves its QP and SRQ alone.
-using IdPtr = std::unique_ptr<Id, DestroyId>;
+using IdPtr = std::unique_ptr<Id, IdDeleter>;
 
 // One join of a multicast group.
 struct Group {
@@ -55,11 +55,11 @@ public:
     static Id& from(rdma_cm_id& id) { return static_cast<Id&>(id); }
 
     // id.cpp. A null channel makes the id synchronous.
-    static base::Result<IdPtr> create(Channel* events, void* user_context, rdma_port_space space);
-    static base::Result<IdPtr> create(Channel* events, void* user_context, rdma_port_space space,
+    static base::Result<IdPtr> create(EventChannel* events, void* user_context, rdma_port_space space);
+    static base::Result<IdPtr> create(EventChannel* events, void* user_context, rdma_port_space space,
                                       ibv_qp_type type);
     base::Status destroy();  // frees the object, unless it fails
-    base::Status migrate(Channel* target);
+    base::Status migrate(EventChannel* target);
     base::Status set_option(int level, int option, const void* value, size_t size);
     base::Status write_event(rdma_cm_event_type type, int status, uint64_t argument);
 
@@ -116,10 +116,10 @@ public:
         const bool known = route.addr.src_addr.sa_family != AF_UNSPEC;
         return known ? &route.addr.src_addr : reinterpret_cast<const sockaddr*>(&asked_source_);
     }
-    [[nodiscard]] const Device* device() const { return port_.device.get(); }
+    [[nodiscard]] const SharedDevice* device() const { return port_.device.get(); }
 
 private:
-    friend Channel;
+    friend EventChannel;
 
     enum class Stage : uint8_t {
         idle,
@@ -152,20 +152,20 @@ private:
 
     using Lock = std::unique_lock<std::mutex>;
 
-    Id(std::shared_ptr<Channel> events, void* user_context, rdma_port_space space, ibv_qp_type type);
+    Id(std::shared_ptr<EventChannel> events, void* user_context, rdma_port_space space, ibv_qp_type type);
     ~Id() = default;
 
     base::Result<Lock> lock();  // EACCES for an id of the parent process
     void abandon(Lock held);
     [[nodiscard]] int fd() const { return channel_->fd; }
     [[nodiscard]] bool is_datagram() const { return qp_type == IBV_QPT_UD; }
-    base::Result<uint32_t> move_to(std::shared_ptr<Channel> target, bool synchronous);
+    base::Result<uint32_t> move_to(std::shared_ptr<EventChannel> target, bool synchronous);
     base::Status set_option_locked(int level, int option, const void* value, size_t size);
     base::Status write_event_locked(rdma_cm_event_type type, int status, uint64_t argument);
 
     // A synchronous id waits here for its next event. Releases the lock.
     base::Status complete(Lock held);
-    base::Result<EventPtr> next_outcome(Channel& own);
+    base::Result<EventPtr> next_outcome(EventChannel& own);
     void hold(EventPtr latest);
 
     // id_address.cpp: copies the kernel's view of the id into the public fields.
@@ -200,7 +200,7 @@ private:
     bool translate(Event& incoming);
     [[nodiscard]] bool is_neighbour_change(const Event& incoming) const;
     bool on_request(Event& incoming, bool wanted);
-    base::Status adopt_request(Event& incoming, const std::shared_ptr<Channel>& home);
+    base::Status adopt_request(Event& incoming, const std::shared_ptr<EventChannel>& home);
     void on_reply(Event& incoming);
 
     // id_multicast.cpp
@@ -216,8 +216,8 @@ private:
     Id* next_abandoned_ = nullptr;  // the channel's
 
     std::mutex mutex_;  // guards all below, and the public fields while we change them
-    std::shared_ptr<Channel> channel_;
-    std::vector<Channel::Hold> former_channels_;  // a listener's requests stay where they arrived
+    std::shared_ptr<EventChannel> channel_;
+    std::vector<EventChannel::Hold> former_channels_;  // a listener's requests stay where they arrived
     uint32_t handle_ = 0;
     uint32_t events_read_ = 0;
     bool synchronous_ = false;
@@ -227,7 +227,7 @@ private:
     bool answered_ = false;       // by the peer, after our connect
     bool needs_route_ = false;    // the address is resolved, and nobody is looking for the route
     Stage stage_ = Stage::idle;
-    Port port_;
+    DevicePort port_;
     std::array<ibv_sa_path_rec, 2> paths_{};
     std::shared_ptr<RouteQuery> route_query_;  // while ibacm is being asked
     Messenger messenger_;

@@ -50,7 +50,7 @@ base::Result<IdPtr> Id::next_request() {
         return base::Errno{EINVAL};
     }
     hold(nullptr);
-    const std::shared_ptr<Channel> own = channel_;
+    const std::shared_ptr<EventChannel> own = channel_;
     held.unlock();
 
     EventPtr arrived = HAWSER_TRY(own->next_event());

@@ -136,8 +136,8 @@ void Id::on_reply(Event& incoming) {
 
 bool Id::on_request(Event& incoming, bool wanted) {
     const uint32_t request = incoming.raw_.id;
-    std::shared_ptr<Channel> home = channel_;
-    for (const Channel::Hold& former : former_channels_) {
+    std::shared_ptr<EventChannel> home = channel_;
+    for (const EventChannel::Hold& former : former_channels_) {
         const auto found = kernel::execute(former->fd, commands::QueryRoute{.id = request});
         if (found || found.error() == ENXIO) {  // it is there, but its device is gone
             home = former->shared_from_this();
@@ -157,7 +157,7 @@ bool Id::on_request(Event& incoming, bool wanted) {
 }
 
 // On any failure the kernel's id is destroyed, which rejects the peer.
-base::Status Id::adopt_request(Event& incoming, const std::shared_ptr<Channel>& home) {
+base::Status Id::adopt_request(Event& incoming, const std::shared_ptr<EventChannel>& home) {
     const uint32_t request = incoming.raw_.id;
     base::ScopeExit refuse{
         [&] { static_cast<void>(kernel::execute(home->fd, commands::DestroyId{.id = request})); }};
@@ -175,7 +175,7 @@ base::Status Id::adopt_request(Event& incoming, const std::shared_ptr<Channel>& 
         }
         home->track_request(request, adopted.get());
         if (synchronous_) {
-            std::shared_ptr<Channel> own = HAWSER_TRY(Channel::open());
+            std::shared_ptr<EventChannel> own = HAWSER_TRY(EventChannel::open());
             HAWSER_TRY(adopted->move_to(std::move(own), true));
         } else if (home != channel_) {
             HAWSER_TRY(adopted->move_to(channel_, false));

@@ -89,7 +89,7 @@ base::Status Id::start_route_query(int timeout_ms) {
 
 void Id::finish_route_query(const std::optional<AcmAnswer>& cached, int timeout_ms) {
     const std::lock_guard held{mutex_};
-    const Channel::Hold open = channel_->hold();
+    const EventChannel::Hold open = channel_->hold();
     if (stage_ != Stage::destroyed && open->held_fd() >= 0) {
         // Unless the program has set a path meanwhile.
         const base::Status requested = needs_route_ ? request_route(cached, timeout_ms) : base::Status{};

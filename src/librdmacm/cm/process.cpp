@@ -30,7 +30,7 @@ bool is_shortage(int error) {
 
 }  // namespace
 
-void ReleaseDevice::operator()(Device* device) const {
+void ReleaseDevice::operator()(SharedDevice* device) const {
     Process::get().release(*device, by_id);
 }
 
@@ -47,7 +47,7 @@ Process& Process::get() {
 // The kernel refuses a child's write() on an inherited context, so the child opens its own.
 void Process::forget_parent() {
     ++generation_;
-    for (Device& device : devices_) {
+    for (SharedDevice& device : devices_) {
         device.inherited_ = device.context_ != nullptr;
     }
     mutex_.unlock();
@@ -92,29 +92,29 @@ base::Status Process::rescan() {
     // Without /sys the listing may fail, and the devices that are open still work.
     const auto present =
         listing ? std::span{listing->get(), static_cast<size_t>(count)} : std::span<ibv_device*>{};
-    std::list<Device> added;
+    std::list<SharedDevice> added;
     for (ibv_device* listed : present) {
         if (std::none_of(devices_.begin(), devices_.end(),
-                         [&](const Device& known) { return known.is(listed); })) {
+                         [&](const SharedDevice& known) { return known.is(listed); })) {
             added.emplace_back(listed);
         }
     }
-    for (Device& known : devices_) {
+    for (SharedDevice& known : devices_) {
         known.find_in(present);
     }
     sweep(true);
     devices_.splice(devices_.end(), added);
-    devices_.sort([](const Device& a, const Device& b) {
+    devices_.sort([](const SharedDevice& a, const SharedDevice& b) {
         return std::tie(a.index_, a.guid_) < std::tie(b.index_, b.guid_);
     });
     listing_ = listing ? *std::move(listing) : nullptr;
     return {};
 }
 
-base::Result<Port> Process::use_port(uint64_t guid, uint32_t index, uint8_t port) {
+base::Result<DevicePort> Process::use_port(uint64_t guid, uint32_t index, uint8_t port) {
     const std::lock_guard lock{mutex_};
     const auto find = [&] {
-        return std::find_if(devices_.begin(), devices_.end(), [&](Device& d) { return d.is(guid, index); });
+        return std::find_if(devices_.begin(), devices_.end(), [&](SharedDevice& d) { return d.is(guid, index); });
     };
     if (find() == devices_.end()) {
         HAWSER_TRY(rescan());
@@ -127,7 +127,7 @@ base::Result<Port> Process::use_port(uint64_t guid, uint32_t index, uint8_t port
     const Fabric fabric = HAWSER_TRY(device->fabric_of(port));
     HAWSER_TRY(device->ensure_default_pd());
     ++device->users_;
-    return Port{DeviceUse{&*device, {.by_id = true}}, fabric};
+    return DevicePort{DeviceUse{&*device, {.by_id = true}}, fabric};
 }
 
 base::Result<std::vector<DeviceUse>> Process::use_all_devices() {
@@ -136,7 +136,7 @@ base::Result<std::vector<DeviceUse>> Process::use_all_devices() {
     HAWSER_TRY(started_ ? rescan() : start_locked());
     uses.reserve(devices_.size());
     int first_error = 0;
-    for (Device& device : devices_) {
+    for (SharedDevice& device : devices_) {
         if (device.unplugged_ || device.inherited_) {
             continue;
         }
@@ -157,12 +157,12 @@ base::Result<std::vector<DeviceUse>> Process::use_all_devices() {
     return uses;
 }
 
-base::Result<ibv_xrcd*> Process::default_xrcd(Device& device) {
+base::Result<ibv_xrcd*> Process::default_xrcd(SharedDevice& device) {
     const std::lock_guard lock{mutex_};
     return device.ensure_default_xrcd();
 }
 
-void Process::release(Device& device, bool by_id) {
+void Process::release(SharedDevice& device, bool by_id) {
     const base::CancelShield shield;
     const std::lock_guard lock{mutex_};
     if (--device.users_ == 0 && !device.inherited_) {
@@ -181,7 +181,7 @@ void Process::close_unplugged_devices() {
 
 void Process::close_idle_devices() {
     const std::lock_guard lock{mutex_};
-    for (Device& device : devices_) {
+    for (SharedDevice& device : devices_) {
         if (device.context_ != nullptr && device.users_ == 0 && !device.inherited_ && !device.unplugged_) {
             device.close_if_empty(false);
         }
@@ -191,7 +191,7 @@ void Process::close_idle_devices() {
 
 void Process::close_inherited_descriptors() {
     const std::lock_guard lock{mutex_};
-    for (Device& device : devices_) {
+    for (SharedDevice& device : devices_) {
         if (device.inherited_) {
             const base::Fd commands{std::exchange(device.context_->cmd_fd, -1)};
             const base::Fd events{std::exchange(device.context_->async_fd, -1)};

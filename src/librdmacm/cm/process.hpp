@@ -16,14 +16,14 @@
 namespace hawser::cm {
 
 struct ReleaseDevice {
-    void operator()(Device* device) const;
+    void operator()(SharedDevice* device) const;
     bool by_id = false;
 };
 
 // Keeps a device open.
-using DeviceUse = std::unique_ptr<Device, ReleaseDevice>;
+using DeviceUse = std::unique_ptr<SharedDevice, ReleaseDevice>;
 
-struct Port {
+struct DevicePort {
     DeviceUse device;
     Fabric fabric = Fabric::unknown;
 };
@@ -42,9 +42,9 @@ public:
     [[nodiscard]] int kernel_abi() const { return node_->abi; }  // once started
 
     // The port that the kernel named, with its device's default PD ready.
-    base::Result<Port> use_port(uint64_t guid, uint32_t index, uint8_t port);
+    base::Result<DevicePort> use_port(uint64_t guid, uint32_t index, uint8_t port);
     base::Result<std::vector<DeviceUse>> use_all_devices();
-    base::Result<ibv_xrcd*> default_xrcd(Device& device);
+    base::Result<ibv_xrcd*> default_xrcd(SharedDevice& device);
     void close_unplugged_devices();
 
     // For programs that know nothing of RDMA. Before they change credentials, which would make the
@@ -58,7 +58,7 @@ private:
     Process() = default;
     base::Status start_locked();
     base::Status rescan();
-    void release(Device& device, bool by_id);
+    void release(SharedDevice& device, bool by_id);
     void sweep(bool even_if_unsure);
     void forget_parent();
 
@@ -68,7 +68,7 @@ private:
     std::optional<kernel::RdmaCmNode> node_;
     bool node_checked_ = false;
     verbs::Owned<ibv_device*> listing_;  // keeps unopened devices alive
-    std::list<Device> devices_;
+    std::list<SharedDevice> devices_;
     bool started_ = false;
 };
 

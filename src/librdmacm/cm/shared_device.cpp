@@ -25,12 +25,12 @@ uint8_t clamp_to_byte(int limit) {
 
 }  // namespace
 
-Device::Device(ibv_device* listed)
+SharedDevice::SharedDevice(ibv_device* listed)
     : listed_(listed),
       guid_(ibv_get_device_guid(listed)),
       index_(static_cast<uint32_t>(ibv_get_device_index(listed))) {}
 
-bool Device::is(uint64_t guid, uint32_t index) const {
+bool SharedDevice::is(uint64_t guid, uint32_t index) const {
     using kernel::rdma_cm::unknown_device_index;
     if (unplugged_ || inherited_) {
         return false;
@@ -39,14 +39,14 @@ bool Device::is(uint64_t guid, uint32_t index) const {
 }
 
 // libibverbs makes a new entry for a device that one listing has missed. The kernel doesn't reuse an index.
-bool Device::is(ibv_device* listed) const {
+bool SharedDevice::is(ibv_device* listed) const {
     return !inherited_ &&
            (listed == listed_ || (!unplugged_ && index_ != kernel::rdma_cm::unknown_device_index &&
                                   index_ == static_cast<uint32_t>(ibv_get_device_index(listed))));
 }
 
 // A listing also misses a device whose files are out of sight, or when descriptors ran out meanwhile.
-void Device::find_in(std::span<ibv_device*> listing) {
+void SharedDevice::find_in(std::span<ibv_device*> listing) {
     if (inherited_) {
         return;
     }
@@ -65,13 +65,13 @@ void Device::find_in(std::span<ibv_device*> listing) {
     }
 }
 
-bool Device::is_removed() const {
+bool SharedDevice::is_removed() const {
     const bool has_index = index_ != kernel::rdma_cm::unknown_device_index;
     return unplugged_ ||
            kernel::is_removed(listed_->dev_path, has_index ? std::optional{index_} : std::nullopt);
 }
 
-base::Status Device::open() {
+base::Status SharedDevice::open() {
     if (context_ != nullptr) {
         return {};
     }
@@ -89,14 +89,14 @@ base::Status Device::open() {
     return {};
 }
 
-base::Status Device::ensure_default_pd() {
+base::Status SharedDevice::ensure_default_pd() {
     if (default_pd_ == nullptr) {
         default_pd_ = HAWSER_TRY(verbs::create(ibv_alloc_pd, context_)).release();
     }
     return {};
 }
 
-base::Result<ibv_xrcd*> Device::ensure_default_xrcd() {
+base::Result<ibv_xrcd*> SharedDevice::ensure_default_xrcd() {
     if (default_xrcd_ == nullptr) {
         ibv_xrcd_init_attr wanted{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
         default_xrcd_ = HAWSER_TRY(verbs::create(ibv_open_xrcd, context_, &wanted)).release();
@@ -104,13 +104,13 @@ base::Result<ibv_xrcd*> Device::ensure_default_xrcd() {
     return default_xrcd_;
 }
 
-base::Result<std::shared_ptr<ibv_pd>> Device::pooled_domain() const {
+base::Result<std::shared_ptr<ibv_pd>> SharedDevice::pooled_domain() const {
     return domains_.take(traits_, [&]() -> base::Result<std::shared_ptr<ibv_pd>> {
         return HAWSER_TRY(verbs::create(ibv_alloc_pd, context_));
     });
 }
 
-base::Result<Fabric> Device::fabric_of(uint8_t port) {
+base::Result<Fabric> SharedDevice::fabric_of(uint8_t port) {
     if (port == 0 || port > fabrics_.size()) {
         return base::Errno{ENODEV};
     }
@@ -126,7 +126,7 @@ base::Result<Fabric> Device::fabric_of(uint8_t port) {
 }
 
 // One that still has the program's objects on it can't go, and serves the next id instead.
-void Device::drop_defaults() {
+void SharedDevice::drop_defaults() {
     if (default_pd_ != nullptr && verbs::destroy(default_pd_)) {
         default_pd_ = nullptr;
     }
@@ -135,7 +135,7 @@ void Device::drop_defaults() {
     }
 }
 
-bool Device::close_if_abandoned(bool even_if_unsure) {
+bool SharedDevice::close_if_abandoned(bool even_if_unsure) {
     if (inherited_ || users_ > 0) {
         return false;
     }
@@ -151,7 +151,7 @@ bool Device::close_if_abandoned(bool even_if_unsure) {
 }
 
 // Nothing would come back to close the device later, so channels that may be on their way out get a moment.
-base::Result<bool> Device::has_objects() {
+base::Result<bool> SharedDevice::has_objects() {
     const base::Deadline limit = base::Deadline::after(time_for_channels_to_go);
     while (true) {
         const kernel::VerbsObjects objects = HAWSER_TRY(kernel::count_verbs_objects(context_->cmd_fd));
@@ -166,7 +166,7 @@ base::Result<bool> Device::has_objects() {
     }
 }
 
-bool Device::close_if_empty(bool even_if_unsure) {
+bool SharedDevice::close_if_empty(bool even_if_unsure) {
     drop_defaults();
     // Programs often destroy the id first and their PD or CQ after it; those calls need the context.
     if (const base::Result<bool> in_use = has_objects(); in_use ? *in_use : !even_if_unsure) {

@@ -16,11 +16,11 @@ namespace hawser::cm {
 enum class Fabric : uint8_t { unknown, infiniband, roce, iwarp };
 
 // Process's lock guards all that changes here. The getters hold still while the device has a user.
-class Device {
+class SharedDevice {
 public:
-    explicit Device(ibv_device* listed);
-    Device(const Device&) = delete;
-    Device& operator=(const Device&) = delete;
+    explicit SharedDevice(ibv_device* listed);
+    SharedDevice(const SharedDevice&) = delete;
+    SharedDevice& operator=(const SharedDevice&) = delete;
 
     [[nodiscard]] ibv_context* context() const { return context_; }
     [[nodiscard]] ibv_pd* default_pd() const { return default_pd_; }

@@ -13,27 +13,27 @@ namespace hawser::rsocket {
 namespace {
 
 template <class Family>
-Address address_from(const Family& address) {
-    return Address{reinterpret_cast<const sockaddr*>(&address)};
+SocketAddress address_from(const Family& address) {
+    return SocketAddress{reinterpret_cast<const sockaddr*>(&address)};
 }
 
 }  // namespace
 
 template <class Family>
-Family Address::as() const {
+Family SocketAddress::as() const {
     return cm::copy_address<Family>(get());
 }
 
-Address::Address(const sockaddr* trusted) : storage_(cm::copy_address<sockaddr_storage>(trusted)) {}
+SocketAddress::SocketAddress(const sockaddr* trusted) : storage_(cm::copy_address<sockaddr_storage>(trusted)) {}
 
-Address Address::wildcard(int family) {
+SocketAddress SocketAddress::wildcard(int family) {
     if (family == AF_IB) {
         return address_from(cm::native_address(&in6addr_any, 0xffff, RDMA_PS_TCP, 0));
     }
     return address_from(sockaddr_storage{.ss_family = static_cast<sa_family_t>(family)});
 }
 
-base::Result<Address> Address::from_caller(const sockaddr* address, socklen_t length, int family) {
+base::Result<SocketAddress> SocketAddress::from_caller(const sockaddr* address, socklen_t length, int family) {
     if (length < sizeof(sa_family_t) || length > sizeof(sockaddr_storage)) {
         return base::Errno{EINVAL};
     }
@@ -45,14 +45,14 @@ base::Result<Address> Address::from_caller(const sockaddr* address, socklen_t le
     if (copy.ss_family != family) {
         return base::Errno{EAFNOSUPPORT};
     }
-    const Address checked = address_from(copy);
+    const SocketAddress checked = address_from(copy);
     if (length < (family == AF_INET6 ? offsetof(sockaddr_in6, sin6_scope_id) : checked.size())) {
         return base::Errno{EINVAL};
     }
     return checked;
 }
 
-base::Status Address::to_caller(sockaddr* address, socklen_t* length) const {
+base::Status SocketAddress::to_caller(sockaddr* address, socklen_t* length) const {
     if (length == nullptr || (address == nullptr && *length > 0)) {
         return base::Errno{EFAULT};
     }
@@ -66,15 +66,15 @@ base::Status Address::to_caller(sockaddr* address, socklen_t* length) const {
     return {};
 }
 
-socklen_t Address::size() const {
+socklen_t SocketAddress::size() const {
     return cm::address_size(get());
 }
 
-uint16_t Address::port() const {
+uint16_t SocketAddress::port() const {
     return cm::port_of(get());
 }
 
-bool Address::is_wildcard() const {
+bool SocketAddress::is_wildcard() const {
     if (family() == AF_IB) {
         const auto native = as<sockaddr_ib>();
         return std::memcmp(&native.sib_addr, &in6addr_any, sizeof in6addr_any) == 0;
@@ -84,13 +84,13 @@ bool Address::is_wildcard() const {
                                : IN6_IS_ADDR_UNSPECIFIED(&v6.sin6_addr);
 }
 
-bool Address::is_loopback() const {
+bool SocketAddress::is_loopback() const {
     const auto v6 = as<sockaddr_in6>();
     return family() == AF_INET ? ntohl(as<sockaddr_in>().sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
                                : IN6_IS_ADDR_LOOPBACK(&v6.sin6_addr);
 }
 
-std::string Address::text() const {
+std::string SocketAddress::text() const {
     std::array<char, INET6_ADDRSTRLEN> host{};
     if (family() == AF_INET) {
         const in_addr v4 = as<sockaddr_in>().sin_addr;
@@ -102,13 +102,13 @@ std::string Address::text() const {
     return base::format("[%s]:%u", ::inet_ntop(AF_INET6, bytes, host.data(), host.size()), ntohs(port()));
 }
 
-Address Address::with_port(uint16_t port) const {
+SocketAddress SocketAddress::with_port(uint16_t port) const {
     auto changed = as<sockaddr_in6>();
     changed.sin6_port = port;  // where IPv4 has it too
     return address_from(changed);
 }
 
-Address Address::unmapped() const {
+SocketAddress SocketAddress::unmapped() const {
     const auto v6 = as<sockaddr_in6>();
     if (family() != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr)) {
         return *this;
@@ -116,7 +116,7 @@ Address Address::unmapped() const {
     return address_from(sockaddr_in{AF_INET, v6.sin6_port, {v6.sin6_addr.s6_addr32[3]}});
 }
 
-Address Address::as_seen_by(int socket_family) const {
+SocketAddress SocketAddress::as_seen_by(int socket_family) const {
     if (family() != AF_INET || socket_family != AF_INET6) {
         return *this;
     }
@@ -126,8 +126,8 @@ Address Address::as_seen_by(int socket_family) const {
     return address_from(mapped);
 }
 
-bool operator<(const Address& a, const Address& b) {
-    const auto key = [](const Address& address) {
+bool operator<(const SocketAddress& a, const SocketAddress& b) {
+    const auto key = [](const SocketAddress& address) {
         const auto v6 = address.as_seen_by(AF_INET6).as<sockaddr_in6>();
         const uint32_t* host = v6.sin6_addr.s6_addr32;
         return std::tuple{host[3], v6.sin6_port, host[2], host[1], host[0]};

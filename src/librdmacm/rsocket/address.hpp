@@ -9,14 +9,14 @@
 
 namespace hawser::rsocket {
 
-class Address {
+class SocketAddress {
 public:
-    Address() = default;
-    explicit Address(const sockaddr* trusted);
+    SocketAddress() = default;
+    explicit SocketAddress(const sockaddr* trusted);
 
-    static Address wildcard(int family);
+    static SocketAddress wildcard(int family);
     // As a program gives it to a socket of that family.
-    static base::Result<Address> from_caller(const sockaddr* address, socklen_t length, int family);
+    static base::Result<SocketAddress> from_caller(const sockaddr* address, socklen_t length, int family);
     // As getsockname does it: cut short if need be, with the full length stored.
     base::Status to_caller(sockaddr* address, socklen_t* length) const;
 
@@ -28,13 +28,13 @@ public:
     [[nodiscard]] bool is_loopback() const;
     [[nodiscard]] std::string text() const;
 
-    [[nodiscard]] Address with_port(uint16_t port) const;  // for IP addresses
+    [[nodiscard]] SocketAddress with_port(uint16_t port) const;  // for IP addresses
     // Between an IPv4 address and its IPv4-mapped IPv6 form. Others are left as they are.
-    [[nodiscard]] Address unmapped() const;
-    [[nodiscard]] Address as_seen_by(int socket_family) const;
+    [[nodiscard]] SocketAddress unmapped() const;
+    [[nodiscard]] SocketAddress as_seen_by(int socket_family) const;
 
     // Host and port, for IP addresses.
-    friend bool operator<(const Address& a, const Address& b);
+    friend bool operator<(const SocketAddress& a, const SocketAddress& b);
 
 private:
     template <class Family>

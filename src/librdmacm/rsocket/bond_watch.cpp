@@ -6,7 +6,7 @@
 namespace hawser::rsocket {
 
 base::Result<bool> address_has_moved(const cm::Id& id) {
-    const Address bound{&id.route.addr.src_addr};
+    const SocketAddress bound{&id.route.addr.src_addr};
     if (id.verbs == nullptr || bound.family() == AF_IB) {
         return false;
     }
@@ -15,21 +15,21 @@ base::Result<bool> address_has_moved(const cm::Id& id) {
     return scout->verbs != id.verbs || scout->port_num != id.port_num;
 }
 
-base::Status FailoverWatch::enrol(const std::weak_ptr<ServiceClient>& owner) {
+base::Status BondWatch::enrol(const std::weak_ptr<ServiceClient>& owner) {
     if (!ticket_) {
         ticket_ = HAWSER_TRY(Ticket::issue(owner));
     }
     return {};
 }
 
-void FailoverWatch::open(const std::weak_ptr<ServiceClient>& owner) {
+void BondWatch::open(const std::weak_ptr<ServiceClient>& owner) {
     if (const base::Status subscribed = subscribe(owner); !subscribed) {
         HAWSER_LOG(info, "an rsocket can't watch for the failover of a bond: %s",
                    base::errno_text(subscribed.error()).c_str());
     }
 }
 
-base::Status FailoverWatch::subscribe(const std::weak_ptr<ServiceClient>& owner) {
+base::Status BondWatch::subscribe(const std::weak_ptr<ServiceClient>& owner) {
     if (link_news_ || !HAWSER_TRY(kernel::has_bond())) {
         return {};
     }
@@ -44,13 +44,13 @@ base::Status FailoverWatch::subscribe(const std::weak_ptr<ServiceClient>& owner)
     return {};
 }
 
-void FailoverWatch::start_checks(const std::weak_ptr<ServiceClient>& owner) {
+void BondWatch::start_checks(const std::weak_ptr<ServiceClient>& owner) {
     if (enrol(owner)) {
         plan_first_check();
     }
 }
 
-void FailoverWatch::on_wake() {
+void BondWatch::on_wake() {
     if (!link_news_) {
         return;
     }
@@ -60,7 +60,7 @@ void FailoverWatch::on_wake() {
     static_cast<void>(ticket_.watch(link_news_->get()));  // only the first watch can fail
 }
 
-void FailoverWatch::plan_first_check() {
+void BondWatch::plan_first_check() {
     checks_.start_series();
     ticket_.call_at(checks_.next());
 }

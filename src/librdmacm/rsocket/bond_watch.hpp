@@ -16,7 +16,7 @@ namespace hawser::rsocket {
 base::Result<bool> address_has_moved(const cm::Id& id);
 
 // Says when a socket should check its addresses. The socket's lock guards it.
-class FailoverWatch {
+class BondWatch {
 public:
     // Listens to the bonds of this thread's network namespace. If there are none, it costs nothing.
     void open(const std::weak_ptr<ServiceClient>& owner);

@@ -54,7 +54,7 @@ std::optional<uint32_t> parse_setting(std::string_view text) {
     return base::whole_number<uint32_t>(text.substr(0, text.find_first_of(space)));
 }
 
-Config Config::parse(const Reader& read) {
+Defaults Defaults::parse(const Reader& read) {
     const auto load = [&](const char* name, uint32_t& setting) {
         const std::optional<std::string> text = read(name);
         if (const std::optional<uint32_t> value = text ? parse_setting(*text) : std::nullopt) {
@@ -63,7 +63,7 @@ Config Config::parse(const Reader& read) {
             HAWSER_LOG(error, "%s%s holds no decimal number; using %u", config_folder, name, setting);
         }
     };
-    Config config;
+    Defaults config;
     auto spin = static_cast<uint32_t>(config.polling_time.count());
     load("mem_default", config.sizes.receive_buffer);
     load("wmem_default", config.sizes.send_buffer);
@@ -77,9 +77,9 @@ Config Config::parse(const Reader& read) {
     return config;
 }
 
-const Config& Config::get() {
+const Defaults& Defaults::get() {
     return base::at_first_use([] {
-        return new Config{
+        return new Defaults{
             parse([](const char* name) { return read_start_of(std::string{config_folder} + name); })};
     });
 }

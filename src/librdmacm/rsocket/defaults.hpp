@@ -32,17 +32,17 @@ struct Sizes {
     bool operator==(const Sizes&) const = default;
 };
 
-struct Config {
+struct Defaults {
     using Reader = std::function<std::optional<std::string>(const char* file_name)>;
 
     Sizes sizes;
     std::chrono::microseconds polling_time{10};
 
     // A file that is missing or holds no number leaves its default.
-    static Config parse(const Reader& read);
+    static Defaults parse(const Reader& read);
 
     // Read at first use.
-    static const Config& get();
+    static const Defaults& get();
 };
 
 // The decimal number that the text starts with. Space, and anything after space, is ignored.

@@ -12,9 +12,9 @@
 
 namespace hawser::rsocket {
 
-class Pieces {
+class IovecCursor {
 public:
-    static base::Result<Pieces> of(const iovec* pieces, size_t count) {
+    static base::Result<IovecCursor> of(const iovec* pieces, size_t count) {
         if (count > 0 && pieces == nullptr) {
             return base::Errno{EFAULT};
         }
@@ -25,7 +25,7 @@ public:
             }
             total += pieces[i].iov_len;
         }
-        return Pieces{pieces, count, total};
+        return IovecCursor{pieces, count, total};
     }
 
     [[nodiscard]] size_t left() const { return left_; }
@@ -47,7 +47,7 @@ public:
     }
 
 private:
-    Pieces(const iovec* pieces, size_t count, size_t total)
+    IovecCursor(const iovec* pieces, size_t count, size_t total)
         : next_(pieces), end_(pieces + count), total_(total), left_(total) {}
 
     template <class Step>

@@ -6,14 +6,14 @@
 
 namespace hawser::rsocket {
 
-class Completions : public verbs::Completions {
+class PrivateCompletions : public verbs::Completions {
 public:
-    static base::Result<Completions> create(ibv_context* device, uint32_t entries) {
-        return Completions{HAWSER_TRY(verbs::Completions::create(device, entries))};
+    static base::Result<PrivateCompletions> create(ibv_context* device, uint32_t entries) {
+        return PrivateCompletions{HAWSER_TRY(verbs::Completions::create(device, entries))};
     }
 
 private:
-    explicit Completions(verbs::Completions plain) : verbs::Completions(std::move(plain)), mark_(fd()) {}
+    explicit PrivateCompletions(verbs::Completions plain) : verbs::Completions(std::move(plain)), mark_(fd()) {}
 
     CloseOnFork mark_;
 };

@@ -156,7 +156,7 @@ void Socket::mark_closed() {
     watchers_.clear();
 }
 
-Socket::Patience Socket::patience_for(int flags, Options::Timeout timeout, CallSignals& signals) const {
+Socket::Patience Socket::patience_for(int flags, SocketOptions::Timeout timeout, CallSignals& signals) const {
     return {!nonblocking_ && (flags & MSG_DONTWAIT) == 0, timeout, signals};
 }
 
@@ -184,7 +184,7 @@ base::Status Socket::await(Lock& lock, uint32_t interest, Patience& patience) {
         return base::Errno{EAGAIN};
     }
     if (!patience.spin_end) {
-        patience.spin_end = base::Deadline::after(Config::get().polling_time);
+        patience.spin_end = base::Deadline::after(Defaults::get().polling_time);
     }
     base::Status woken;
     if (wake_fd() >= 0 && !patience.spin_end->expired()) {

@@ -45,12 +45,12 @@ public:
     virtual base::Status bind(const sockaddr* address, socklen_t length) = 0;
     virtual base::Status connect(const sockaddr* address, socklen_t length) = 0;
     virtual base::Status shutdown(int how) = 0;
-    virtual base::Result<Address> local_address() = 0;
-    virtual base::Result<Address> peer_address() = 0;
+    virtual base::Result<SocketAddress> local_address() = 0;
+    virtual base::Result<SocketAddress> peer_address() = 0;
 
-    virtual base::Result<size_t> send(Pieces& data, int flags, const sockaddr* to, socklen_t length) = 0;
+    virtual base::Result<size_t> send(IovecCursor& data, int flags, const sockaddr* to, socklen_t length) = 0;
     // Sets `from`, if given, only for a datagram.
-    virtual base::Result<Received> receive(Pieces& space, int flags, Address* from) = 0;
+    virtual base::Result<Received> receive(IovecCursor& space, int flags, SocketAddress* from) = 0;
 
     // The events that hold now. Looks for news unless all of `wanted` are known to hold.
     uint32_t poll(uint32_t wanted);
@@ -68,7 +68,7 @@ protected:
     // How long one call may wait, and how far it has got with that.
     struct Patience {
         bool blocking;
-        Options::Timeout timeout;
+        SocketOptions::Timeout timeout;
         CallSignals& signals;
 
         bool looked = false;
@@ -85,7 +85,7 @@ protected:
         }
     };
 
-    Socket(int family, Network network) : network_(std::move(network)), family_(family) {}
+    Socket(int family, SocketNetwork network) : network_(std::move(network)), family_(family) {}
 
     // All below are called with the lock held.
 
@@ -104,7 +104,7 @@ protected:
     virtual bool follow_addresses() = 0;
 
     base::Result<Lock> enter();  // takes the lock; EBADF once closed
-    [[nodiscard]] Patience patience_for(int flags, Options::Timeout timeout, CallSignals& signals) const;
+    [[nodiscard]] Patience patience_for(int flags, SocketOptions::Timeout timeout, CallSignals& signals) const;
 
     // One step of waiting for an edge in `interest`. After it, the caller looks again.
     base::Status await(Lock& lock, uint32_t interest, Patience& patience);
@@ -120,10 +120,10 @@ protected:
     void leave_service();
 
     std::mutex mutex_;
-    Options options_;
-    Network network_;
+    SocketOptions options_;
+    SocketNetwork network_;
     Ticket ticket_;
-    FailoverWatch failover_;
+    BondWatch failover_;
     bool closed_ = false;
     bool nonblocking_ = false;
 

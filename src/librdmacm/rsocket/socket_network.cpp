@@ -20,14 +20,14 @@ KnownNetworks known_networks;
 
 }  // namespace
 
-base::Result<Network> Network::of_this_thread() {
+base::Result<SocketNetwork> SocketNetwork::of_this_thread() {
     const std::lock_guard lock{known_networks.mutex};
     if (known_networks.all == nullptr) {
         known_networks.all = new OpenNamespaces;
     }
     OpenNamespaces& all = *known_networks.all;
     std::erase_if(all, [](const auto& known) { return known.expired(); });
-    Network network;
+    SocketNetwork network;
     for (const auto& known : all) {
         network.namespace_ = known.lock();
         if (network.namespace_ && base::is_in_network_namespace(network.namespace_->get()).value_or(false)) {
@@ -39,14 +39,14 @@ base::Result<Network> Network::of_this_thread() {
         return base::Errno{opened.error()};
     }
     if (!opened) {
-        return Network{};
+        return SocketNetwork{};
     }
     network.namespace_ = std::make_shared<const PrivateFd>(*std::move(opened));
     all.emplace_back(network.namespace_);
     return network;
 }
 
-void Network::forget_all_after_fork() {
+void SocketNetwork::forget_all_after_fork() {
     base::leave_to_parent(known_networks);
 }
 

@@ -10,12 +10,12 @@
 
 namespace hawser::rsocket {
 
-class Network {
+class SocketNetwork {
 public:
-    Network() = default;  // wherever the calling thread is
+    SocketNetwork() = default;  // wherever the calling thread is
 
     // The sockets of one namespace share a descriptor. Without /proc, this is the default.
-    static base::Result<Network> of_this_thread();
+    static base::Result<SocketNetwork> of_this_thread();
     static void forget_all_after_fork();
 
     // The body returns a Result, and may replace this object.

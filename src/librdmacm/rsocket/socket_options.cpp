@@ -20,40 +20,40 @@ enum class Range { flag, any, byte, not_negative, at_least_one, keepalive };
 
 struct IntOption {
     OptionName option;
-    int Options::* member;
+    int SocketOptions::* member;
     Range range;
     const char* tcp_default = nullptr;  // the setting that applies while the value is 0
     int last_resort = 0;
 };
 
 constexpr IntOption keep_idle{
-    {IPPROTO_TCP, TCP_KEEPIDLE}, &Options::keepalive_idle, Range::keepalive, "tcp_keepalive_time", 7200};
+    {IPPROTO_TCP, TCP_KEEPIDLE}, &SocketOptions::keepalive_idle, Range::keepalive, "tcp_keepalive_time", 7200};
 constexpr IntOption keep_interval{
-    {IPPROTO_TCP, TCP_KEEPINTVL}, &Options::keepalive_interval, Range::keepalive, "tcp_keepalive_intvl", 75};
+    {IPPROTO_TCP, TCP_KEEPINTVL}, &SocketOptions::keepalive_interval, Range::keepalive, "tcp_keepalive_intvl", 75};
 constexpr IntOption keep_count{
-    {IPPROTO_TCP, TCP_KEEPCNT}, &Options::keepalive_count, Range::keepalive, "tcp_keepalive_probes", 9};
+    {IPPROTO_TCP, TCP_KEEPCNT}, &SocketOptions::keepalive_count, Range::keepalive, "tcp_keepalive_probes", 9};
 
 constexpr std::array int_options{
-    IntOption{{SOL_SOCKET, SO_REUSEADDR}, &Options::reuse_address, Range::flag},
-    IntOption{{SOL_SOCKET, SO_REUSEPORT}, &Options::reuse_port, Range::flag},
-    IntOption{{SOL_SOCKET, SO_KEEPALIVE}, &Options::keepalive, Range::flag},
-    IntOption{{SOL_SOCKET, SO_OOBINLINE}, &Options::oob_inline, Range::flag},
-    IntOption{{SOL_SOCKET, SO_BROADCAST}, &Options::broadcast, Range::flag},
-    IntOption{{SOL_SOCKET, SO_PRIORITY}, &Options::priority, Range::any},
-    IntOption{{SOL_SOCKET, SO_RCVLOWAT}, &Options::receive_low_water, Range::at_least_one},
-    IntOption{{IPPROTO_IP, IP_TOS}, &Options::tos, Range::byte},
-    IntOption{{IPPROTO_IPV6, IPV6_TCLASS}, &Options::tos, Range::byte},
-    IntOption{{IPPROTO_IPV6, IPV6_V6ONLY}, &Options::v6_only, Range::flag},
-    IntOption{{IPPROTO_TCP, TCP_NODELAY}, &Options::no_delay, Range::flag},
-    IntOption{{IPPROTO_TCP, TCP_CORK}, &Options::cork, Range::flag},
-    IntOption{{IPPROTO_TCP, TCP_QUICKACK}, &Options::quick_ack, Range::flag},
+    IntOption{{SOL_SOCKET, SO_REUSEADDR}, &SocketOptions::reuse_address, Range::flag},
+    IntOption{{SOL_SOCKET, SO_REUSEPORT}, &SocketOptions::reuse_port, Range::flag},
+    IntOption{{SOL_SOCKET, SO_KEEPALIVE}, &SocketOptions::keepalive, Range::flag},
+    IntOption{{SOL_SOCKET, SO_OOBINLINE}, &SocketOptions::oob_inline, Range::flag},
+    IntOption{{SOL_SOCKET, SO_BROADCAST}, &SocketOptions::broadcast, Range::flag},
+    IntOption{{SOL_SOCKET, SO_PRIORITY}, &SocketOptions::priority, Range::any},
+    IntOption{{SOL_SOCKET, SO_RCVLOWAT}, &SocketOptions::receive_low_water, Range::at_least_one},
+    IntOption{{IPPROTO_IP, IP_TOS}, &SocketOptions::tos, Range::byte},
+    IntOption{{IPPROTO_IPV6, IPV6_TCLASS}, &SocketOptions::tos, Range::byte},
+    IntOption{{IPPROTO_IPV6, IPV6_V6ONLY}, &SocketOptions::v6_only, Range::flag},
+    IntOption{{IPPROTO_TCP, TCP_NODELAY}, &SocketOptions::no_delay, Range::flag},
+    IntOption{{IPPROTO_TCP, TCP_CORK}, &SocketOptions::cork, Range::flag},
+    IntOption{{IPPROTO_TCP, TCP_QUICKACK}, &SocketOptions::quick_ack, Range::flag},
     keep_idle,
     keep_interval,
     keep_count,
-    IntOption{{IPPROTO_TCP, TCP_USER_TIMEOUT}, &Options::user_timeout_ms, Range::not_negative},
-    IntOption{{SOL_RDMA, connect_timeout}, &Options::connect_limit_ms, Range::not_negative},
-    IntOption{{SOL_RDMA, refuse_iwarp}, &Options::refuses_iwarp, Range::flag},
-    IntOption{{SOL_RDMA, defer_accept}, &Options::defers_accept, Range::flag},
+    IntOption{{IPPROTO_TCP, TCP_USER_TIMEOUT}, &SocketOptions::user_timeout_ms, Range::not_negative},
+    IntOption{{SOL_RDMA, connect_timeout}, &SocketOptions::connect_limit_ms, Range::not_negative},
+    IntOption{{SOL_RDMA, refuse_iwarp}, &SocketOptions::refuses_iwarp, Range::flag},
+    IntOption{{SOL_RDMA, defer_accept}, &SocketOptions::defers_accept, Range::flag},
 };
 
 struct SizeOption {
@@ -116,28 +116,28 @@ Result<int> checked_int(Range range, OptionValue bytes) {
     return value;
 }
 
-int value_of(const Options& options, const IntOption& entry) {
+int value_of(const SocketOptions& options, const IntOption& entry) {
     const int value = std::max(options.*entry.member, 0);
     return value == 0 && entry.tcp_default != nullptr ? tcp_setting(entry.tcp_default, entry.last_resort)
                                                       : value;
 }
 
-Result<Options::Timeout> checked_timeout(OptionValue value) {
+Result<SocketOptions::Timeout> checked_timeout(OptionValue value) {
     constexpr time_t as_good_as_never = 1'000'000'000;
     const auto time = HAWSER_TRY(value_as<timeval>(value));
     if (time.tv_usec < 0 || time.tv_usec >= 1'000'000) {
         return Errno{EDOM};
     }
     if (time.tv_sec < 0) {
-        return Options::Timeout{0};
+        return SocketOptions::Timeout{0};
     }
     if ((time.tv_sec == 0 && time.tv_usec == 0) || time.tv_sec > as_good_as_never) {
-        return Options::Timeout{};
+        return SocketOptions::Timeout{};
     }
-    return Options::Timeout{std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec}};
+    return SocketOptions::Timeout{std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec}};
 }
 
-timeval as_timeval(Options::Timeout timeout) {
+timeval as_timeval(SocketOptions::Timeout timeout) {
     const int64_t microseconds = timeout ? timeout->count() : 0;
     return {static_cast<time_t>(microseconds / 1'000'000),
             static_cast<suseconds_t>(microseconds % 1'000'000)};
@@ -153,7 +153,7 @@ Status OptionReply::put_bytes(const void* bytes, size_t size) const {
     return {};
 }
 
-Status Options::set(OptionName option, OptionValue value) {
+Status SocketOptions::set(OptionName option, OptionValue value) {
     if (const IntOption* entry = entry_for(int_options, option)) {
         this->*entry->member = HAWSER_TRY(checked_int(entry->range, value));
     } else if (const SizeOption* size = entry_for(size_options, option)) {
@@ -178,7 +178,7 @@ Status Options::set(OptionName option, OptionValue value) {
     return {};
 }
 
-Status Options::get(OptionName option, OptionReply reply) const {
+Status SocketOptions::get(OptionName option, OptionReply reply) const {
     if (const IntOption* entry = entry_for(int_options, option)) {
         return reply.put(value_of(*this, *entry));
     }
@@ -197,11 +197,11 @@ Status Options::get(OptionName option, OptionReply reply) const {
     return Errno{ENOPROTOOPT};
 }
 
-std::chrono::seconds Options::keepalive_period() const {
+std::chrono::seconds SocketOptions::keepalive_period() const {
     return std::chrono::seconds{value_of(*this, keep_idle)};
 }
 
-std::chrono::seconds Options::keepalive_patience() const {
+std::chrono::seconds SocketOptions::keepalive_patience() const {
     return std::chrono::seconds{int64_t{value_of(*this, keep_interval)} * value_of(*this, keep_count)};
 }
 

@@ -46,7 +46,7 @@ private:
     socklen_t* length_;
 };
 
-struct Options {
+struct SocketOptions {
     // Nothing means no limit.
     using Timeout = std::optional<std::chrono::microseconds>;
 
@@ -57,7 +57,7 @@ struct Options {
     [[nodiscard]] std::chrono::seconds keepalive_period() const;
     [[nodiscard]] std::chrono::seconds keepalive_patience() const;
 
-    Sizes sizes = Config::get().sizes;
+    Sizes sizes = Defaults::get().sizes;
     Timeout receive_timeout;
     Timeout send_timeout;
     ::linger linger{};

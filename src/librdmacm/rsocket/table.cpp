@@ -12,14 +12,14 @@
 namespace hawser::rsocket::table {
 namespace {
 
-struct Slot {
+struct TableEntry {
     std::atomic<Kind> kind = Kind::ordinary;
     std::shared_ptr<Descriptor> descriptor;  // guarded by the descriptor's stripe
 };
 
 // Three levels cover every int. Nodes are made on demand and never freed, so readers need no lock.
 constexpr unsigned fan = 1024;
-using Leaf = std::array<Slot, fan>;
+using Leaf = std::array<TableEntry, fan>;
 using Branch = std::array<std::atomic<Leaf*>, fan>;
 std::array<std::atomic<Branch*>, INT_MAX / fan / fan + 1> root;
 
@@ -32,7 +32,7 @@ std::mutex& stripe_of(int fd) {
     return stripes[static_cast<size_t>(fd) % stripes.size()].mutex;
 }
 
-Slot* existing_slot(int fd) {
+TableEntry* existing_slot(int fd) {
     const auto index = static_cast<unsigned>(fd);
     const Branch* branch = fd < 0 ? nullptr : root[index / fan / fan].load(std::memory_order_acquire);
     Leaf* leaf = branch == nullptr ? nullptr : (*branch)[index / fan % fan].load(std::memory_order_acquire);
@@ -51,13 +51,13 @@ Node& made(std::atomic<Node*>& link) {
     return *node;
 }
 
-Entry exchange(int fd, Slot& slot, Entry entry) {
+Entry exchange(int fd, TableEntry& slot, Entry entry) {
     const std::lock_guard lock{stripe_of(fd)};
     return {slot.kind.exchange(entry.kind), std::exchange(slot.descriptor, std::move(entry.descriptor))};
 }
 
 void disown(Leaf& leaf) {
-    for (Slot& slot : leaf) {
+    for (TableEntry& slot : leaf) {
         if (const Kind kind = slot.kind; kind != Kind::ordinary) {
             base::leave_to_parent(slot.descriptor);
             slot.kind = kind == Kind::set ? Kind::ordinary : Kind::inherited;
@@ -68,12 +68,12 @@ void disown(Leaf& leaf) {
 }  // namespace
 
 Kind kind_of(int fd) {
-    const Slot* slot = existing_slot(fd);
+    const TableEntry* slot = existing_slot(fd);
     return slot == nullptr ? Kind::ordinary : slot->kind.load(std::memory_order_acquire);
 }
 
 std::shared_ptr<Descriptor> find(int fd, Kind kind) {
-    const Slot* slot = existing_slot(fd);
+    const TableEntry* slot = existing_slot(fd);
     if (slot == nullptr || slot->kind.load(std::memory_order_acquire) != kind) {
         return nullptr;
     }
@@ -83,7 +83,7 @@ std::shared_ptr<Descriptor> find(int fd, Kind kind) {
 
 void insert(int fd, Kind kind, std::shared_ptr<Descriptor> descriptor) {
     const auto index = static_cast<unsigned>(fd);
-    Slot& slot = made(made(root[index / fan / fan])[index / fan % fan])[index % fan];
+    TableEntry& slot = made(made(root[index / fan / fan])[index / fan % fan])[index % fan];
     forget(fd);
     exchange(fd, slot, {kind, std::move(descriptor)});
 }
@@ -95,7 +95,7 @@ void forget(int fd) {
 }
 
 Entry remove(int fd) {
-    Slot* slot = existing_slot(fd);
+    TableEntry* slot = existing_slot(fd);
     return slot == nullptr ? Entry{} : exchange(fd, *slot, {});
 }
 

@@ -144,7 +144,7 @@ HAWSER_INTERPOSE(int, sendmmsg, int fd, mmsghdr* messages, unsigned count, int f
         return libc::sendmmsg(fd, messages, count, flags);
     }
     int sent = 0;
-    for (const Interruptions signals; mmsghdr & message : all) {
+    for (const SignalsSeen signals; mmsghdr & message : all) {
         const ssize_t length = interposed_sendmsg(fd, &message.msg_hdr, flags);
         if (length < 0) {
             return sent > 0 ? sent : -1;
@@ -165,7 +165,7 @@ HAWSER_INTERPOSE(int, recvmmsg, int fd, mmsghdr* messages, unsigned count, int f
         return libc::recvmmsg(fd, messages, count, flags, timeout);
     }
     int received = 0;
-    for (const Interruptions signals; mmsghdr & message : std::span{messages, count}) {
+    for (const SignalsSeen signals; mmsghdr & message : std::span{messages, count}) {
         const int wait = received > 0 && (flags & MSG_WAITFORONE) != 0 ? MSG_DONTWAIT : 0;
         if (received > 0 && !await_more(fd, Way::in, flags | wait, signals)) {
             break;
@@ -219,7 +219,7 @@ HAWSER_INTERPOSE(ssize_t, __recvfrom_chk, int fd, void* buffer, size_t size, siz
     return interposed_recvfrom(fd, buffer, size, flags, from, length);
 }
 
-bool await_more(int fd, Way way, int flags, const Interruptions& signals) {
+bool await_more(int fd, Way way, int flags, const SignalsSeen& signals) {
     if ((flags & MSG_DONTWAIT) != 0 || is_nonblocking(fd)) {
         return !signals.any();
     }

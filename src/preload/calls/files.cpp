@@ -25,7 +25,7 @@ public:
         : out_(out), in_(in), offset_(offset), plain_(plain) {}
 
     ssize_t run(size_t count) {
-        const Interruptions signals;
+        const SignalsSeen signals;
         const int saved = errno;
         for (size_t left = std::min(count, largest_transfer);;) {
             const ssize_t sent = send_piece(left, signals);
@@ -43,7 +43,7 @@ private:
         return offset_ != nullptr ? *offset_ : ::lseek64(in_, 0, SEEK_CUR);
     }
 
-    ssize_t send_piece(size_t left, const Interruptions& signals) {
+    ssize_t send_piece(size_t left, const SignalsSeen& signals) {
         const tcp::SocketRef ref = tcp::find_socket(out_);
         if (!ref) {
             return rsockets::carries(out_) ? copy(left, signals).value_or(-1) : send_in_kernel(left);
@@ -75,7 +75,7 @@ private:
 
     // Reads by position, so that bytes which the socket doesn't take stay unread. Nothing if the file can't
     // be read so.
-    std::optional<ssize_t> copy(size_t left, const Interruptions& signals) {
+    std::optional<ssize_t> copy(size_t left, const SignalsSeen& signals) {
         Scratch<char> block{std::min(left, file_block)};
         const off64_t start = position();
         const ssize_t got =

@@ -18,7 +18,7 @@
 namespace hawser::preload::rsockets {
 namespace {
 
-base::Status control_kernel_side(const Socket& socket, Watch& watch, int operation) {
+base::Status control_kernel_side(const SocketRecord& socket, EpollEntry& watch, int operation) {
     const bool still_open = std::find(socket.fds.begin(), socket.fds.end(), watch.fd) != socket.fds.end();
     HAWSER_TRY(base::from_syscall(libc::epoll_ctl(watch.set->fds.front(), operation,
                                                   still_open ? watch.fd : socket.fd(), &watch.event)));
@@ -26,7 +26,7 @@ base::Status control_kernel_side(const Socket& socket, Watch& watch, int operati
     return {};
 }
 
-base::Status control_rdma_side(const Socket& socket, Watch& watch, int operation) {
+base::Status control_rdma_side(const SocketRecord& socket, EpollEntry& watch, int operation) {
     if (!watch.set->repoll) {
         watch.set->repoll = HAWSER_TRY(own_duplicate(watch.set->fds.front()));
     }
@@ -37,7 +37,7 @@ base::Status control_rdma_side(const Socket& socket, Watch& watch, int operation
     return {};
 }
 
-base::Status place_watch(const Socket& socket, Watch& watch, bool member) {
+base::Status place_watch(const SocketRecord& socket, EpollEntry& watch, bool member) {
     if (const bool wanted = member && waits_on_kernel(socket); wanted != watch.in_kernel) {
         HAWSER_TRY(control_kernel_side(socket, watch, wanted ? EPOLL_CTL_ADD : EPOLL_CTL_DEL));
     }
@@ -47,8 +47,8 @@ base::Status place_watch(const Socket& socket, Watch& watch, bool member) {
     return {};
 }
 
-base::Result<std::shared_ptr<EpollSet>> set_of(int epfd, int fd) {
-    if (std::shared_ptr<EpollSet> known = find_epoll_set(epfd)) {
+base::Result<std::shared_ptr<MixedEpollSet>> set_of(int epfd, int fd) {
+    if (std::shared_ptr<MixedEpollSet> known = find_epoll_set(epfd)) {
         return known;
     }
     // This changes nothing for a socket that isn't a member, and says whether epfd is a set at all.
@@ -59,8 +59,8 @@ base::Result<std::shared_ptr<EpollSet>> set_of(int epfd, int fd) {
     return record_epoll_set(epfd);
 }
 
-base::Status add_watch(int epfd, Socket& socket, int fd, const epoll_event& event) {
-    Watch& watch = socket.watches.emplace_back(Watch{HAWSER_TRY(set_of(epfd, fd)), fd, event});
+base::Status add_watch(int epfd, SocketRecord& socket, int fd, const epoll_event& event) {
+    EpollEntry& watch = socket.watches.emplace_back(EpollEntry{HAWSER_TRY(set_of(epfd, fd)), fd, event});
     const base::Status placed = place_watch(socket, watch, true);
     if (!placed) {
         (void)place_watch(socket, watch, false);
@@ -69,7 +69,7 @@ base::Status add_watch(int epfd, Socket& socket, int fd, const epoll_event& even
     return placed;
 }
 
-base::Status modify_watch(const Socket& socket, Watch& watch, const epoll_event& event) {
+base::Status modify_watch(const SocketRecord& socket, EpollEntry& watch, const epoll_event& event) {
     if (((event.events | watch.event.events) & EPOLLEXCLUSIVE) != 0) {
         return base::Errno{EINVAL};
     }
@@ -83,17 +83,17 @@ base::Status modify_watch(const Socket& socket, Watch& watch, const epoll_event&
     return place_watch(socket, watch, true);
 }
 
-void drop_watches_of_closed_sets(Socket& socket) {
-    std::erase_if(socket.watches, [](const Watch& watch) { return watch.set->fds.empty(); });
+void drop_watches_of_closed_sets(SocketRecord& socket) {
+    std::erase_if(socket.watches, [](const EpollEntry& watch) { return watch.set->fds.empty(); });
 }
 
 }  // namespace
 
-base::Status control_watch(int epfd, int operation, Socket& socket, int fd, const epoll_event* event) {
+base::Status control_watch(int epfd, int operation, SocketRecord& socket, int fd, const epoll_event* event) {
     drop_watches_of_closed_sets(socket);
-    const std::shared_ptr<EpollSet> set = find_epoll_set(epfd);
+    const std::shared_ptr<MixedEpollSet> set = find_epoll_set(epfd);
     const auto watch = std::find_if(socket.watches.begin(), socket.watches.end(),
-                                    [&](const Watch& each) { return each.set == set && each.fd == fd; });
+                                    [&](const EpollEntry& each) { return each.set == set && each.fd == fd; });
     const bool member = watch != socket.watches.end();
     base::Status result;
     if (operation != EPOLL_CTL_DEL && event == nullptr) {
@@ -112,9 +112,9 @@ base::Status control_watch(int epfd, int operation, Socket& socket, int fd, cons
     return result;
 }
 
-void update_watches(Socket& socket) {
+void update_watches(SocketRecord& socket) {
     drop_watches_of_closed_sets(socket);
-    for (Watch& watch : socket.watches) {
+    for (EpollEntry& watch : socket.watches) {
         watch.in_rdma = watch.in_rdma && watch.set->repoll;
         if (const base::Status placed = place_watch(socket, watch, true); !placed) {
             HAWSER_LOG(error, "preload: descriptor %d has dropped out of its epoll set: %s", watch.fd,
@@ -123,7 +123,7 @@ void update_watches(Socket& socket) {
     }
 }
 
-void detach_rsockets(EpollSet& set) {
+void detach_rsockets(MixedEpollSet& set) {
     close_repoll(set.repoll);
 }
 
@@ -135,7 +135,7 @@ void close_repoll(base::Fd& set) {
 }
 
 int control_epoll(int epfd, int operation, int fd, const epoll_event* event, Plain plain) {
-    const auto ours = [&](Socket& socket) -> base::Status {
+    const auto ours = [&](SocketRecord& socket) -> base::Status {
         HAWSER_TRY(control_watch(epfd, operation, socket, fd, event));
         if (operation == EPOLL_CTL_ADD && socket.state == State::listening && !socket.listening.wanted) {
             note_watched_listener();

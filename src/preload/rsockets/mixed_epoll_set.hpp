@@ -7,15 +7,15 @@
 
 namespace hawser::preload::rsockets {
 
-struct EpollSet {
+struct MixedEpollSet {
     std::vector<int> fds;  // the program's; empty once it has closed them all
     base::Fd repoll;       // our duplicate, through which rsockets join
 };
 
 // These need the lock.
-base::Status control_watch(int epfd, int operation, Socket& socket, int fd, const epoll_event* event);
-void update_watches(Socket& socket);
-void detach_rsockets(EpollSet& set);
+base::Status control_watch(int epfd, int operation, SocketRecord& socket, int fd, const epoll_event* event);
+void update_watches(SocketRecord& socket);
+void detach_rsockets(MixedEpollSet& set);
 void close_repoll(base::Fd& set);
 
 }  // namespace hawser::preload::rsockets

@@ -29,7 +29,7 @@ bool describes_connection(int level, int name) {
 
 // Calls `use` with the socket's rsocket, or else with one like that which it would get.
 template <class Use>
-base::Status with_some_rsocket(const Socket& socket, Use use) {
+base::Status with_some_rsocket(const SocketRecord& socket, Use use) {
     int rsocket = socket.rsocket;
     if (rsocket < 0) {
         rsocket = HAWSER_TRY(base::from_syscall(::rsocket(socket.family, SOCK_STREAM, 0)));
@@ -51,7 +51,7 @@ base::Status answer_int(int answer, void* value, socklen_t* length) {
 
 }  // namespace
 
-base::Status set_option(Socket& socket, int level, int name, const void* value, socklen_t length) {
+base::Status set_option(SocketRecord& socket, int level, int name, const void* value, socklen_t length) {
     const auto set_on = [&](int rsocket) { return ::rsetsockopt(rsocket, level, name, value, length); };
     if (level == SOL_RDMA) {
         HAWSER_TRY(with_some_rsocket(socket, set_on));
@@ -75,7 +75,7 @@ base::Status set_option(Socket& socket, int level, int name, const void* value, 
     return {};
 }
 
-base::Status get_option(Socket& socket, int level, int name, void* value, socklen_t* length) {
+base::Status get_option(SocketRecord& socket, int level, int name, void* value, socklen_t* length) {
     const auto get_from = [&](int rsocket) { return ::rgetsockopt(rsocket, level, name, value, length); };
     if (level == SOL_RDMA || (route_for(socket).is_rsocket() && describes_connection(level, name))) {
         return with_some_rsocket(socket, get_from);
@@ -94,7 +94,7 @@ base::Status get_option(Socket& socket, int level, int name, void* value, sockle
     return {};
 }
 
-void copy_options_to_rsocket(const Socket& socket, int rsocket) {
+void copy_options_to_rsocket(const SocketRecord& socket, int rsocket) {
     for (const auto& [name, value] :
          {std::pair{RDMA_SQSIZE, settings().send_queue}, std::pair{RDMA_RQSIZE, settings().receive_queue},
           std::pair{RDMA_INLINE, settings().inline_size}}) {
@@ -108,7 +108,7 @@ void copy_options_to_rsocket(const Socket& socket, int rsocket) {
     }
 }
 
-void inherit_options(Socket& accepted, const Socket& listener) {
+void inherit_options(SocketRecord& accepted, const SocketRecord& listener) {
     accepted.options = listener.options;
     for (const Option& option : listener.options) {
         const auto length = static_cast<socklen_t>(option.value.size());
@@ -124,7 +124,7 @@ base::Status set_rsocket_option(int rsocket, int level, int name, int value) {
     return {};
 }
 
-const char* option_against_rdma(const Socket& socket) {
+const char* option_against_rdma(const SocketRecord& socket) {
     for (const Option& option : socket.options) {
         if (option.value.find_first_not_of('\0') == std::string::npos) {
             continue;

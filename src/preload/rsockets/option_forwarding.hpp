@@ -6,13 +6,13 @@
 
 namespace hawser::preload::rsockets {
 
-base::Status set_option(Socket& socket, int level, int name, const void* value, socklen_t length);
-base::Status get_option(Socket& socket, int level, int name, void* value, socklen_t* length);
+base::Status set_option(SocketRecord& socket, int level, int name, const void* value, socklen_t length);
+base::Status get_option(SocketRecord& socket, int level, int name, void* value, socklen_t* length);
 
-void copy_options_to_rsocket(const Socket& socket, int rsocket);
+void copy_options_to_rsocket(const SocketRecord& socket, int rsocket);
 
 // As a TCP connection starts with its listener's.
-void inherit_options(Socket& accepted, const Socket& listener);
+void inherit_options(SocketRecord& accepted, const SocketRecord& listener);
 
 // Whether any socket has had SO_RCVLOWAT, so that other programs' receives needn't ask.
 inline constinit std::atomic<bool> low_water_was_set{false};
@@ -20,6 +20,6 @@ inline constinit std::atomic<bool> low_water_was_set{false};
 base::Status set_rsocket_option(int rsocket, int level, int name, int value);
 
 // An option that ties the socket to the kernel's own path, or null.
-const char* option_against_rdma(const Socket& socket);
+const char* option_against_rdma(const SocketRecord& socket);
 
 }  // namespace hawser::preload::rsockets

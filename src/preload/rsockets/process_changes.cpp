@@ -51,7 +51,7 @@ void before_fork() {
     });
 }
 
-void share_socket(Socket& socket, bool in_child) {
+void share_socket(SocketRecord& socket, bool in_child) {
     if (in_child) {
         socket.change.reset();  // signalling it would wake the parent's threads for ever
     }
@@ -67,7 +67,7 @@ void share_socket(Socket& socket, bool in_child) {
 }
 
 void detach_all_sets() {
-    for (const std::shared_ptr<EpollSet>& set : all_epoll_sets()) {
+    for (const std::shared_ptr<MixedEpollSet>& set : all_epoll_sets()) {
         detach_rsockets(*set);
     }
 }
@@ -145,7 +145,7 @@ void for_each_socket(Visit visit) {
 }
 
 // This process is about to lose the socket.
-void leave_socket(Socket& socket) {
+void leave_socket(SocketRecord& socket) {
     if (!socket.holders.is_only_this_process()) {
         reset_on_close(socket, true);
     }
@@ -153,7 +153,7 @@ void leave_socket(Socket& socket) {
 }
 
 // Descriptors other than stdin and stdout mostly reach the new program of a child by oversight.
-void leave_socket_to_program(Socket& socket) {
+void leave_socket_to_program(SocketRecord& socket) {
     const auto follows = [](int fd) { return libc::fcntl(fd, F_GETFD) == 0; };
     const auto is_meant = [&](int fd) { return fd <= STDOUT_FILENO && follows(fd); };
     if (socket.state == State::connected ? std::any_of(socket.fds.begin(), socket.fds.end(), follows)
@@ -222,7 +222,7 @@ bool rdma_is_suspended() {
     return suspensions != 0;
 }
 
-base::Errno refuse_inherited(Socket& socket) {
+base::Errno refuse_inherited(SocketRecord& socket) {
     if (!std::exchange(socket.complained, true)) {
         explain_lost_connection(socket.fd(), "a fork");
         socket.holders.lose_track();
@@ -265,7 +265,7 @@ int exec_program(Callback<int()> call) {
     for_each_socket(leave_socket_to_program);
     flush_sends();
     const int result = call();
-    for_each_socket([](Socket& socket) {
+    for_each_socket([](SocketRecord& socket) {
         socket.holders.come_back();
         reset_on_close(socket, false);
     });

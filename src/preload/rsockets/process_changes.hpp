@@ -30,7 +30,7 @@ private:
 
 // These two need the lock.
 bool rdma_is_suspended();
-base::Errno refuse_inherited(Socket& socket);
+base::Errno refuse_inherited(SocketRecord& socket);
 
 // Sends what librdmacm still holds, before _exit or exec discards it.
 void flush_sends();

@@ -16,7 +16,7 @@
 namespace hawser::preload::rsockets {
 namespace {
 
-base::Result<int> control_connection(Socket& socket, int fd, unsigned long request, void* argument) {
+base::Result<int> control_connection(SocketRecord& socket, int fd, unsigned long request, void* argument) {
     const int result = HAWSER_TRY(base::from_syscall(libc::ioctl(fd, request, argument)));
     if (request == FIONBIO && route_for(socket).is_rsocket()) {
         return base::from_syscall(::rfcntl(socket.rsocket, F_SETFL, is_nonblocking(fd) ? O_NONBLOCK : 0));
@@ -35,8 +35,8 @@ base::Result<int> control_connection(Socket& socket, int fd, unsigned long reque
 }  // namespace
 
 int name_of(int fd, End end, sockaddr* address, socklen_t* length, Plain plain) {
-    Address::Query* const from_rsocket = end == End::local ? ::rgetsockname : ::rgetpeername;
-    const auto ours = [&](Socket& socket) -> base::Result<int> {
+    SocketAddress::Query* const from_rsocket = end == End::local ? ::rgetsockname : ::rgetpeername;
+    const auto ours = [&](SocketRecord& socket) -> base::Result<int> {
         if (socket.state == State::native) {
             return base::from_syscall(from_rsocket(socket.rsocket, address, length));
         }
@@ -46,7 +46,7 @@ int name_of(int fd, End end, sockaddr* address, socklen_t* length, Plain plain) 
         if (socket.state != State::connected && socket.state != State::connecting) {
             return base::from_syscall(plain());
         }
-        const Address name = Address::ask(from_rsocket, socket.rsocket);
+        const SocketAddress name = SocketAddress::ask(from_rsocket, socket.rsocket);
         if (name.family() == AF_UNSPEC || address == nullptr || length == nullptr ||
             static_cast<int>(*length) < 0) {
             return base::from_syscall(plain());  // it has the right error
@@ -59,12 +59,12 @@ int name_of(int fd, End end, sockaddr* address, socklen_t* length, Plain plain) 
 
 int set_option(int fd, int level, int name, const void* value, socklen_t length, Plain plain) {
     return with_socket(
-        fd, [&](Socket& socket) { return set_option(socket, level, name, value, length); }, plain);
+        fd, [&](SocketRecord& socket) { return set_option(socket, level, name, value, length); }, plain);
 }
 
 int get_option(int fd, int level, int name, void* value, socklen_t* length, Plain plain) {
     return with_socket(
-        fd, [&](Socket& socket) { return get_option(socket, level, name, value, length); }, plain);
+        fd, [&](SocketRecord& socket) { return get_option(socket, level, name, value, length); }, plain);
 }
 
 int control_device(int fd, unsigned request, void* argument, Plain plain) {
@@ -73,11 +73,11 @@ int control_device(int fd, unsigned request, void* argument, Plain plain) {
         return plain();
     }
     return with_socket(
-        fd, [&](Socket& socket) { return control_connection(socket, fd, request, argument); }, plain);
+        fd, [&](SocketRecord& socket) { return control_connection(socket, fd, request, argument); }, plain);
 }
 
 int set_flags(int fd, Plain plain) {
-    const auto ours = [&](Socket& socket) {
+    const auto ours = [&](SocketRecord& socket) {
         const base::Result<int> result = base::from_syscall(plain());
         if (route_for(socket).is_rsocket()) {
             ::rfcntl(socket.rsocket, F_SETFL, is_nonblocking(fd) ? O_NONBLOCK : 0);

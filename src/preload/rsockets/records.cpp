@@ -12,30 +12,30 @@
 namespace hawser::preload::rsockets {
 namespace {
 
-struct Record {
+struct DescriptorRecord {
     SocketPtr socket;
-    std::shared_ptr<EpollSet> set;
+    std::shared_ptr<MixedEpollSet> set;
 
     [[nodiscard]] std::vector<int>& fds() const { return socket ? socket->fds : set->fds; }
 };
 
-std::map<int, Record>& records() {
-    return base::at_first_use([] { return new std::map<int, Record>; });
+std::map<int, DescriptorRecord>& records() {
+    return base::at_first_use([] { return new std::map<int, DescriptorRecord>; });
 }
 
-Record record_of(int fd) {
+DescriptorRecord record_of(int fd) {
     const auto found = records().find(fd);
-    return found != records().end() ? found->second : Record{};
+    return found != records().end() ? found->second : DescriptorRecord{};
 }
 
-void add_record(int fd, const Record& record) {
+void add_record(int fd, const DescriptorRecord& record) {
     forget_descriptor(fd);
     // All that can fail comes before anything shows.
-    set_route(fd, Route::ordinary());
+    set_route(fd, DescriptorRoute::ordinary());
     record.fds().reserve(record.fds().size() + 1);
     records().emplace(fd, record);
     record.fds().push_back(fd);
-    set_route(fd, record.socket ? route_for(*record.socket) : Route::recorded());
+    set_route(fd, record.socket ? route_for(*record.socket) : DescriptorRoute::recorded());
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ SocketPtr find_socket(int fd) {
     return record_of(fd).socket;
 }
 
-std::shared_ptr<EpollSet> find_epoll_set(int fd) {
+std::shared_ptr<MixedEpollSet> find_epoll_set(int fd) {
     return record_of(fd).set;
 }
 
@@ -58,8 +58,8 @@ std::vector<SocketPtr> all_sockets() {
     return sockets;
 }
 
-std::vector<std::shared_ptr<EpollSet>> all_epoll_sets() {
-    std::vector<std::shared_ptr<EpollSet>> sets;
+std::vector<std::shared_ptr<MixedEpollSet>> all_epoll_sets() {
+    std::vector<std::shared_ptr<MixedEpollSet>> sets;
     for (const auto& [fd, record] : records()) {
         if (record.set && record.set->fds.front() == fd) {
             sets.push_back(record.set);
@@ -69,20 +69,20 @@ std::vector<std::shared_ptr<EpollSet>> all_epoll_sets() {
 }
 
 SocketPtr record_socket(int fd, int family) {
-    auto socket = std::make_shared<Socket>();
+    auto socket = std::make_shared<SocketRecord>();
     socket->family = family;
     add_record(fd, {socket, nullptr});
     return socket;
 }
 
-std::shared_ptr<EpollSet> record_epoll_set(int fd) {
-    auto set = std::make_shared<EpollSet>();
+std::shared_ptr<MixedEpollSet> record_epoll_set(int fd) {
+    auto set = std::make_shared<MixedEpollSet>();
     add_record(fd, {nullptr, set});
     return set;
 }
 
 void record_duplicate(int original, int copy) {
-    const Record record = record_of(original);
+    const DescriptorRecord record = record_of(original);
     if (record.socket || record.set) {
         add_record(copy, record);
     } else {
@@ -91,11 +91,11 @@ void record_duplicate(int original, int copy) {
 }
 
 void forget_descriptor(int fd) {
-    const Record record = record_of(fd);
+    const DescriptorRecord record = record_of(fd);
     if (records().erase(fd) == 0) {
         return;
     }
-    set_route(fd, Route::ordinary());
+    set_route(fd, DescriptorRoute::ordinary());
     std::erase(record.fds(), fd);
     if (!record.fds().empty()) {
         return;

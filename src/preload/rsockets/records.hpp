@@ -9,13 +9,13 @@
 namespace hawser::preload::rsockets {
 
 SocketPtr find_socket(int fd);
-std::shared_ptr<EpollSet> find_epoll_set(int fd);
+std::shared_ptr<MixedEpollSet> find_epoll_set(int fd);
 std::vector<SocketPtr> all_sockets();
-std::vector<std::shared_ptr<EpollSet>> all_epoll_sets();
+std::vector<std::shared_ptr<MixedEpollSet>> all_epoll_sets();
 
 // Each replaces whatever the number stood for.
 SocketPtr record_socket(int fd, int family);
-std::shared_ptr<EpollSet> record_epoll_set(int fd);
+std::shared_ptr<MixedEpollSet> record_epoll_set(int fd);
 void record_duplicate(int original, int copy);
 
 // The program's last descriptor takes the rsocket with it. Neither closes the descriptor itself.

@@ -12,13 +12,13 @@ constinit DescriptorMap<std::atomic<int>> routes;
 
 }  // namespace
 
-Route route_of(int fd) {
+DescriptorRoute route_of(int fd) {
     const std::atomic<int>* code = routes.find(fd);
-    const Route route{code != nullptr ? code->load(std::memory_order_acquire) : 0};
-    return route.is_ordinary() || hawser_rsocket_inside() != 0 ? Route::ordinary() : route;
+    const DescriptorRoute route{code != nullptr ? code->load(std::memory_order_acquire) : 0};
+    return route.is_ordinary() || hawser_rsocket_inside() != 0 ? DescriptorRoute::ordinary() : route;
 }
 
-void set_route(int fd, Route route) {
+void set_route(int fd, DescriptorRoute route) {
     std::atomic<int>* code = routes.make(fd);
     if (code == nullptr) {
         throw std::bad_alloc{};

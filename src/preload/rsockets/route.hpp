@@ -4,14 +4,14 @@
 
 namespace hawser::preload::rsockets {
 
-class Route {
+class DescriptorRoute {
 public:
-    static constexpr Route ordinary() { return Route{0}; }
+    static constexpr DescriptorRoute ordinary() { return DescriptorRoute{0}; }
     // We keep a record of it, but the kernel moves its data and knows when it is ready.
-    static constexpr Route recorded() { return Route{1}; }
+    static constexpr DescriptorRoute recorded() { return DescriptorRoute{1}; }
     // Only its record can say, under the lock.
-    static constexpr Route indirect() { return Route{2}; }
-    static constexpr Route to_rsocket(int rsocket) { return Route{-1 - rsocket}; }
+    static constexpr DescriptorRoute indirect() { return DescriptorRoute{2}; }
+    static constexpr DescriptorRoute to_rsocket(int rsocket) { return DescriptorRoute{-1 - rsocket}; }
 
     [[nodiscard]] bool is_ordinary() const { return code_ == 0; }
     [[nodiscard]] bool is_kernel() const { return code_ == 0 || code_ == 1; }
@@ -20,18 +20,18 @@ public:
     [[nodiscard]] int rsocket() const { return -1 - code_; }
 
 private:
-    explicit constexpr Route(int code) : code_(code) {}
-    friend Route route_of(int fd);
-    friend void set_route(int fd, Route route);
+    explicit constexpr DescriptorRoute(int code) : code_(code) {}
+    friend DescriptorRoute route_of(int fd);
+    friend void set_route(int fd, DescriptorRoute route);
 
     int code_;
 };
 
 // Everything is ordinary to librdmacm's own calls.
-Route route_of(int fd);
+DescriptorRoute route_of(int fd);
 
 // Needs the lock. Only a descriptor's first route can throw bad_alloc.
-void set_route(int fd, Route route);
+void set_route(int fd, DescriptorRoute route);
 
 // Every descriptor from this one up is ordinary.
 int route_limit();

@@ -18,21 +18,21 @@
 
 namespace hawser::preload::rsockets {
 
-Route route_for(const Socket& socket) {
+DescriptorRoute route_for(const SocketRecord& socket) {
     switch (socket.state) {
         case State::connected:
         case State::native:
-            return Route::to_rsocket(socket.rsocket);
+            return DescriptorRoute::to_rsocket(socket.rsocket);
         case State::fresh:
         case State::tcp_listening:
         case State::gone:
-            return Route::recorded();
+            return DescriptorRoute::recorded();
         default:
-            return Route::indirect();
+            return DescriptorRoute::indirect();
     }
 }
 
-bool waits_on_kernel(const Socket& socket) {
+bool waits_on_kernel(const SocketRecord& socket) {
     switch (socket.state) {
         case State::connecting:
         case State::connected:
@@ -45,12 +45,12 @@ bool waits_on_kernel(const Socket& socket) {
     }
 }
 
-bool waits_on_rsocket(const Socket& socket) {
+bool waits_on_rsocket(const SocketRecord& socket) {
     return socket.rsocket >= 0 && (socket.state == State::connected || socket.state == State::native ||
                                    socket.state == State::listening);
 }
 
-void enter(Socket& socket, State state) {
+void enter(SocketRecord& socket, State state) {
     socket.state = state;
     for (const int fd : socket.fds) {
         set_route(fd, route_for(socket));
@@ -61,36 +61,36 @@ void enter(Socket& socket, State state) {
     }
 }
 
-base::Result<std::shared_ptr<base::Fd>> change_signal(Socket& socket) {
+base::Result<std::shared_ptr<base::Fd>> change_signal(SocketRecord& socket) {
     if (!socket.change) {
         socket.change = std::make_shared<base::Fd>(HAWSER_TRY(own_descriptor(::eventfd(0, EFD_CLOEXEC))));
     }
     return socket.change;
 }
 
-base::Result<int> in_network_of(const Socket& socket, const std::function<int()>& call) {
+base::Result<int> in_network_of(const SocketRecord& socket, const std::function<int()>& call) {
     // This needs CAP_NET_ADMIN. A process that lacks it is unlikely to have changed its namespace.
     const base::Fd home{libc::ioctl(socket.fd(), static_cast<unsigned long>(SIOCGSKNS))};
     const auto step = [&] { return base::from_syscall(call()); };
     return home ? base::in_network_namespace(home.get(), step) : step();
 }
 
-int transports_at(const Socket& socket, const Address& local) {
+int transports_at(const SocketRecord& socket, const SocketAddress& local) {
     const auto transports = in_network_of(socket, [&] { return hawser_rsocket_transports(local.get()); });
     return transports ? *transports : 0;
 }
 
-base::Status open_rsocket(Socket& socket, int family) {
+base::Status open_rsocket(SocketRecord& socket, int family) {
     socket.rsocket =
         HAWSER_TRY(in_network_of(socket, [&] { return ::rsocket(family, SOCK_STREAM | SOCK_NONBLOCK, 0); }));
     copy_options_to_rsocket(socket, socket.rsocket);
     return {};
 }
 
-void close_rsocket(Socket& socket) {
+void close_rsocket(SocketRecord& socket) {
     keeper::forget(socket);
     const int rsocket = std::exchange(socket.rsocket, -1);
-    for (Watch& watch : socket.watches) {
+    for (EpollEntry& watch : socket.watches) {
         watch.in_rdma = false;  // a closed rsocket leaves its sets
     }
     if (rsocket >= 0 && (socket.state == State::connected || socket.state == State::native)) {
@@ -100,17 +100,17 @@ void close_rsocket(Socket& socket) {
     }
 }
 
-void enter_connected(Socket& socket) {
+void enter_connected(SocketRecord& socket) {
     ::rfcntl(socket.rsocket, F_SETFL, is_nonblocking(socket.fd()) ? O_NONBLOCK : 0);
     enter(socket, State::connected);
 }
 
-void drop_rdma(Socket& socket) {
+void drop_rdma(SocketRecord& socket) {
     close_rsocket(socket);
     socket.switching.tcp.reset();
 }
 
-void make_ordinary(Socket& socket) {
+void make_ordinary(SocketRecord& socket) {
     const SocketPtr alive = socket.shared_from_this();
     drop_rdma(socket);
     enter(socket, State::gone);
@@ -119,7 +119,7 @@ void make_ordinary(Socket& socket) {
     }
 }
 
-void reset_on_close(Socket& socket, bool on) {
+void reset_on_close(SocketRecord& socket, bool on) {
     if (socket.state == State::connected) {
         const linger chosen = on ? linger{1, 0} : kernel_option<linger>(socket.fd(), SOL_SOCKET, SO_LINGER);
         ::rsetsockopt(socket.rsocket, SOL_SOCKET, SO_LINGER, &chosen, sizeof chosen);

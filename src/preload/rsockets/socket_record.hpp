@@ -21,7 +21,7 @@
 
 namespace hawser::preload::rsockets {
 
-struct EpollSet;
+struct MixedEpollSet;
 
 enum class State {
     fresh,          // neither connected nor listening
@@ -43,15 +43,15 @@ struct Option {
 };
 
 // The socket's membership of one of the program's epoll sets.
-struct Watch {
-    std::shared_ptr<EpollSet> set;
+struct EpollEntry {
+    std::shared_ptr<MixedEpollSet> set;
     int fd;
     epoll_event event;
     bool in_kernel = false;  // the kernel socket is in the set
     bool in_rdma = false;    // the rsocket is
 };
 
-struct Attempt {
+struct ConnectAttempt {
     base::Deadline give_up = base::Deadline::never();
     int error = 0;            // in State::failed
     bool unreported = false;  // connect() has yet to return 0 for it
@@ -71,60 +71,60 @@ struct Switching {
     base::Fd tcp;  // our own duplicate, for the keeper to wait on
 };
 
-struct Socket : std::enable_shared_from_this<Socket> {
+struct SocketRecord : std::enable_shared_from_this<SocketRecord> {
     State state = State::fresh;
     int family = AF_UNSPEC;
     int rsocket = -1;
     std::vector<int> fds;  // the program's, with duplicates
-    Address local;         // of a listener
-    Address peer;
+    SocketAddress local;         // of a listener
+    SocketAddress peer;
     std::vector<Option> options;  // as the program set them
-    std::vector<Watch> watches;
+    std::vector<EpollEntry> watches;
     std::shared_ptr<base::Fd> change;  // see change_signal()
     bool complained = false;           // about use after a fork
     Holders holders;                   // of a connection
-    Attempt attempt;
+    ConnectAttempt attempt;
     Listening listening;
     Switching switching;
 
     [[nodiscard]] int fd() const { return fds.front(); }
 };
 
-using SocketPtr = std::shared_ptr<Socket>;
+using SocketPtr = std::shared_ptr<SocketRecord>;
 
-Route route_for(const Socket& socket);
+DescriptorRoute route_for(const SocketRecord& socket);
 
 // Whether the kernel socket's readiness counts, and whether the rsocket's does.
-bool waits_on_kernel(const Socket& socket);
-bool waits_on_rsocket(const Socket& socket);
+bool waits_on_kernel(const SocketRecord& socket);
+bool waits_on_rsocket(const SocketRecord& socket);
 
 // Makes a new state or a new rsocket known: to calls, to epoll sets and to sleeping threads.
-void enter(Socket& socket, State state);
+void enter(SocketRecord& socket, State state);
 
 // A descriptor that becomes readable at the next enter(), and stays so.
-base::Result<std::shared_ptr<base::Fd>> change_signal(Socket& socket);
+base::Result<std::shared_ptr<base::Fd>> change_signal(SocketRecord& socket);
 
 // Makes a C call in the network namespace of the program's socket. The call must not take the lock.
-base::Result<int> in_network_of(const Socket& socket, const std::function<int()>& call);
+base::Result<int> in_network_of(const SocketRecord& socket, const std::function<int()>& call);
 // As hawser_rsocket_transports(), in that namespace.
-int transports_at(const Socket& socket, const Address& local);
+int transports_at(const SocketRecord& socket, const SocketAddress& local);
 
 // Gives the socket a non-blocking rsocket that has the program's options.
-base::Status open_rsocket(Socket& socket, int family);
-void close_rsocket(Socket& socket);
+base::Status open_rsocket(SocketRecord& socket, int family);
+void close_rsocket(SocketRecord& socket);
 
 // Enters State::connected, with the rsocket blocking if the program's descriptor does.
-void enter_connected(Socket& socket);
+void enter_connected(SocketRecord& socket);
 
 // Lets go of all that we hold for the socket but the program's descriptors.
-void drop_rdma(Socket& socket);
+void drop_rdma(SocketRecord& socket);
 
 // The kernel serves it from now on.
-void make_ordinary(Socket& socket);
+void make_ordinary(SocketRecord& socket);
 
 // Whether closing the connection will reset it. That must be so while another process has the descriptor:
 // that one can't use it, and a clean end would pass for the end of what it meant to send.
-void reset_on_close(Socket& socket, bool on);
+void reset_on_close(SocketRecord& socket, bool on);
 
 short rsocket_events(int rsocket, short events);
 

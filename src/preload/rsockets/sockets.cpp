@@ -54,14 +54,14 @@ base::Status record_if_unconnected_tcp(int fd) {
     const int family = kernel_option(fd, SOL_SOCKET, SO_DOMAIN);
     if (kernel_option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
         is_selected(family, kernel_option(fd, SOL_SOCKET, SO_TYPE), IPPROTO_TCP) && preload_is_active(fd) &&
-        Address::ask(libc::getpeername.address(), fd).family() == AF_UNSPEC) {
+        SocketAddress::ask(libc::getpeername.address(), fd).family() == AF_UNSPEC) {
         const Lock lock;
         record_socket(fd, family);
     }
     return {};
 }
 
-base::Status listen_on_socket(Socket& socket, int backlog) {
+base::Status listen_on_socket(SocketRecord& socket, int backlog) {
     switch (socket.state) {
         case State::fresh:
             return start_listening(socket, backlog);
@@ -83,11 +83,11 @@ base::Status listen_on_socket(Socket& socket, int backlog) {
 }
 
 // Nothing if the kernel would refuse the call, which is then left to it.
-std::optional<Address> destination_of(const Socket& socket, const sockaddr* address, socklen_t length) {
-    const std::optional<Address> peer = Address::parse(address, length);
+std::optional<SocketAddress> destination_of(const SocketRecord& socket, const sockaddr* address, socklen_t length) {
+    const std::optional<SocketAddress> peer = SocketAddress::parse(address, length);
     if (!peer || address->sa_family != socket.family ||
         (peer->family() != socket.family && kernel_option(socket.fd(), IPPROTO_IPV6, IPV6_V6ONLY) != 0) ||
-        Address::ask(libc::getpeername.address(), socket.fd()).family() != AF_UNSPEC) {
+        SocketAddress::ask(libc::getpeername.address(), socket.fd()).family() != AF_UNSPEC) {
         return std::nullopt;
     }
     return peer;
@@ -95,7 +95,7 @@ std::optional<Address> destination_of(const Socket& socket, const sockaddr* addr
 
 enum class NextStep { none, kernel, kernel_then_switch, wait };
 
-base::Result<NextStep> connect_natively(const Socket& socket, const sockaddr* address, socklen_t length) {
+base::Result<NextStep> connect_natively(const SocketRecord& socket, const sockaddr* address, socklen_t length) {
     const int flags = ::rfcntl(socket.rsocket, F_GETFL);
     ::rfcntl(socket.rsocket, F_SETFL, flags | O_NONBLOCK);
     const int error = base::from_syscall(::rconnect(socket.rsocket, address, length)).error();
@@ -136,7 +136,7 @@ base::Result<NextStep> begin_connect(int fd, const sockaddr* address, socklen_t 
         default:
             return NextStep::kernel;
     }
-    const std::optional<Address> peer = destination_of(*socket, address, length);
+    const std::optional<SocketAddress> peer = destination_of(*socket, address, length);
     if (!peer || settings().fork_mode) {
         return peer ? NextStep::kernel_then_switch : NextStep::kernel;
     }
@@ -147,9 +147,9 @@ base::Result<NextStep> begin_connect(int fd, const sockaddr* address, socklen_t 
 int connect_in_fork_mode(int fd, const sockaddr* address, socklen_t length, Plain plain) {
     const int result = plain();
     if (const int error = errno; result == 0 || error == EINPROGRESS || error == EINTR) {
-        const auto prepare = [&](Socket& socket) {
+        const auto prepare = [&](SocketRecord& socket) {
             if (socket.state == State::fresh) {
-                prepare_switch(socket, *Address::parse(address, length), false);
+                prepare_switch(socket, *SocketAddress::parse(address, length), false);
             }
             return base::Status{};
         };
@@ -160,7 +160,7 @@ int connect_in_fork_mode(int fd, const sockaddr* address, socklen_t length, Plai
     return result;
 }
 
-base::Result<int> shut_down_socket(Socket& socket, int how) {
+base::Result<int> shut_down_socket(SocketRecord& socket, int how) {
     const int fd = socket.fd();
     if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR) {
         return base::Errno{EINVAL};
@@ -209,7 +209,7 @@ int open_socket(int domain, int type, int protocol, Plain plain) {
 }
 
 int bind_socket(int fd, const sockaddr* address, socklen_t length, Plain plain) {
-    const auto ours = [&](Socket& socket) -> base::Result<int> {
+    const auto ours = [&](SocketRecord& socket) -> base::Result<int> {
         return socket.state == State::native ? base::from_syscall(::rbind(socket.rsocket, address, length))
                                              : base::Errno{EINVAL};
     };
@@ -220,7 +220,7 @@ int listen_on(int fd, int backlog, Plain plain) {
     if (route_of(fd).is_ordinary() && is_chosen()) {
         (void)answer([&] { return record_if_unconnected_tcp(fd); });
     }
-    return with_socket(fd, [&](Socket& socket) { return listen_on_socket(socket, backlog); }, plain);
+    return with_socket(fd, [&](SocketRecord& socket) { return listen_on_socket(socket, backlog); }, plain);
 }
 
 int connect_socket(int fd, const sockaddr* address, socklen_t length, Plain plain) {
@@ -255,7 +255,7 @@ int shut_down(int fd, int how, Plain plain) {
             return -1;
         }
     }
-    return with_socket(fd, [&](Socket& socket) { return shut_down_socket(socket, how); }, plain);
+    return with_socket(fd, [&](SocketRecord& socket) { return shut_down_socket(socket, how); }, plain);
 }
 
 }  // namespace hawser::preload::rsockets

@@ -12,9 +12,9 @@
 namespace hawser::preload::rsockets {
 namespace {
 
-class Transferring {
+class RsocketTransfer {
 public:
-    explicit Transferring(const TransferCall& call)
+    explicit RsocketTransfer(const TransferCall& call)
         : call_(call), cursor_(call.message.msg_iov, call.message.msg_iovlen) {}
 
     // Nothing if the call is the kernel's after all.
@@ -43,9 +43,9 @@ private:
 
     base::Result<Next> step() {
         const Deferral deferral;
-        Route route = route_of(call_.fd);
+        DescriptorRoute route = route_of(call_.fd);
         if (route.is_indirect()) [[unlikely]] {
-            const base::Result<Route> settled = base::guarded([&] { return settle(call_.fd); });
+            const base::Result<DescriptorRoute> settled = base::guarded([&] { return settle(call_.fd); });
             if (settled.error() == EAGAIN && (call_.flags & MSG_DONTWAIT) == 0 && !is_nonblocking(call_.fd)) {
                 return Next::wait;
             }
@@ -117,7 +117,7 @@ private:
 
 ssize_t transfer(const TransferCall& call) {
     const int saved = errno;
-    const std::optional<base::Result<size_t>> moved = Transferring{call}.run();
+    const std::optional<base::Result<size_t>> moved = RsocketTransfer{call}.run();
     errno = saved;
     if (!moved) {
         return call.plain();

@@ -86,7 +86,7 @@ private:
     };
 
     void translate(nfds_t index) {
-        const Route route = route_of(asked_[index].fd);
+        const DescriptorRoute route = route_of(asked_[index].fd);
         if (route.is_rsocket()) {
             entries_[index].fd = route.rsocket();
         } else if (route.is_indirect()) {
@@ -97,12 +97,12 @@ private:
         }
     }
 
-    void translate_socket(nfds_t index, Socket& socket) {
+    void translate_socket(nfds_t index, SocketRecord& socket) {
         if (socket.state == State::listening) {
             want_port(socket);
         }
         begin_switch(socket);
-        if (const Route route = route_for(socket); !route.is_indirect()) {
+        if (const DescriptorRoute route = route_for(socket); !route.is_indirect()) {
             entries_[index].fd = route.is_rsocket() ? route.rsocket() : asked_[index].fd;
             return;
         }
@@ -133,7 +133,7 @@ timeval timeout_of(int fd, Way way) {
     const Deferral deferral;
     timeval limit{};
     socklen_t length = sizeof limit;
-    const Route route = route_of(fd);
+    const DescriptorRoute route = route_of(fd);
     return route.is_rsocket() &&
                    ::rgetsockopt(route.rsocket(), SOL_SOCKET, timeout_option(way), &limit, &length) == 0
                ? limit
@@ -182,11 +182,11 @@ base::Status await(int fd, Way way, BlockingCall& call, bool has_moved_bytes, bo
                                       : error};
 }
 
-base::Result<Route> settle(int fd) {
+base::Result<DescriptorRoute> settle(int fd) {
     const Lock lock;
     const SocketPtr socket = find_socket(fd);
     if (!socket) {
-        return Route::ordinary();
+        return DescriptorRoute::ordinary();
     }
     begin_switch(*socket);
     if (socket->state == State::inherited) {
@@ -199,7 +199,7 @@ base::Result<Route> settle(int fd) {
     if (socket->state == State::connecting || socket->state == State::switching) {
         return base::Errno{EAGAIN};
     }
-    return socket->state == State::listening ? Route::recorded() : route_for(*socket);
+    return socket->state == State::listening ? DescriptorRoute::recorded() : route_for(*socket);
 }
 
 }  // namespace hawser::preload::rsockets

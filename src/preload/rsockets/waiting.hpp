@@ -13,6 +13,6 @@ base::Status await(int fd, Way way, BlockingCall& call, bool has_moved_bytes = f
 
 // Who moves the data of an indirect descriptor; EAGAIN while that is undecided. Takes the lock itself, and is
 // to be called below base::guarded.
-base::Result<Route> settle(int fd);
+base::Result<DescriptorRoute> settle(int fd);
 
 }  // namespace hawser::preload::rsockets

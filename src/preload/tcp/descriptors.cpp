@@ -44,7 +44,7 @@ void close_socket(int fd, SocketRef ref) {
         const Guard table_lock{table_mutex};
         const LockedSocket socket{ref};
         has_duplicates = socket && socket->fds.all().size() > 1;
-        const auto is_watched = [&](const Watch& watch) { return watch.is_used() && watch.fd == fd; };
+        const auto is_watched = [&](const EpollMembership& watch) { return watch.is_used() && watch.fd == fd; };
         if (has_duplicates && std::none_of(socket->watches.begin(), socket->watches.end(), is_watched)) {
             socket->fds.remove(fd);
             table.find(fd)->socket = nullptr;
@@ -57,7 +57,7 @@ void close_socket(int fd, SocketRef ref) {
     }
     with_plain_socket(
         ref, "it is closed",
-        [](Socket& socket) {
+        [](TcpRecord& socket) {
             socket.holders.leave();
             erase(socket);
         },
@@ -180,7 +180,7 @@ bool has_record(int fd) {
 
 void note_listener(int fd) {
     if (const SocketRef ref = find_socket(fd)) {
-        with_plain_socket(ref, "the program listens on it", [&](Socket& socket) {
+        with_plain_socket(ref, "the program listens on it", [&](TcpRecord& socket) {
             socket.holders.lose_track();
             erase(socket);
             set_mark(fd, Mark::listener);

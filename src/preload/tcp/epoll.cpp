@@ -41,7 +41,7 @@ bool has_attached(const EpollSet& set) {
 
 template <class Use>
 void with_attached(unsigned slot, Use use) {
-    if (Socket* found = attached_sockets[slot]) {
+    if (TcpRecord* found = attached_sockets[slot]) {
         if (const LockedSocket socket{{found, found->generation}};
             socket && socket->attachment != nullptr && socket->attachment->slot() == slot) {
             use(*socket);
@@ -69,7 +69,7 @@ int collect(const EpollSet& set, epoll_event* events, int room) {
             first_slot = slot;
             return false;
         }
-        with_attached(slot, [&](Socket& socket) {
+        with_attached(slot, [&](TcpRecord& socket) {
             if (const auto event =
                     socket.attachment->advance() ? pending_event(socket, set, true) : std::nullopt) {
                 events[count++] = *event;
@@ -83,7 +83,7 @@ int collect(const EpollSet& set, epoll_event* events, int room) {
 bool any_is_ready(const EpollSet& set, bool arm) {
     bool ready = false;
     for_each_slot(set, 0, [&](unsigned slot) {
-        with_attached(slot, [&](Socket& socket) {
+        with_attached(slot, [&](TcpRecord& socket) {
             if (arm) {
                 socket.attachment->arm();
             }
@@ -101,7 +101,7 @@ int take_out_tags(const EpollSet* set, epoll_event* events, int count) {
         if (const std::optional<Tag> tag = Tag::decode(event.data.u64); !tag) {
             events[kept++] = event;
         } else if (set != nullptr) {
-            with_attached(tag->slot, [&](Socket& socket) { note_tag(socket, *set, *tag); });
+            with_attached(tag->slot, [&](TcpRecord& socket) { note_tag(socket, *set, *tag); });
         }
     }
     return kept;
@@ -131,7 +131,7 @@ base::Result<int> wait_once(int epfd, EpollSet& set, epoll_event* events, int ro
 
 base::Result<int> wait_until(int epfd, epoll_event* events, int room, base::Deadline deadline,
                              const sigset_t* mask) {
-    const Interruptions signals;
+    const SignalsSeen signals;
     for (;;) {
         EpollSet* set = find_set(epfd);
         const int count = set != nullptr
@@ -217,7 +217,7 @@ void keep_set_on_tcp(int epfd, const char* why) {
             const LockedSocket socket{ref};
             return socket &&
                    std::any_of(socket->watches.begin(), socket->watches.end(),
-                               [&](const Watch& watch) { return watch.is_used() && watch.set == set; });
+                               [&](const EpollMembership& watch) { return watch.is_used() && watch.set == set; });
         };
         if (is_member()) {
             keep_on_tcp(ref, why);
@@ -235,7 +235,7 @@ void close_set(int epfd) {
     EpollSet* set = slot.set;
     if (set != nullptr && set->fds.all().size() == 1) {
         for_each_slot(*set, 0, [&](unsigned member) {
-            with_attached(member, [&](Socket& socket) { drop_watches(socket, *set); });
+            with_attached(member, [&](TcpRecord& socket) { drop_watches(socket, *set); });
             return true;
         });
         erase(*set);
@@ -244,7 +244,7 @@ void close_set(int epfd) {
         slot.set = nullptr;
         // A thread that has just read the old number is done with it once we have had its socket's lock.
         for_each_slot(*set, 0, [](unsigned member) {
-            with_attached(member, [](Socket& /*socket*/) {});
+            with_attached(member, [](TcpRecord& /*socket*/) {});
             return true;
         });
     }

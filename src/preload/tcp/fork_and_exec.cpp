@@ -30,8 +30,8 @@ std::atomic<const char*> why_barred{nullptr};
 std::atomic<pid_t> owner{0};
 
 // In raw memory, since a thread-local destructor would be registered with malloc.
-[[gnu::tls_model("initial-exec")]] alignas(Inside) thread_local std::byte inside_fork_memory[sizeof(Inside)];
-[[gnu::tls_model("initial-exec")]] thread_local Inside* inside_fork = nullptr;
+[[gnu::tls_model("initial-exec")]] alignas(OwnWork) thread_local std::byte inside_fork_memory[sizeof(OwnWork)];
+[[gnu::tls_model("initial-exec")]] thread_local OwnWork* inside_fork = nullptr;
 
 // Visits each socket once, however many descriptors it has. Needs the table's lock.
 template <class Visit>
@@ -48,11 +48,11 @@ void before_fork() {
     if (inside_depth != 0) {
         return;
     }
-    inside_fork = new (inside_fork_memory) Inside;
+    inside_fork = new (inside_fork_memory) OwnWork;
     {
         const Guard table_lock{table_mutex};
         ++forks_under_way;
-        for_each_record([](Socket& socket) {
+        for_each_record([](TcpRecord& socket) {
             const Guard lock{socket.mutex};
             socket.holders.add_child();
             if (socket.attachment == nullptr && std::exchange(socket.request, 0) != 0) {
@@ -64,9 +64,9 @@ void before_fork() {
 }
 
 void after_fork() {
-    if (Inside* inside = std::exchange(inside_fork, nullptr)) {
+    if (OwnWork* inside = std::exchange(inside_fork, nullptr)) {
         --forks_under_way;
-        inside->~Inside();
+        inside->~OwnWork();
     }
 }
 
@@ -121,7 +121,7 @@ void give_away_inheritable(const posix_spawn_file_actions_t* actions) {
 template <class Change>
 void change_holders(Change change) {
     const Guard table_lock{table_mutex};
-    for_each_record([&](Socket& socket) {
+    for_each_record([&](TcpRecord& socket) {
         const Guard lock{socket.mutex};
         change(socket.holders);
     });
@@ -139,7 +139,7 @@ bool gets_record(int domain, int type, int protocol) {
         return false;
     }
     if (phase == Phase::unstarted && !may_be_in_handler()) {
-        const Inside inside;
+        const OwnWork inside;
         const int saved = errno;
         (void)base::guarded([] {
             base::at_first_use([] {
@@ -237,12 +237,12 @@ void before_exit() {
     if (!is_active() || inside_depth != 0 || is_vfork_child() || why_barred.exchange(why) != nullptr) {
         return;
     }
-    const Inside inside;
+    const OwnWork inside;
     hand_over_all(why, Purpose::close);
     for_each_socket([&](int /*fd*/, SocketRef ref) {
         with_plain_socket(
             ref, why,
-            [](Socket& socket) {
+            [](TcpRecord& socket) {
                 socket.holders.leave();
                 erase(socket);
             },

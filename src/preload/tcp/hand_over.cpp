@@ -24,7 +24,7 @@ moving::Time limit_for(Purpose purpose) {
     return now() + (purpose == Purpose::use ? limit_for_use : limit_for_close);
 }
 
-void give_up(Socket& socket, Purpose purpose) {
+void give_up(TcpRecord& socket, Purpose purpose) {
     Attachment& attachment = *socket.attachment;
     if (purpose == Purpose::use || !attachment.protocol().sends_by_tcp()) {
         HAWSER_LOG(error,
@@ -79,7 +79,7 @@ bool is_attached(SocketRef ref) {
 }  // namespace
 
 void hand_over(SocketRef ref, const char* why, Purpose purpose) {
-    const Inside inside;
+    const OwnWork inside;
     const base::CancelShield shield;
     const int saved = errno;
     if (is_attached(ref) && is_vfork_child()) {
@@ -94,7 +94,7 @@ void hand_over_all(const char* why, Purpose purpose) {
     if (attached_count == 0) {
         return;
     }
-    const Inside inside;
+    const OwnWork inside;
     const base::CancelShield shield;
     const int saved = errno;
     if (is_vfork_child()) {
@@ -104,7 +104,7 @@ void hand_over_all(const char* why, Purpose purpose) {
     }
     const moving::Time limit = limit_for(purpose);
     for (const bool wait : {false, true}) {  // so that their round trips overlap
-        for (Socket* socket : attached_sockets) {
+        for (TcpRecord* socket : attached_sockets) {
             if (socket != nullptr && wait) {
                 finish({socket, socket->generation}, why, purpose, limit);
             } else if (socket != nullptr) {
@@ -115,7 +115,7 @@ void hand_over_all(const char* why, Purpose purpose) {
     errno = saved;
 }
 
-void with_plain_socket(SocketRef ref, const char* why, Callback<void(Socket&)> use, Purpose purpose) {
+void with_plain_socket(SocketRef ref, const char* why, Callback<void(TcpRecord&)> use, Purpose purpose) {
     for (;;) {
         hand_over(ref, why, purpose);
         const Guard table_lock{table_mutex};
@@ -132,7 +132,7 @@ void with_plain_socket(SocketRef ref, const char* why, Callback<void(Socket&)> u
 }
 
 void keep_on_tcp(SocketRef ref, const char* why) {
-    with_plain_socket(ref, why, [&](Socket& socket) {
+    with_plain_socket(ref, why, [&](TcpRecord& socket) {
         report_stay(socket, why);
         socket.holders.lose_track();
         erase(socket);

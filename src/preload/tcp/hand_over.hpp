@@ -17,7 +17,7 @@ void hand_over(SocketRef ref, const char* why, Purpose purpose = Purpose::use);
 void hand_over_all(const char* why, Purpose purpose = Purpose::use);
 
 // Hands over, and calls `use` under the table's lock and the socket's, unless the record is gone.
-void with_plain_socket(SocketRef ref, const char* why, Callback<void(Socket&)> use,
+void with_plain_socket(SocketRef ref, const char* why, Callback<void(TcpRecord&)> use,
                        Purpose purpose = Purpose::use);
 
 // Hands over for good: the socket loses its record, and other processes that hold it stay on TCP too.

@@ -11,12 +11,12 @@ namespace hawser::preload::tcp {
 // Above zero while the thread does our own work. Its libc calls then go straight to libc.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local unsigned inside_depth = 0;
 
-class Inside {
+class OwnWork {
 public:
-    Inside() { ++inside_depth; }
-    ~Inside() noexcept(false) { --inside_depth; }
-    Inside(const Inside&) = delete;
-    Inside& operator=(const Inside&) = delete;
+    OwnWork() { ++inside_depth; }
+    ~OwnWork() noexcept(false) { --inside_depth; }
+    OwnWork(const OwnWork&) = delete;
+    OwnWork& operator=(const OwnWork&) = delete;
 
 private:
     Deferral deferral_;
@@ -27,7 +27,7 @@ public:
     explicit Guard(std::mutex& mutex) : lock_(mutex) {}
 
 private:
-    Inside inside_;
+    OwnWork inside_;
     std::lock_guard<std::mutex> lock_;
 };
 

@@ -10,12 +10,12 @@
 
 namespace hawser::preload::tcp {
 
-Label::Label(const Socket& socket) {
+Label::Label(const TcpRecord& socket) {
     if (!base::log_enabled(base::LogLevel::info)) {
         return;
     }
     const int saved = errno;
-    const Address peer = Address::ask(libc::getpeername.address(), socket.fds.first());
+    const SocketAddress peer = SocketAddress::ask(libc::getpeername.address(), socket.fds.first());
     char host[INET6_ADDRSTRLEN];
     if (::inet_ntop(peer.family(), peer.host(), host, sizeof host) != nullptr) {
         std::snprintf(text, sizeof text,
@@ -27,7 +27,7 @@ Label::Label(const Socket& socket) {
     errno = saved;
 }
 
-void report_stay(Socket& socket, const char* why) {
+void report_stay(TcpRecord& socket, const char* why) {
     if (std::exchange(socket.last_obstacle, why) != why && socket.role != Role::none) {
         HAWSER_LOG(info, "preload: %s stays on TCP: %s", Label{socket}.text, why);
     }

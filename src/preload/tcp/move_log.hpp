@@ -7,12 +7,12 @@ namespace hawser::preload::tcp {
 
 // "connection to ADDRESS" or "connection from ADDRESS". Empty if nothing is logged.
 struct Label {
-    explicit Label(const Socket& socket);
+    explicit Label(const TcpRecord& socket);
     char text[96] = "";
 };
 
 // Says nothing if it said the same last time.
-void report_stay(Socket& socket, const char* why);
+void report_stay(TcpRecord& socket, const char* why);
 
 const char* text_of(moving::Cause cause);
 

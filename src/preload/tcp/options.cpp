@@ -22,10 +22,10 @@ int change_blocking_mode(SocketRef ref, Callback<int()> plain) {
     return result;
 }
 
-int call_on_tcp(SocketRef ref, const char* why, Callback<int()> plain, Callback<void(Socket&)> note) {
+int call_on_tcp(SocketRef ref, const char* why, Callback<int()> plain, Callback<void(TcpRecord&)> note) {
     std::optional<int> result;
     int error = 0;
-    with_plain_socket(ref, why, [&](Socket& socket) {
+    with_plain_socket(ref, why, [&](TcpRecord& socket) {
         result = plain();
         error = errno;
         note(socket);
@@ -54,7 +54,7 @@ int set_option(SocketRef ref, int level, int name, Callback<int()> plain) {
         const LockedSocket socket{ref};  // the protocol changes some of them for a moment
         return plain();
     }
-    return call_on_tcp(ref, "the program sets a socket option", plain, [](Socket& /*socket*/) {});
+    return call_on_tcp(ref, "the program sets a socket option", plain, [](TcpRecord& /*socket*/) {});
 }
 
 int get_option(SocketRef ref, int level, int name, void* value, socklen_t* length, Callback<int()> plain) {
@@ -65,7 +65,7 @@ int get_option(SocketRef ref, int level, int name, void* value, socklen_t* lengt
         return 0;
     }
     if (level == SOL_SOCKET && name == SO_LINGER) {
-        return call_on_tcp(ref, "the program reads SO_LINGER", plain, [](Socket& /*socket*/) {});
+        return call_on_tcp(ref, "the program reads SO_LINGER", plain, [](TcpRecord& /*socket*/) {});
     }
     return plain();
 }
@@ -79,13 +79,13 @@ int set_flags(SocketRef ref, bool wants_signals, Callback<int()> plain) {
 
 int shut_down(SocketRef ref, int how, Callback<int()> plain) {
     if (how != SHUT_WR) {
-        return call_on_tcp(ref, "it is shut down", plain, [](Socket& socket) {
+        return call_on_tcp(ref, "it is shut down", plain, [](TcpRecord& socket) {
             socket.holders.lose_track();
             erase(socket);
         });
     }
     return call_on_tcp(ref, "one direction is shut down", plain,
-                       [](Socket& socket) { socket.shut_for_sending = true; });
+                       [](TcpRecord& socket) { socket.shut_for_sending = true; });
 }
 
 }  // namespace hawser::preload::tcp

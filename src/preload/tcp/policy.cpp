@@ -47,7 +47,7 @@ constexpr OptionObstacle option_obstacles[] = {
 
 }  // namespace
 
-bool score_call(Socket& socket, size_t bytes) {
+bool score_call(TcpRecord& socket, size_t bytes) {
     socket.score += 1 + static_cast<uint32_t>(bytes / bytes_per_point);
     if (socket.score < (socket.role == Role::client ? busy_score / 2 : busy_score)) {
         return false;
@@ -59,7 +59,7 @@ bool score_call(Socket& socket, size_t bytes) {
            time >= socket.not_before;
 }
 
-void back_off(Socket& socket, Setback setback, moving::Time stay) {
+void back_off(TcpRecord& socket, Setback setback, moving::Time stay) {
     constexpr uint8_t most_doublings = 13;
     const bool failed = setback == Setback::failure;
     socket.setbacks = !failed && stay >= good_stay ? 0 : socket.setbacks;
@@ -75,12 +75,12 @@ void back_off(Socket& socket, Setback setback, moving::Time stay) {
     socket.request = 0;
 }
 
-const char* lasting_obstacle(const Socket& socket) {
+const char* lasting_obstacle(const TcpRecord& socket) {
     const int fd = socket.fds.first();
     if (kernel_option(fd, SOL_SOCKET, SO_PROTOCOL) != IPPROTO_TCP) {
         return "it is not a TCP connection";
     }
-    if (Address::ask(libc::getpeername.address(), fd).is_loopback()) {
+    if (SocketAddress::ask(libc::getpeername.address(), fd).is_loopback()) {
         return "the address is a loopback one";
     }
     if (std::any_of(socket.fds.all().begin(), socket.fds.all().end(),

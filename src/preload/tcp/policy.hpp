@@ -6,7 +6,7 @@
 namespace hawser::preload::tcp {
 
 // Counts a call that moved bytes over TCP. True if it is time for consider_moving(). Needs the socket's lock.
-bool score_call(Socket& socket, size_t bytes);
+bool score_call(TcpRecord& socket, size_t bytes);
 
 // Takes its own locks.
 void consider_moving(SocketRef ref);
@@ -14,10 +14,10 @@ void consider_moving(SocketRef ref);
 enum class Setback { return_to_tcp, failure };
 
 // Sets the time of the next try. `stay` is how long this one lasted. Needs the socket's lock.
-void back_off(Socket& socket, Setback setback, moving::Time stay = {});
+void back_off(TcpRecord& socket, Setback setback, moving::Time stay = {});
 
 // Why the connection can never move, or null. It is in static memory.
-const char* lasting_obstacle(const Socket& socket);
+const char* lasting_obstacle(const TcpRecord& socket);
 
 // For options that can't be read back, so that lasting_obstacle() would miss them.
 bool option_rules_out_rdma(int level, int name);

@@ -56,7 +56,7 @@ public:
     std::span<Member> all() { return room_.all().first(count_); }
     [[nodiscard]] size_t attached() const { return attached_; }
 
-    static void release(Member& member, Socket& socket) {
+    static void release(Member& member, TcpRecord& socket) {
         socket.direction(Way::in).plain_calls -= std::exchange(member.marked, false) ? 1 : 0;
         if (std::exchange(member.asleep, false) && socket.attachment != nullptr) {
             socket.attachment->end_sleep(member.sleep);
@@ -224,7 +224,7 @@ base::Result<int> poll_once(std::span<pollfd> entries, base::Deadline deadline, 
 }
 
 base::Result<int> poll_descriptors(std::span<pollfd> entries, base::Deadline deadline, const sigset_t* mask) {
-    const Interruptions signals;
+    const SignalsSeen signals;
     for (;;) {
         const int ready = HAWSER_TRY(poll_once(entries, deadline, mask));
         if (ready > 0 || deadline.expired()) {

@@ -37,14 +37,14 @@ private:
     std::span<Record> fresh_;
 };
 
-constinit Pool<Socket> socket_pool;
+constinit Pool<TcpRecord> socket_pool;
 constinit Pool<EpollSet> set_pool;
 
 }  // namespace
 
 void record_socket(int fd, Role role) {
     Slot* slot = table.make(fd);
-    if (Socket* socket = slot != nullptr ? socket_pool.take() : nullptr) {
+    if (TcpRecord* socket = slot != nullptr ? socket_pool.take() : nullptr) {
         new (static_cast<SocketState*>(socket)) SocketState;
         socket->fds.add(fd);
         socket->role = role;
@@ -71,7 +71,7 @@ void set_mark(int fd, Mark mark) {
     }
 }
 
-void erase(Socket& socket) {
+void erase(TcpRecord& socket) {
     for (const int fd : socket.fds.all()) {
         table.find(fd)->socket = nullptr;
     }
@@ -88,7 +88,7 @@ void reset_table_in_child() {
         if (slot != nullptr && !is_whole) {
             slot->socket = nullptr;
             slot->set = nullptr;
-        } else if (Socket* socket = slot != nullptr ? slot->socket.load() : nullptr) {
+        } else if (TcpRecord* socket = slot != nullptr ? slot->socket.load() : nullptr) {
             unlock_in_child(socket->mutex);
             socket->direction(Way::in).plain_calls = socket->direction(Way::out).plain_calls = 0;
             socket->request = 0;

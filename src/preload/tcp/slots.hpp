@@ -15,7 +15,7 @@ enum class Mark : uint8_t {
 };
 
 struct Slot {
-    std::atomic<Socket*> socket;
+    std::atomic<TcpRecord*> socket;
     std::atomic<EpollSet*> set;
     std::atomic<const void*> spawn_actions;  // the last that were told to duplicate this number
     std::atomic<unsigned> closings;
@@ -37,7 +37,7 @@ inline Slot* find_slot(int fd) {
 }
 
 inline SocketRef socket_in(const Slot* slot) {
-    Socket* socket = slot != nullptr ? slot->socket.load() : nullptr;
+    TcpRecord* socket = slot != nullptr ? slot->socket.load() : nullptr;
     if (socket == nullptr) {
         return {};
     }
@@ -70,7 +70,7 @@ void record_set(int fd);
 void set_mark(int fd, Mark mark);
 
 // The socket must be locked, and have no attachment.
-void erase(Socket& socket);
+void erase(TcpRecord& socket);
 void erase(EpollSet& set);
 
 // For the child of a fork, which has no lock and needs none.

@@ -44,7 +44,7 @@ struct EpollSet {
 };
 
 // A socket's membership of an epoll set.
-struct Watch {
+struct EpollMembership {
     EpollSet* set = nullptr;
     uint32_t set_generation = 0;
     int fd = -1;
@@ -76,7 +76,7 @@ struct SocketState {
     bool shut_for_sending = false;
     bool was_waited_for = false;  // by poll, select or epoll, in our sight
     Holders holders;
-    std::array<Watch, 2> watches;
+    std::array<EpollMembership, 2> watches;
 
     // When to try for RDMA.
     uint32_t score = 0;
@@ -94,14 +94,14 @@ struct SocketState {
     [[nodiscard]] const Direction& direction(Way way) const { return directions[static_cast<size_t>(way)]; }
 };
 
-struct Socket : SocketState {
+struct TcpRecord : SocketState {
     std::mutex mutex;
     std::atomic<uint32_t> generation{0};
-    Socket* next_free = nullptr;
+    TcpRecord* next_free = nullptr;
 };
 
 struct SocketRef {
-    Socket* socket = nullptr;
+    TcpRecord* socket = nullptr;
     uint32_t generation = 0;
 
     explicit operator bool() const { return socket != nullptr; }
@@ -118,12 +118,12 @@ public:
     }
 
     explicit operator bool() const { return socket_ != nullptr; }
-    Socket& operator*() const { return *socket_; }
-    Socket* operator->() const { return socket_; }
+    TcpRecord& operator*() const { return *socket_; }
+    TcpRecord* operator->() const { return socket_; }
 
 private:
     Guard guard_;
-    Socket* socket_;
+    TcpRecord* socket_;
     std::optional<base::CancelShield> shield_;
 };
 

@@ -38,9 +38,9 @@ private:
     size_t size_ = 0;
 };
 
-class Transferring {
+class TcpTransfer {
 public:
-    Transferring(SocketRef ref, const TransferCall& call)
+    TcpTransfer(SocketRef ref, const TransferCall& call)
         : fd_(call.fd),
           ref_(ref),
           way_(call.way),
@@ -252,7 +252,7 @@ ssize_t transfer(SocketRef ref, const TransferCall& call) {
         keep_on_tcp(ref, "the program uses urgent data");
         return call.plain();
     }
-    Transferring transferring{ref, call};
+    TcpTransfer transferring{ref, call};
     const bool suits_rings =
         transferring.suits_rings() && (call.way == Way::in || call.message.msg_controllen == 0);
     while (!suits_rings || !transferring.needs_pieces()) {

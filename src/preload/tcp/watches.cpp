@@ -12,22 +12,22 @@ constexpr uint64_t tag_bits = (2 * most_attachments) - 1;
 constexpr uint32_t all_socket_edges = EPOLLIN | EPOLLPRI | EPOLLOUT | EPOLLRDHUP | EPOLLET;
 constexpr uint32_t mode_flags = EPOLLET | EPOLLONESHOT | EPOLLWAKEUP;
 
-base::Result<int> control(const Watch& watch, int operation, int fd, epoll_event event) {
+base::Result<int> control(const EpollMembership& watch, int operation, int fd, epoll_event event) {
     return base::from_syscall(libc::epoll_ctl(watch.set->fds.first(), operation, fd, &event));
 }
 
-epoll_event tagged(const Socket& socket, uint32_t events, bool is_channel = false) {
+epoll_event tagged(const TcpRecord& socket, uint32_t events, bool is_channel = false) {
     return {events, {.u64 = Tag{socket.attachment->slot(), is_channel}.encode()}};
 }
 
-void set_membership(const Socket& socket, const Watch& watch, bool member) {
+void set_membership(const TcpRecord& socket, const EpollMembership& watch, bool member) {
     const unsigned slot = socket.attachment->slot();
     const uint64_t bit = uint64_t{1} << (slot % 64);
     member ? watch.set->attached[slot / 64].fetch_or(bit) : watch.set->attached[slot / 64].fetch_and(~bit);
 }
 
 // `operation` is how the socket's own entry gets our tag.
-bool take_over(Socket& socket, Watch& watch, int operation) {
+bool take_over(TcpRecord& socket, EpollMembership& watch, int operation) {
     tags_exist = true;
     const int channel = socket.attachment->completion_fd();
     if (!control(watch, EPOLL_CTL_ADD, channel, tagged(socket, EPOLLIN, true))) {
@@ -43,45 +43,45 @@ bool take_over(Socket& socket, Watch& watch, int operation) {
     return true;
 }
 
-void give_back(Socket& socket, Watch& watch) {
+void give_back(TcpRecord& socket, EpollMembership& watch) {
     (void)control(watch, EPOLL_CTL_DEL, socket.attachment->completion_fd(), {});
     // The kernel can't be told to disarm an entry, so a spent one keeps a tag until the program's next
     // change.
     (void)control(watch, watch.deleted ? EPOLL_CTL_DEL : EPOLL_CTL_MOD, watch.fd,
                   watch.spent ? tagged(socket, EPOLLONESHOT) : watch.event);
     set_membership(socket, watch, false);
-    watch = watch.deleted ? Watch{} : Watch{watch.set, watch.set_generation, watch.fd, watch.event};
+    watch = watch.deleted ? EpollMembership{} : EpollMembership{watch.set, watch.set_generation, watch.fd, watch.event};
 }
 
 template <class Matches>
-Watch* find_watch(Socket& socket, Matches matches) {
+EpollMembership* find_watch(TcpRecord& socket, Matches matches) {
     const auto found = std::find_if(socket.watches.begin(), socket.watches.end(), matches);
     return found != socket.watches.end() ? &*found : nullptr;
 }
 
-Watch* watch_in(Socket& socket, const EpollSet& set) {
-    return find_watch(socket, [&](const Watch& watch) { return watch.is_used() && watch.set == &set; });
+EpollMembership* watch_in(TcpRecord& socket, const EpollSet& set) {
+    return find_watch(socket, [&](const EpollMembership& watch) { return watch.is_used() && watch.set == &set; });
 }
 
-Watch* free_watch(Socket& socket) {
-    if (Watch* unused = find_watch(socket, [](const Watch& watch) { return !watch.is_used(); })) {
+EpollMembership* free_watch(TcpRecord& socket) {
+    if (EpollMembership* unused = find_watch(socket, [](const EpollMembership& watch) { return !watch.is_used(); })) {
         return unused;
     }
-    Watch* deleted = find_watch(socket, [](const Watch& watch) { return watch.deleted; });
+    EpollMembership* deleted = find_watch(socket, [](const EpollMembership& watch) { return watch.deleted; });
     if (deleted != nullptr) {
         give_back(socket, *deleted);
     }
     return deleted;
 }
 
-void wake(const Socket& socket, const Watch& watch) {
+void wake(const TcpRecord& socket, const EpollMembership& watch) {
     // The socket is writable while RDMA carries its bytes, so this makes an edge.
     if (watch.is_used() && watch.taken_over && watch.set->sleepers > 0) {
         (void)control(watch, EPOLL_CTL_MOD, watch.fd, tagged(socket, all_socket_edges));
     }
 }
 
-base::Result<int> control_taken_over(Socket& socket, Watch& watch, int operation, const epoll_event* event) {
+base::Result<int> control_taken_over(TcpRecord& socket, EpollMembership& watch, int operation, const epoll_event* event) {
     if ((operation == EPOLL_CTL_ADD) != watch.deleted) {
         return base::Errno{watch.deleted ? ENOENT : EEXIST};
     }
@@ -109,43 +109,43 @@ uint64_t Tag::encode() const {
 }
 
 // Only the kernel knows whether a one-shot entry has fired, so that waits for the program's next change.
-void take_over_watches(Socket& socket) {
-    for (Watch& watch : socket.watches) {
+void take_over_watches(TcpRecord& socket) {
+    for (EpollMembership& watch : socket.watches) {
         if (watch.is_used() && (watch.event.events & EPOLLONESHOT) == 0) {
             take_over(socket, watch, EPOLL_CTL_MOD);
         }
     }
 }
 
-void give_back_watches(Socket& socket) {
-    for (Watch& watch : socket.watches) {
+void give_back_watches(TcpRecord& socket) {
+    for (EpollMembership& watch : socket.watches) {
         if (watch.is_used() && watch.taken_over) {
             give_back(socket, watch);
         }
     }
 }
 
-void drop_watches(Socket& socket, const EpollSet& set) {
-    if (Watch* watch = watch_in(socket, set); watch != nullptr && watch->taken_over) {
+void drop_watches(TcpRecord& socket, const EpollSet& set) {
+    if (EpollMembership* watch = watch_in(socket, set); watch != nullptr && watch->taken_over) {
         watch->deleted = true;
         give_back(socket, *watch);
     }
 }
 
-void wake_watchers(Socket& socket) {
-    for (const Watch& watch : socket.watches) {
+void wake_watchers(TcpRecord& socket) {
+    for (const EpollMembership& watch : socket.watches) {
         wake(socket, watch);
     }
 }
 
-std::optional<base::Result<int>> control_watch(Socket& socket, EpollSet& set, int epfd, int operation, int fd,
+std::optional<base::Result<int>> control_watch(TcpRecord& socket, EpollSet& set, int epfd, int operation, int fd,
                                                epoll_event* event) {
     const auto in_kernel = [&] { return base::from_syscall(libc::epoll_ctl(epfd, operation, fd, event)); };
     const bool changes = operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD;
     if (changes ? event == nullptr : operation != EPOLL_CTL_DEL) {
         return in_kernel();  // for its error
     }
-    Watch* watch = watch_in(socket, set);
+    EpollMembership* watch = watch_in(socket, set);
     if ((watch != nullptr && watch->fd != fd) || (changes && (event->events & EPOLLEXCLUSIVE) != 0)) {
         return std::nullopt;
     }
@@ -163,7 +163,7 @@ std::optional<base::Result<int>> control_watch(Socket& socket, EpollSet& set, in
     if (watch == nullptr) {
         return std::nullopt;
     }
-    Watch changed{&set, set.generation, fd, *event};
+    EpollMembership changed{&set, set.generation, fd, *event};
     if (socket.attachment != nullptr && !take_over(socket, changed, operation)) {
         return std::nullopt;
     }
@@ -175,8 +175,8 @@ std::optional<base::Result<int>> control_watch(Socket& socket, EpollSet& set, in
     return result;
 }
 
-void note_tag(Socket& socket, const EpollSet& set, Tag tag) {
-    Watch* watch = watch_in(socket, set);
+void note_tag(TcpRecord& socket, const EpollSet& set, Tag tag) {
+    EpollMembership* watch = watch_in(socket, set);
     if (watch == nullptr || !watch->taken_over) {
         return;
     }
@@ -189,8 +189,8 @@ void note_tag(Socket& socket, const EpollSet& set, Tag tag) {
     }
 }
 
-std::optional<epoll_event> pending_event(Socket& socket, const EpollSet& set, bool take) {
-    Watch* watch = watch_in(socket, set);
+std::optional<epoll_event> pending_event(TcpRecord& socket, const EpollSet& set, bool take) {
+    EpollMembership* watch = watch_in(socket, set);
     if (watch == nullptr || !watch->taken_over || watch->deleted || watch->spent) {
         return std::nullopt;
     }

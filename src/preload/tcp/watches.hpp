@@ -21,22 +21,22 @@ struct Tag {
 // From the first time that a tag has been in any set.
 inline constinit std::atomic<bool> tags_exist{false};
 
-void take_over_watches(Socket& socket);
-void give_back_watches(Socket& socket);
+void take_over_watches(TcpRecord& socket);
+void give_back_watches(TcpRecord& socket);
 // For a set that is about to be closed.
-void drop_watches(Socket& socket, const EpollSet& set);
+void drop_watches(TcpRecord& socket, const EpollSet& set);
 
 // Makes threads that sleep in the socket's sets look again.
-void wake_watchers(Socket& socket);
+void wake_watchers(TcpRecord& socket);
 
 // epoll_ctl. Nothing if we can't keep track of the result; the call has then not been made.
-std::optional<base::Result<int>> control_watch(Socket& socket, EpollSet& set, int epfd, int operation, int fd,
+std::optional<base::Result<int>> control_watch(TcpRecord& socket, EpollSet& set, int epfd, int operation, int fd,
                                                epoll_event* event);
 
 // For an attached socket: a tag has come out of the set.
-void note_tag(Socket& socket, const EpollSet& set, Tag tag);
+void note_tag(TcpRecord& socket, const EpollSet& set, Tag tag);
 
 // For an attached socket: the event that the program is due from the set, if any.
-std::optional<epoll_event> pending_event(Socket& socket, const EpollSet& set, bool take);
+std::optional<epoll_event> pending_event(TcpRecord& socket, const EpollSet& set, bool take);
 
 }  // namespace hawser::preload::tcp

@@ -24,7 +24,7 @@ base::Fd raw_client() {
     base::Fd socket{::socket(AF_UNIX, SOCK_SEQPACKET, 0)};
     const sockaddr_un address = *kernel::ibcmd_socket_address(device_name(Side::a));
     assert_ok(connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address));
-    kernel::ucm::Greeting greeting;
+    kernel::ucm::ServiceGreeting greeting;
     assert_int_equal(recv(socket.get(), &greeting, sizeof greeting, 0), sizeof greeting);
     return socket;
 }
@@ -53,7 +53,7 @@ base::Fd lingering_socket(const base::Fd& listener) {
 }
 
 void send_with_descriptor(const base::Fd& client, base::Fd passed) {
-    kernel::ucm::Request request = kernel::ucm::flatten(kernel::ucm::CreateId{});
+    kernel::ucm::ServiceRequest request = kernel::ucm::flatten(kernel::ucm::CreateId{});
     iovec part{&request, sizeof request};
     alignas(cmsghdr) char space[CMSG_SPACE(sizeof(int))] = {};
     const msghdr message{nullptr, 0, &part, 1, space, sizeof space, 0};
@@ -134,7 +134,7 @@ TEST(clients_that_break_the_framing_or_never_read_are_dropped) {
     assert_int_equal(recv(garbled.get(), &byte, 1, 0), 0);
 
     const base::Fd deaf = raw_client();
-    const kernel::ucm::Request request = kernel::ucm::flatten(kernel::ucm::CreateId{});
+    const kernel::ucm::ServiceRequest request = kernel::ucm::flatten(kernel::ucm::CreateId{});
     while (send(deaf.get(), &request, sizeof request, MSG_NOSIGNAL) > 0) {
     }
     assert_int_equal(rig.service_a.counter("clients"), 2);

@@ -87,14 +87,14 @@ TEST(listeners_never_overlap) {
 
 TEST(requests_of_another_version_or_shape_are_refused) {
     Host host{1};
-    const auto error_with = [&](void (*spoil)(ucm::Request&)) {
-        ucm::Request request = ucm::flatten(ucm::CreateId{});
+    const auto error_with = [&](void (*spoil)(ucm::ServiceRequest&)) {
+        ucm::ServiceRequest request = ucm::flatten(ucm::CreateId{});
         spoil(request);
         return host.broker.execute(host.client, request).error;
     };
-    assert_int_equal(error_with([](ucm::Request& request) { ++request.version; }), EPROTONOSUPPORT);
-    assert_int_equal(error_with([](ucm::Request& request) { request.header.number = 18; }), EINVAL);
-    assert_int_equal(error_with([](ucm::Request& request) { request.header.body_size = 8; }), EINVAL);
+    assert_int_equal(error_with([](ucm::ServiceRequest& request) { ++request.version; }), EPROTONOSUPPORT);
+    assert_int_equal(error_with([](ucm::ServiceRequest& request) { request.header.number = 18; }), EINVAL);
+    assert_int_equal(error_with([](ucm::ServiceRequest& request) { request.header.body_size = 8; }), EINVAL);
     assert_true(host.broker.machine().holds_nothing());
 }
 

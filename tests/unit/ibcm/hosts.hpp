@@ -93,12 +93,12 @@ struct Host {
         return {{create(), 64, base::big_endian(service_id), 0, ucm::address_of(&path), 0, 0, 15}};
     }
 
-    std::vector<Datagram> sent() { return broker.machine().take_datagrams(); }
+    std::vector<AddressedMessage> sent() { return broker.machine().take_datagrams(); }
 
     // From the other host of the pair.
-    [[nodiscard]] Address arrival() const { return {.port = 1, .remote_lid = lid_of(peer(), 1), .sl = 3}; }
-    void receive(const Message& message) { receive(message, arrival()); }
-    void receive(const Message& message, const Address& from) {
+    [[nodiscard]] MadAddress arrival() const { return {.port = 1, .remote_lid = lid_of(peer(), 1), .sl = 3}; }
+    void receive(const CmMessage& message) { receive(message, arrival()); }
+    void receive(const CmMessage& message, const MadAddress& from) {
         broker.receive(from, encode(message, standard_class));
     }
     [[nodiscard]] uint8_t peer() const { return number == 1 ? 2 : 1; }
@@ -117,10 +117,10 @@ struct Pair {
 
     void deliver() {
         for (int round = 0; round < 3; ++round) {
-            for (const Datagram& datagram : client.sent()) {
+            for (const AddressedMessage& datagram : client.sent()) {
                 server.receive(datagram.message);
             }
-            for (const Datagram& datagram : server.sent()) {
+            for (const AddressedMessage& datagram : server.sent()) {
                 client.receive(datagram.message);
             }
         }

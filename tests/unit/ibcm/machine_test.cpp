@@ -8,13 +8,13 @@ using namespace hawser::ibcmd::test;
 
 namespace {
 
-Message only_message(Host& host) {
-    const std::vector<Datagram> sent = host.sent();
+CmMessage only_message(Host& host) {
+    const std::vector<AddressedMessage> sent = host.sent();
     assert_int_equal(sent.size(), 1);
     return sent[0].message;
 }
 
-void assert_same(const Message& a, const Message& b) {
+void assert_same(const CmMessage& a, const CmMessage& b) {
     assert_memory_equal(encode(a, standard_class).data(), encode(b, standard_class).data(), sizeof(Mad));
 }
 
@@ -87,7 +87,7 @@ TEST(qp_attributes_on_infiniband_with_an_alternate_path) {
     pair.confirm();
     pair.client.run(ucm::Notify{{pair.active, IBV_EVENT_PATH_MIG}});
     pair.client.run(ucm::SendDreq{{.id = pair.active}});
-    const Address after_migration = pair.client.sent().at(0).address;
+    const MadAddress after_migration = pair.client.sent().at(0).address;
     assert_true(after_migration.port == 2 && after_migration.remote_lid == 0x220);
 }
 
@@ -124,10 +124,10 @@ TEST(requests_that_cannot_be_served_are_rejected_with_the_reason) {
     for (const auto& [spoil, reason] : cases) {
         Pair pair;
         pair.client.run(pair.client.request());
-        Message message = only_message(pair.client);
+        CmMessage message = only_message(pair.client);
         spoil(std::get<Req>(message.body));
         pair.server.receive(message);
-        const Message answer = only_message(pair.server);
+        const CmMessage answer = only_message(pair.server);
         assert_int_equal(answer.transaction, message.transaction);
         assert_int_equal(std::get<Rej>(answer.body).info.length, reason == 12 || reason == 18 ? 16 : 0);
         pair.client.receive(answer);
@@ -175,7 +175,7 @@ TEST(a_request_is_repeated_exactly_and_on_time) {
     ucm::SendReq req = pair.client.request();
     req.max_cm_retries = 2;
     pair.client.run(req);
-    const Message first = only_message(pair.client);
+    const CmMessage first = only_message(pair.client);
     for (int retry = 0; retry <= 2; ++retry) {
         pair.pass(Duration{(2 * 4) + 64 - 1});
         assert_true(pair.client.sent().empty() && pair.client.broker.unread_events() == 0);
@@ -213,7 +213,7 @@ TEST(a_lost_rtu_or_drep_is_sent_again_with_its_data) {
     pair.accept();
     const uint64_t data = ucm::address_of("data");
     pair.client.run(ucm::SendRtu{{data, pair.active, 4}});
-    const Message rtu = only_message(pair.client);
+    const CmMessage rtu = only_message(pair.client);
     pair.pass(Duration{64});
     pair.client.receive(only_message(pair.server));
     assert_same(only_message(pair.client), rtu);
@@ -221,8 +221,8 @@ TEST(a_lost_rtu_or_drep_is_sent_again_with_its_data) {
     assert_int_equal(pair.server.event().event, IB_CM_RTU_RECEIVED);
 
     pair.client.run(ucm::SendDreq{{.id = pair.active}});
-    const Message dreq = only_message(pair.client);
-    Message wrong_qp = dreq;
+    const CmMessage dreq = only_message(pair.client);
+    CmMessage wrong_qp = dreq;
     ++std::get<Dreq>(wrong_qp.body).receiver_qpn;
     pair.server.receive(wrong_qp);
     assert_int_equal(pair.server.state(pair.passive), IB_CM_ESTABLISHED);
@@ -230,7 +230,7 @@ TEST(a_lost_rtu_or_drep_is_sent_again_with_its_data) {
     pair.server.receive(dreq);
     assert_int_equal(pair.server.broker.unread_events(), 1);
     pair.server.run(ucm::SendDrep{{data, pair.passive, 4}});
-    const Message drep = only_message(pair.server);
+    const CmMessage drep = only_message(pair.server);
     pair.server.receive(dreq);
     assert_same(only_message(pair.server), drep);
 

@@ -16,18 +16,18 @@ struct Run {
     std::vector<uint8_t> bytes;
 };
 
-void check_wire(const Message::Body& body, uint8_t attribute, size_t data_offset,
+void check_wire(const CmMessage::Body& body, uint8_t attribute, size_t data_offset,
                 std::initializer_list<Run> runs) {
     Mad expected{1, 7, 2, 3, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 0, attribute};
     for (const Run& run : runs) {
         std::copy(run.bytes.begin(), run.bytes.end(), &expected[24 + run.offset]);
     }
     std::fill(expected.begin() + 24 + data_offset, expected.end(), 0xdd);
-    Message message{0x0102030405060708, body};
+    CmMessage message{0x0102030405060708, body};
     message.private_data.fill(0xdd);
     assert_memory_equal(encode(message, standard_class).data(), expected.data(), expected.size());
 
-    const std::optional<Message> decoded = decode(expected, standard_class);
+    const std::optional<CmMessage> decoded = decode(expected, standard_class);
     assert_true(decoded.has_value());
     assert_memory_equal(encode(*decoded, standard_class).data(), expected.data(), expected.size());
 }

@@ -9,9 +9,9 @@ using namespace hawser::ibcmd::test;
 namespace {
 
 constexpr uint16_t router_lid = 0x77;
-constexpr Address by_second_port{.port = 2, .remote_lid = 0x120};
+constexpr MadAddress by_second_port{.port = 2, .remote_lid = 0x120};
 
-Address through_a_router() {
+MadAddress through_a_router() {
     return {.port = 1,
             .remote_lid = router_lid,
             .sl = 3,
@@ -23,16 +23,16 @@ Address through_a_router() {
 struct Ways {
     ib_ucm_req_event_resp event;
     ib_uverbs_ah_attr data;
-    Address rep;
+    MadAddress rep;
 };
 
 // What the server makes of a REQ that is changed on its way.
-Ways ways_back(uint8_t hop_limit, const Address& from, void (*change)(Req&) = nullptr) {
+Ways ways_back(uint8_t hop_limit, const MadAddress& from, void (*change)(Req&) = nullptr) {
     Pair pair;
     pair.client.path.hop_limit = hop_limit;
     pair.client.path.flow_label = base::big_endian(0x12345U);
     pair.client.run(pair.client.request());
-    Message message = pair.client.sent().at(0).message;
+    CmMessage message = pair.client.sent().at(0).message;
     if (change != nullptr) {
         change(std::get<Req>(message.body));
     }
@@ -49,7 +49,7 @@ ib_uverbs_qp_attr for_rts(Host& host, Handle id) {
 }
 
 void assert_goes_by_second_port(Host& server) {
-    const Address to = server.sent().at(0).address;
+    const MadAddress to = server.sent().at(0).address;
     assert_int_equal(to.port, by_second_port.port);
     assert_int_equal(to.remote_lid, by_second_port.remote_lid);
 }
@@ -105,7 +105,7 @@ TEST(answers_go_back_the_way_the_question_came) {
         Pair other;
         other.connect();
         other.client.run(ucm::SendDreq{{.id = other.active}});
-        const Message dreq = other.client.sent().at(0).message;
+        const CmMessage dreq = other.client.sent().at(0).message;
         other.server.receive(dreq, repeated ? other.server.arrival() : by_second_port);
         other.server.run(ucm::SendDrep{{.id = other.passive}});
         if (repeated) {
@@ -158,7 +158,7 @@ TEST(the_roce_version_follows_the_hop_limit_or_the_request) {
     assert_int_equal(adapter.route(path)->address.gid_index, 2);
     path.hop_limit = 64;
     assert_int_equal(adapter.route(path)->address.gid_index, 3);
-    const Address by_v1{.port = 1, .global = true, .gid_index = 2};
+    const MadAddress by_v1{.port = 1, .global = true, .gid_index = 2};
     assert_int_equal(adapter.route(path, &by_v1)->address.gid_index, 2);
 }
 
@@ -181,7 +181,7 @@ TEST(a_port_that_needs_a_grh_always_gets_one) {
     Adapter adapter = adapter_of(1);
     assert_false(adapter.route(path_between(1, 2))->address.global);
     adapter.ports[0].needs_grh = true;
-    const Address to = adapter.route(path_between(1, 2))->address;
+    const MadAddress to = adapter.route(path_between(1, 2))->address;
     assert_true(to.global && to.remote_gid == port_gid(2, 1) && to.remote_lid == lid_of(2, 1));
 }
 
@@ -196,7 +196,7 @@ TEST(every_path_follows_its_gid_to_another_index) {
     pair.confirm();
     const auto expect_index_after = [&](const std::vector<uint8_t>& own_indexes, uint8_t expected) {
         Adapter adapter = adapter_of(1);
-        for (Port& port : adapter.ports) {
+        for (AdapterPort& port : adapter.ports) {
             port.gids = {{port_gid(9, 9), 7}};
             for (const uint8_t index : own_indexes) {
                 port.gids.push_back({port_gid(1, port.number), index});

@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint16_t first_absent_lid = 1000;
 
-Datagram datagram(Owner owner, int lid, uint64_t serial = 0) {
+AddressedMessage datagram(Owner owner, int lid, uint64_t serial = 0) {
     return {{.remote_lid = static_cast<uint16_t>(lid)}, {serial}, owner};
 }
 
@@ -21,7 +21,7 @@ Datagram datagram(Owner owner, int lid, uint64_t serial = 0) {
 
 TEST(each_lane_keeps_its_order) {
     std::atomic<uint64_t> next[8]{};
-    Sender sender{[&](const Datagram& sent) -> base::Status {
+    Sender sender{[&](const AddressedMessage& sent) -> base::Status {
         assert_int_equal(sent.message.transaction, next[sent.address.remote_lid]++);
         return {};
     }};
@@ -35,7 +35,7 @@ TEST(each_lane_keeps_its_order) {
 TEST(blocked_sends_take_only_a_share_of_the_threads) {
     std::mutex gate;
     std::atomic<size_t> blocked{0};
-    Sender sender{[&](const Datagram& sent) -> base::Status {
+    Sender sender{[&](const AddressedMessage& sent) -> base::Status {
         if (sent.address.remote_lid < first_absent_lid) {
             return {};
         }
@@ -66,10 +66,10 @@ TEST(blocked_sends_take_only_a_share_of_the_threads) {
 }
 
 TEST(a_source_with_no_way_to_a_host_spoils_no_other) {
-    Sender sender{[](const Datagram& sent) -> base::Status {
+    Sender sender{[](const AddressedMessage& sent) -> base::Status {
         return base::Errno{sent.address.gid_index == 0 ? EHOSTUNREACH : 0};
     }};
-    Datagram from_elsewhere = datagram({1, 1}, 1);
+    AddressedMessage from_elsewhere = datagram({1, 1}, 1);
     from_elsewhere.address.gid_index = 1;
     sender.post({datagram({1, 1}, 1), from_elsewhere});
     sender.flush(std::chrono::seconds{30});

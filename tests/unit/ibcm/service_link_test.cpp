@@ -14,7 +14,7 @@
 
 namespace {
 
-int error_after_greeting(const hawser::kernel::ucm::Greeting& greeting, size_t size) {
+int error_after_greeting(const hawser::kernel::ucm::ServiceGreeting& greeting, size_t size) {
     const sockaddr_un address = *hawser::kernel::ibcmd_socket_address("mock0");
     const hawser::base::Fd listener{socket(AF_UNIX, SOCK_SEQPACKET, 0)};
     assert_ok(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address));

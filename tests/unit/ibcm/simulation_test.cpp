@@ -48,7 +48,7 @@ private:
         enum Kind { arrive, call, respond, abandon, hang_up, propose_path } kind;
         int side;
         Handle id = 0;
-        Message message{};
+        CmMessage message{};
     };
 
     unsigned below(unsigned limit) {
@@ -86,7 +86,7 @@ private:
         while (host.broker.unread_events() > 0) {
             react(side, host.event());
         }
-        for (const Datagram& datagram : host.sent()) {
+        for (const AddressedMessage& datagram : host.sent()) {
             for (int copies = chance(20) ? 0 : (chance(20) ? 2 : 1); copies > 0; --copies) {
                 later({Step::arrive, 1 - side, 0, datagram.message});
             }
@@ -141,7 +141,7 @@ private:
 
     void respond(int side, Handle id) {
         Host& host = hosts_[side];
-        const Connection& now = host.broker.machine().at(id);
+        const IdState& now = host.broker.machine().at(id);
         const auto timeout = static_cast<uint8_t>(chance(50) ? 15 : 0x80 | 15);
         if (chance(25) && host.error_of(ucm::SendMra{{.id = id, .timeout = timeout}}) == 0) {
             later({Step::respond, side, id});
@@ -173,16 +173,16 @@ private:
 
     // Every id that is left is established, and so is the one it names, on the same terms.
     void check_agreement() {
-        std::map<uint32_t, const Connection*> others;
+        std::map<uint32_t, const IdState*> others;
         for (const Handle id : ids_[1]) {
-            const Connection& other = hosts_[1].broker.machine().at(id);
+            const IdState& other = hosts_[1].broker.machine().at(id);
             others[other.local_id] = &other;
         }
         assert_int_equal(ids_[0].size(), ids_[1].size());
         for (const Handle id : ids_[0]) {
-            const Connection& ours = hosts_[0].broker.machine().at(id);
+            const IdState& ours = hosts_[0].broker.machine().at(id);
             assert_true(others.contains(ours.terms.remote_id));
-            const Connection& theirs = *others[ours.terms.remote_id];
+            const IdState& theirs = *others[ours.terms.remote_id];
             assert_true(ours.in(IB_CM_ESTABLISHED) && theirs.in(IB_CM_ESTABLISHED));
             assert_true(ours.lap_state == IB_CM_LAP_IDLE && theirs.lap_state == IB_CM_LAP_IDLE);
             assert_int_equal(theirs.terms.remote_id, ours.local_id);

@@ -11,7 +11,7 @@
 using namespace hawser::rsocket;
 
 TEST(the_greeting_is_big_endian_on_every_host) {
-    const Greeting greeting{.credits = 384,
+    const StreamGreeting greeting{.credits = 384,
                             .iomap_entries = 512,
                             .table_address = 0x0102030405060708,
                             .table_key = 0x11121314,
@@ -22,8 +22,8 @@ TEST(the_greeting_is_big_endian_on_every_host) {
                                         0,    0,    0,    2,    0x21, 0x22, 0x23, 0x24, 0x25, 0x26,
                                         0x27, 0x28, 0x31, 0x32, 0x33, 0x34, 0,    1,    0,    0};
     assert_true(greeting.encode() == bytes);
-    assert_true(Greeting::decode(bytes) == greeting);
-    assert_false(Greeting::decode(std::span{bytes}.first(39)).has_value());
+    assert_true(StreamGreeting::decode(bytes) == greeting);
+    assert_false(StreamGreeting::decode(std::span{bytes}.first(39)).has_value());
 }
 
 TEST(iomap_sizes_round_down) {
@@ -36,7 +36,7 @@ TEST(iomap_sizes_round_down) {
 
 TEST(datagram_headers_are_in_network_order) {
     const sockaddr_in raw{AF_INET, htons(0x1234), {htonl(0xc0000201)}};
-    const Address sender{reinterpret_cast<const sockaddr*>(&raw)};
+    const SocketAddress sender{reinterpret_cast<const sockaddr*>(&raw)};
     const HeaderBytes udp = UdpHeader{true, 0xabcdef}.encode(sender);
     assert_int_equal(udp.size, 16);
     assert_memory_equal(udp.bytes.data(), "\x55\x55\x55\x55\x04\x07\x10\0\0\xab\xcd\xef\xc0\0\x02\x01", 16);
@@ -63,7 +63,7 @@ TEST(settings_are_brought_into_range) {
                                                    {"wmem_default", "0"},
                                                    {"sqsize_default", "70000"},
                                                    {"inline_default", "?"}};
-    const Config config = Config::parse([&](const char* name) {
+    const Defaults config = Defaults::parse([&](const char* name) {
         return files.contains(name) ? std::optional{files.at(name)} : std::nullopt;
     });
     assert_int_equal(config.sizes.receive_buffer, 1 << 29);

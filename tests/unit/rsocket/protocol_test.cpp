@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint64_t ring_address = 0x10000;
 
-Greeting greeting_with(uint16_t credits, uint32_t half) {
+StreamGreeting greeting_with(uint16_t credits, uint32_t half) {
     return {.says_goodbye = true,
             .credits = credits,
             .iomap_entries = 2,
@@ -22,15 +22,15 @@ Greeting greeting_with(uint16_t credits, uint32_t half) {
 }
 
 struct End {
-    End(const Greeting& ours, const Greeting& theirs, bool iwarp = false)
+    End(const StreamGreeting& ours, const StreamGreeting& theirs, bool iwarp = false)
         : protocol(ours, theirs, {slots.data(), iomap.data()}, iwarp) {}
 
     bool accepts(Opcode opcode, uint32_t value) { return protocol.receive({opcode, value}, true) == nullptr; }
     bool accepts(Control control) { return accepts(Opcode::control, static_cast<uint32_t>(control)); }
 
-    std::array<Region, SendWindow::slot_count> slots{};
+    std::array<RemoteBuffer, SendWindow::slot_count> slots{};
     std::array<IomapEntry, 2> iomap{};
-    Protocol protocol;
+    StreamProtocol protocol;
 };
 
 // One direction of a stream. Each cell of the ring holds its position in the stream. As on a device,
@@ -159,7 +159,7 @@ TEST(message_counts_wrap) {
 }
 
 TEST(the_peer_may_use_just_what_it_was_given) {
-    const Greeting both = greeting_with(4, 100);
+    const StreamGreeting both = greeting_with(4, 100);
     End bytes{both, both};
     assert_true(bytes.accepts(Opcode::data, 100));
     assert_false(bytes.accepts(Opcode::data, 1));
@@ -187,13 +187,13 @@ TEST(a_mapping_is_a_checked_copy) {
     end.iomap[1] = {1000, {5000, 9, 10}};
     assert_true(end.accepts(Opcode::iomap, 1));
     end.iomap[1].region.address = UINT64_MAX;
-    assert_true(end.protocol.mapped_at(1009) == (Region{5009, 9, 1}));
+    assert_true(end.protocol.mapped_at(1009) == (RemoteBuffer{5009, 9, 1}));
     assert_false(end.protocol.mapped_at(999) || end.protocol.mapped_at(1010));
     assert_false(end.accepts(Opcode::iomap, 1));
 }
 
 TEST(only_a_goodbye_after_the_last_data_makes_the_input_whole) {
-    Greeting theirs = greeting_with(4, 100);
+    StreamGreeting theirs = greeting_with(4, 100);
     End end{theirs, theirs};
     assert_false(end.protocol.input_is_whole());
     assert_true(end.accepts(Control::leaving) && end.protocol.input_is_whole());
@@ -205,10 +205,10 @@ TEST(only_a_goodbye_after_the_last_data_makes_the_input_whole) {
 }
 
 TEST(hosts_of_different_byte_order_agree_on_iwarp_messages) {
-    const Greeting little = greeting_with(16, 64);
-    Greeting big = little;
+    const StreamGreeting little = greeting_with(16, 64);
+    StreamGreeting big = little;
     big.big_endian = true;
-    const auto swaps = [](const Greeting& ours, Greeting theirs, bool peer_is_ours) {
+    const auto swaps = [](const StreamGreeting& ours, StreamGreeting theirs, bool peer_is_ours) {
         theirs.says_goodbye = peer_is_ours;
         return End{ours, theirs, true}.protocol.swaps_iwarp_messages();
     };

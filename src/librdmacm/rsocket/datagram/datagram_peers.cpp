@@ -28,7 +28,7 @@ constexpr std::chrono::seconds port_retry_pause{2};
 
 }  // namespace
 
-base::Result<Datagram::Peer*> Datagram::peer_at(const Address& address) {
+base::Result<DatagramSocket::Peer*> DatagramSocket::peer_at(const SocketAddress& address) {
     const base::Clock::time_point now = base::Clock::now();
     if (const auto known = peers_.find(address); known != peers_.end()) {
         known->second.last_used = now;
@@ -38,7 +38,7 @@ base::Result<Datagram::Peer*> Datagram::peer_at(const Address& address) {
         next_sweep_ = now + resolution_pause;
         std::erase_if(peers_, [&](const auto& entry) { return now - entry.second.last_used > peer_memory; });
     }
-    const Address local = HAWSER_TRY(source_for(address));
+    const SocketAddress local = HAWSER_TRY(source_for(address));
     if (peers_.size() >= most_peers) {
         stranger_.local = local;
         return &stranger_;
@@ -48,8 +48,8 @@ base::Result<Datagram::Peer*> Datagram::peer_at(const Address& address) {
 }
 
 // The address that the kernel would send from.
-base::Result<Address> Datagram::source_for(const Address& peer) const {
-    Address bound = HAWSER_TRY(udp_address());
+base::Result<SocketAddress> DatagramSocket::source_for(const SocketAddress& peer) const {
+    SocketAddress bound = HAWSER_TRY(udp_address());
     if (bound.port() == 0) {
         HAWSER_TRY(base::from_syscall(::bind(udp_, bound.get(), bound.size())));
         bound = HAWSER_TRY(udp_address());
@@ -64,12 +64,12 @@ base::Result<Address> Datagram::source_for(const Address& peer) const {
     socklen_t size = sizeof source;
     if (::connect(scout.get(), peer.get(), peer.size()) != 0 ||
         ::getsockname(scout.get(), reinterpret_cast<sockaddr*>(&source), &size) != 0) {
-        return Address::wildcard(peer.family());  // the send will say what is wrong, if anything is
+        return SocketAddress::wildcard(peer.family());  // the send will say what is wrong, if anything is
     }
-    return Address{reinterpret_cast<sockaddr*>(&source)}.with_port(bound.port());
+    return SocketAddress{reinterpret_cast<sockaddr*>(&source)}.with_port(bound.port());
 }
 
-UdPort* Datagram::port_at(const Address& local) {
+UdPort* DatagramSocket::port_at(const SocketAddress& local) {
     const auto [entry, is_new] = ports_.try_emplace(local);
     const base::Clock::time_point now = base::Clock::now();
     std::unique_ptr<UdPort>& port = entry->second;
@@ -84,7 +84,7 @@ UdPort* Datagram::port_at(const Address& local) {
     return port.get();
 }
 
-base::Status Datagram::open_port(const Address& local, std::unique_ptr<UdPort>& place) {
+base::Status DatagramSocket::open_port(const SocketAddress& local, std::unique_ptr<UdPort>& place) {
     auto port = HAWSER_TRY(UdPort::open(weak_from_this(), local, options_.sizes));
     epoll_event readable{.events = EPOLLIN};
     HAWSER_TRY(
@@ -95,7 +95,7 @@ base::Status Datagram::open_port(const Address& local, std::unique_ptr<UdPort>& 
 }
 
 // Peers would go on sending to a queue pair that their packets no longer reach.
-bool Datagram::follow_addresses() {
+bool DatagramSocket::follow_addresses() {
     for (auto next = ports_.begin(); next != ports_.end();) {
         const UdPort* const port = (next++)->second.get();
         if (port == nullptr) {
@@ -112,13 +112,13 @@ bool Datagram::follow_addresses() {
 }
 
 // Its peers are met anew, over UDP.
-void Datagram::drop_port(const UdPort* port) {
+void DatagramSocket::drop_port(const UdPort* port) {
     resolutions_.clear();
     std::erase_if(peers_, [&](const auto& entry) { return entry.second.port == port; });
     std::erase_if(ports_, [&](const auto& entry) { return entry.second.get() == port; });
 }
 
-void Datagram::on_introduction(const Address& from, const UdpHeader& header) {
+void DatagramSocket::on_introduction(const SocketAddress& from, const UdpHeader& header) {
     const base::Result<Peer*> found = peer_at(from);
     if (!found) {
         return;
@@ -144,7 +144,7 @@ void Datagram::on_introduction(const Address& from, const UdpHeader& header) {
     }
 }
 
-base::Status Datagram::start_resolution(const Address& address, const Peer& peer) {
+base::Status DatagramSocket::start_resolution(const SocketAddress& address, const Peer& peer) {
     Resolution resolution{address, HAWSER_TRY(Ticket::issue(weak_from_this()))};
     resolution.id = HAWSER_TRY(network_.run([&] { return resolution.ticket.create_id(RDMA_PS_UDP); }));
     HAWSER_TRY(
@@ -154,7 +154,7 @@ base::Status Datagram::start_resolution(const Address& address, const Peer& peer
 }
 
 // True when there is no more to do.
-base::Result<bool> Datagram::advance(Resolution& resolution, const CmEvent& event) {
+base::Result<bool> DatagramSocket::advance(Resolution& resolution, const ServiceEvent& event) {
     if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
         HAWSER_TRY(resolution.id->resolve_route(resolution_timeout_ms));
         return false;
@@ -176,7 +176,7 @@ base::Result<bool> Datagram::advance(Resolution& resolution, const CmEvent& even
     return true;
 }
 
-void Datagram::on_cm_event(CmEvent& event) {
+void DatagramSocket::on_cm_event(ServiceEvent& event) {
     const Lock lock{mutex_};
     const auto resolution = std::find_if(resolutions_.begin(), resolutions_.end(),
                                          [&](const Resolution& entry) { return entry.ticket.owns(event); });

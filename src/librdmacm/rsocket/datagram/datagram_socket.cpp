@@ -29,7 +29,7 @@ bool is_buffer_size(OptionName option) {
 
 }  // namespace
 
-base::Status Datagram::set_option(OptionName option, OptionValue value) {
+base::Status DatagramSocket::set_option(OptionName option, OptionValue value) {
     const Lock lock = HAWSER_TRY(enter());
     if (option.level == SOL_RDMA && wake_) {
         return base::Errno{EINVAL};
@@ -41,7 +41,7 @@ base::Status Datagram::set_option(OptionName option, OptionValue value) {
     return is_ours_alone(option) || is_buffer_size(option) ? options_.set(option, value) : base::Status{};
 }
 
-base::Status Datagram::get_option(OptionName option, OptionReply reply) {
+base::Status DatagramSocket::get_option(OptionName option, OptionReply reply) {
     const Lock lock = HAWSER_TRY(enter());
     if (option == OptionName{SOL_SOCKET, SO_ERROR}) {
         refresh();
@@ -59,13 +59,13 @@ base::Status Datagram::get_option(OptionName option, OptionReply reply) {
     return {};
 }
 
-base::Errno Datagram::take_error() {
+base::Errno DatagramSocket::take_error() {
     const int error = std::exchange(error_, 0);
     publish();
     return {error};
 }
 
-base::Status Datagram::start() {
+base::Status DatagramSocket::start() {
     if (wake_) {
         return {};
     }
@@ -79,20 +79,20 @@ base::Status Datagram::start() {
     return {};
 }
 
-base::Status Datagram::bind(const sockaddr* address, socklen_t length) {
+base::Status DatagramSocket::bind(const sockaddr* address, socklen_t length) {
     const Lock lock = HAWSER_TRY(enter());
     HAWSER_TRY(base::from_syscall(::bind(udp_, address, length)));
     return start();
 }
 
-base::Status Datagram::connect(const sockaddr* address, socklen_t length) {
+base::Status DatagramSocket::connect(const sockaddr* address, socklen_t length) {
     const Lock lock = HAWSER_TRY(enter());
     HAWSER_TRY(base::from_syscall(::connect(udp_, address, length)));
     sockaddr_storage peer{};
     socklen_t size = sizeof peer;
     connected_.reset();
     if (::getpeername(udp_, reinterpret_cast<sockaddr*>(&peer), &size) == 0) {
-        connected_ = Address{reinterpret_cast<sockaddr*>(&peer)}.unmapped();
+        connected_ = SocketAddress{reinterpret_cast<sockaddr*>(&peer)}.unmapped();
     } else {
         // The kernel may have taken the port back.
         while (!ports_.empty()) {
@@ -103,7 +103,7 @@ base::Status Datagram::connect(const sockaddr* address, socklen_t length) {
     return start();
 }
 
-base::Status Datagram::shutdown(int how) {
+base::Status DatagramSocket::shutdown(int how) {
     const Lock lock = HAWSER_TRY(enter());
     if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR) {
         return base::Errno{EINVAL};
@@ -114,19 +114,19 @@ base::Status Datagram::shutdown(int how) {
     return base::Errno{connected_ ? 0 : ENOTCONN};  // which takes effect all the same, as with UDP
 }
 
-base::Result<Address> Datagram::udp_address() const {
+base::Result<SocketAddress> DatagramSocket::udp_address() const {
     sockaddr_storage address{};
     socklen_t size = sizeof address;
     HAWSER_TRY(base::from_syscall(::getsockname(udp_, reinterpret_cast<sockaddr*>(&address), &size)));
-    return Address{reinterpret_cast<sockaddr*>(&address)};
+    return SocketAddress{reinterpret_cast<sockaddr*>(&address)};
 }
 
-base::Result<Address> Datagram::local_address() {
+base::Result<SocketAddress> DatagramSocket::local_address() {
     const Lock lock = HAWSER_TRY(enter());
     return udp_address();
 }
 
-base::Result<Address> Datagram::peer_address() {
+base::Result<SocketAddress> DatagramSocket::peer_address() {
     const Lock lock = HAWSER_TRY(enter());
     if (!connected_) {
         return base::Errno{ENOTCONN};
@@ -134,7 +134,7 @@ base::Result<Address> Datagram::peer_address() {
     return connected_->as_seen_by(family());
 }
 
-void Datagram::close() {
+void DatagramSocket::close() {
     const Lock lock{mutex_};
     mark_closed();
     finish_sends(base::Deadline::never());
@@ -146,14 +146,14 @@ void Datagram::close() {
     udp_mark_ = {};
 }
 
-void Datagram::finish_flush(base::Deadline deadline) {
+void DatagramSocket::finish_flush(base::Deadline deadline) {
     const Lock lock{mutex_};
     const uint64_t delivered_before = delivered_;
     finish_sends(deadline);
     publish(delivered_ != delivered_before ? made_progress | POLLIN | POLLRDNORM : made_progress);
 }
 
-void Datagram::finish_sends(base::Deadline deadline) {
+void DatagramSocket::finish_sends(base::Deadline deadline) {
     deadline = std::min(deadline, base::Deadline::after(wait_for_last_sends));
     for (const auto& [address, port] : ports_) {
         if (port) {  // if it has failed, its datagrams are lost, as any may be
@@ -162,17 +162,17 @@ void Datagram::finish_sends(base::Deadline deadline) {
     }
 }
 
-base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to, socklen_t length) {
+base::Result<size_t> DatagramSocket::send(IovecCursor& data, int flags, const sockaddr* to, socklen_t length) {
     CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (to == nullptr && !connected_) {
         return base::Errno{EDESTADDRREQ};
     }
     const bool plain_v4 = to != nullptr && length >= sizeof(sockaddr_in) && to->sa_family == AF_INET;
-    const Address destination =
+    const SocketAddress destination =
         to == nullptr
             ? *connected_
-            : HAWSER_TRY(Address::from_caller(to, length, plain_v4 ? AF_INET : family())).unmapped();
+            : HAWSER_TRY(SocketAddress::from_caller(to, length, plain_v4 ? AF_INET : family())).unmapped();
     const size_t packet_size = UdHeader::size_for(destination.family()) + data.left();
     if (packet_size > datagram_buffer_size || (flags & MSG_OOB) != 0) {
         return base::Errno{(flags & MSG_OOB) != 0 ? EOPNOTSUPP : EMSGSIZE};
@@ -199,7 +199,7 @@ base::Result<size_t> Datagram::send(Pieces& data, int flags, const sockaddr* to,
 }
 
 // With no data, it is a reply.
-base::Status Datagram::send_over_udp(const Address& to, const Peer& peer, Pieces* data) {
+base::Status DatagramSocket::send_over_udp(const SocketAddress& to, const Peer& peer, IovecCursor* data) {
     const HeaderBytes header =
         UdpHeader{data == nullptr, peer.port != nullptr ? peer.port->qp_number() : 0}.encode(peer.local);
     std::array<uint8_t, sizeof header.bytes + datagram_buffer_size> packet;
@@ -208,13 +208,13 @@ base::Status Datagram::send_over_udp(const Address& to, const Peer& peer, Pieces
     if (data != nullptr) {
         data->gather(&packet[header.size], payload);
     }
-    const Address address = to.as_seen_by(family());
+    const SocketAddress address = to.as_seen_by(family());
     const auto sent = base::from_syscall(
         ::sendto(udp_, packet.data(), header.size + payload, MSG_DONTWAIT, address.get(), address.size()));
     return base::Errno{sent.error() == EAGAIN ? 0 : sent.error()};  // as if a queue further on were full
 }
 
-base::Result<Received> Datagram::receive(Pieces& space, int flags, Address* from) {
+base::Result<Received> DatagramSocket::receive(IovecCursor& space, int flags, SocketAddress* from) {
     CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (!wake_) {
@@ -241,7 +241,7 @@ base::Result<Received> Datagram::receive(Pieces& space, int flags, Address* from
     return Received{(flags & MSG_TRUNC) != 0 ? size : space.done(), size > space.done()};
 }
 
-uint32_t Datagram::events() const {
+uint32_t DatagramSocket::events() const {
     const bool has_room = std::all_of(ports_.begin(), ports_.end(), [](const auto& entry) {
         return !entry.second || entry.second->has_room();
     });
@@ -250,7 +250,7 @@ uint32_t Datagram::events() const {
            (error_ != 0 ? POLLERR : 0);
 }
 
-void Datagram::arm() {
+void DatagramSocket::arm() {
     for (const auto& [address, port] : ports_) {
         if (port) {
             port->completions().arm();
@@ -258,7 +258,7 @@ void Datagram::arm() {
     }
 }
 
-void Datagram::take_wake_up() {
+void DatagramSocket::take_wake_up() {
     udp_is_due_ = true;
     for (const auto& [address, port] : ports_) {
         if (port) {
@@ -267,7 +267,7 @@ void Datagram::take_wake_up() {
     }
 }
 
-uint32_t Datagram::progress() {
+uint32_t DatagramSocket::progress() {
     if (!wake_) {
         return 0;
     }
@@ -292,7 +292,7 @@ uint32_t Datagram::progress() {
     return delivered_ != delivered_before ? edges | POLLIN | POLLRDNORM : edges;
 }
 
-void Datagram::read_udp() {
+void DatagramSocket::read_udp() {
     std::array<uint8_t, sizeof HeaderBytes::bytes + datagram_buffer_size> packet;
     for (int turn = 0; turn < udp_packets_in_a_turn; ++turn) {
         sockaddr_storage sender{};
@@ -306,7 +306,7 @@ void Datagram::read_udp() {
         if (static_cast<size_t>(size) > packet.size()) {
             continue;
         }
-        const Address from = Address{reinterpret_cast<sockaddr*>(&sender)}.unmapped();
+        const SocketAddress from = SocketAddress{reinterpret_cast<sockaddr*>(&sender)}.unmapped();
         const std::span bytes{packet.data(), static_cast<size_t>(size)};
         if (const std::optional<UdpHeader> header = UdpHeader::decode(bytes, from.family())) {
             on_introduction(from, *header);
@@ -317,11 +317,11 @@ void Datagram::read_udp() {
     }
 }
 
-UdPort::Deliver Datagram::delivery() {
-    return [this](const Address& from, std::span<const uint8_t> payload) { deliver(from, payload); };
+UdPort::Deliver DatagramSocket::delivery() {
+    return [this](const SocketAddress& from, std::span<const uint8_t> payload) { deliver(from, payload); };
 }
 
-void Datagram::deliver(const Address& from, std::span<const uint8_t> payload) {
+void DatagramSocket::deliver(const SocketAddress& from, std::span<const uint8_t> payload) {
     const bool from_elsewhere = connected_ && (from < *connected_ || *connected_ < from);
     const Sizes& sizes = options_.sizes;
     if (from_elsewhere || (family() == AF_INET && from.family() != AF_INET) ||

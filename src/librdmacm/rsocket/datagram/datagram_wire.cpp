@@ -21,7 +21,7 @@ uint8_t udp_header_size(int family) {
     return family == AF_INET ? 16 : 28;
 }
 
-void store_host(uint8_t* to, const Address& address) {
+void store_host(uint8_t* to, const SocketAddress& address) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(address.get());
     if (address.family() == AF_INET) {
         std::memcpy(to, bytes + offsetof(sockaddr_in, sin_addr), sizeof(in_addr));
@@ -32,7 +32,7 @@ void store_host(uint8_t* to, const Address& address) {
 
 }  // namespace
 
-HeaderBytes UdpHeader::encode(const Address& sender) const {
+HeaderBytes UdpHeader::encode(const SocketAddress& sender) const {
     HeaderBytes header{.size = udp_header_size(sender.family())};
     base::store_big_endian(&header.bytes[0], udp_tag);
     header.bytes[4] = ip_version_of(sender.family());
@@ -75,12 +75,12 @@ std::optional<UdHeader> UdHeader::decode(std::span<const uint8_t> packet) {
         sockaddr_in v4{.sin_family = AF_INET};
         std::memcpy(&v4.sin_port, &packet[2], sizeof v4.sin_port);
         std::memcpy(&v4.sin_addr, &packet[4], sizeof v4.sin_addr);
-        return UdHeader{Address{reinterpret_cast<const sockaddr*>(&v4)}};
+        return UdHeader{SocketAddress{reinterpret_cast<const sockaddr*>(&v4)}};
     }
     sockaddr_in6 v6{.sin6_family = AF_INET6};
     std::memcpy(&v6.sin6_port, &packet[2], sizeof v6.sin6_port);
     std::memcpy(&v6.sin6_addr, &packet[8], sizeof v6.sin6_addr);
-    return UdHeader{Address{reinterpret_cast<const sockaddr*>(&v6)}};
+    return UdHeader{SocketAddress{reinterpret_cast<const sockaddr*>(&v6)}};
 }
 
 }  // namespace hawser::rsocket

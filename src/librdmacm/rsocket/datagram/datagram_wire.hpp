@@ -24,13 +24,13 @@ struct UdpHeader {
     uint32_t qp_number = 0;  // 0 if the sender has none
     size_t size = 0;
 
-    [[nodiscard]] HeaderBytes encode(const Address& sender) const;
+    [[nodiscard]] HeaderBytes encode(const SocketAddress& sender) const;
     static std::optional<UdpHeader> decode(std::span<const uint8_t> packet, int sender_family);
 };
 
 // Over a UD queue pair.
 struct UdHeader {
-    Address sender;
+    SocketAddress sender;
 
     static size_t size_for(int family) { return family == AF_INET ? 8 : 24; }
     [[nodiscard]] size_t size() const { return size_for(sender.family()); }

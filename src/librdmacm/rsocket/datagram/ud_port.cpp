@@ -37,7 +37,7 @@ uint32_t UdPort::depth(uint32_t queue, uint32_t buffer) {
                       deepest_ud_queue);
 }
 
-base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> owner, const Address& local,
+base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> owner, const SocketAddress& local,
                                                    const Sizes& sizes) {
     std::unique_ptr<UdPort> port{new UdPort};
     port->local_ = local;
@@ -65,7 +65,7 @@ base::Status UdPort::create_qp() {
         HAWSER_TRY(verbs::Pages::map(send_depth_ * datagram_buffer_size + receive_depth_ * received_size));
     memory_ = HAWSER_TRY(verbs::create(ibv_reg_mr, id_->pd, pages_.bytes().data(), pages_.bytes().size(),
                                        IBV_ACCESS_LOCAL_WRITE));
-    completions_.emplace(HAWSER_TRY(Completions::create(id_->verbs, send_depth_ + receive_depth_)));
+    completions_.emplace(HAWSER_TRY(PrivateCompletions::create(id_->verbs, send_depth_ + receive_depth_)));
     ibv_qp_init_attr attributes{.send_cq = completions_->queue(),
                                 .recv_cq = completions_->queue(),
                                 .cap = {send_depth_, receive_depth_, 1, 1, 0},
@@ -108,7 +108,7 @@ base::Result<verbs::Owned<ibv_ah>> UdPort::handle_for(const cm::Id& resolved) co
     return verbs::create(ibv_create_ah, id_->pd, &attributes);
 }
 
-base::Status UdPort::send(Pieces& payload, const Destination& to) {
+base::Status UdPort::send(IovecCursor& payload, const Destination& to) {
     uint8_t* const buffer = next_send_buffer();
     const HeaderBytes header = UdHeader{local_}.encode();
     const size_t size = header.size + payload.left();

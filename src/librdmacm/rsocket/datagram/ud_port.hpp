@@ -16,7 +16,7 @@ namespace hawser::rsocket {
 
 class UdPort {
 public:
-    using Deliver = std::function<void(const Address& from, std::span<const uint8_t> payload)>;
+    using Deliver = std::function<void(const SocketAddress& from, std::span<const uint8_t> payload)>;
 
     struct Destination {
         std::shared_ptr<ibv_ah> handle;
@@ -28,19 +28,19 @@ public:
 
     // Fails if no device that has UD queue pairs has that address.
     static base::Result<std::unique_ptr<UdPort>> open(std::weak_ptr<ServiceClient> owner,
-                                                      const Address& local, const Sizes& sizes);
+                                                      const SocketAddress& local, const Sizes& sizes);
     ~UdPort();
 
     [[nodiscard]] const Ticket& ticket() const { return ticket_; }
     [[nodiscard]] const cm::Id& id() const { return *id_; }
     [[nodiscard]] uint32_t qp_number() const { return id_->qp->qp_num; }
-    [[nodiscard]] Completions& completions() { return *completions_; }
+    [[nodiscard]] PrivateCompletions& completions() { return *completions_; }
 
     // For the route that an id at this port's address has resolved.
     [[nodiscard]] base::Result<verbs::Owned<ibv_ah>> handle_for(const cm::Id& resolved) const;
 
     [[nodiscard]] bool has_room() const { return sent_ - completed_ < send_depth_; }
-    base::Status send(Pieces& payload, const Destination& to);
+    base::Status send(IovecCursor& payload, const Destination& to);
     base::Status poll(const Deliver& deliver);
     // Polls until all that was sent has left. The end of the queue pair would discard it.
     base::Status finish_sends(const Deliver& deliver, base::Deadline deadline);
@@ -54,12 +54,12 @@ private:
     [[nodiscard]] uint8_t* next_send_buffer() const;
     [[nodiscard]] uint8_t* receive_buffer(uint32_t index) const;
 
-    Address local_;
+    SocketAddress local_;
     Ticket ticket_;
     cm::IdPtr id_;
     verbs::Pages pages_;  // the send buffers, and then the receive buffers
     verbs::Owned<ibv_mr> memory_;
-    std::optional<Completions> completions_;
+    std::optional<PrivateCompletions> completions_;
     std::vector<Destination> destinations_;  // by send buffer; a handle must outlive its sends
     uint32_t send_depth_ = 0;
     uint32_t receive_depth_ = 0;

@@ -27,15 +27,15 @@ bool is_cookie(const epoll_event& event) {
 
 std::mutex adoption_mutex;
 
-std::shared_ptr<EpollSet> existing_set(int epfd) {
-    return std::static_pointer_cast<EpollSet>(table::find(epfd, Kind::set));
+std::shared_ptr<RepollSet> existing_set(int epfd) {
+    return std::static_pointer_cast<RepollSet>(table::find(epfd, Kind::set));
 }
 
 }  // namespace
 
-class EpollSet::Member final : public Watcher {
+class RepollSet::Member final : public Watcher {
 public:
-    Member(EpollSet& owner, int number, std::shared_ptr<Socket> watched, const epoll_event& event)
+    Member(RepollSet& owner, int number, std::shared_ptr<Socket> watched, const epoll_event& event)
         : set(owner), fd(number), socket(std::move(watched)), wanted(event) {}
 
     void changed(Readiness now, uint32_t edges) override { set.on_change(*this, now, edges); }
@@ -44,7 +44,7 @@ public:
         return spent ? 0 : state.events & (wanted.events | EPOLLERR | EPOLLHUP);
     }
 
-    EpollSet& set;
+    RepollSet& set;
     const int fd;
     const std::shared_ptr<Socket> socket;
     epoll_event wanted;
@@ -54,28 +54,28 @@ public:
     std::list<Member*>::iterator place;
 };
 
-base::Result<std::shared_ptr<EpollSet>> EpollSet::of(int epfd) {
-    if (std::shared_ptr<EpollSet> set = existing_set(epfd)) {
+base::Result<std::shared_ptr<RepollSet>> RepollSet::of(int epfd) {
+    if (std::shared_ptr<RepollSet> set = existing_set(epfd)) {
         return set;
     }
     process::prepare();
     const std::lock_guard lock{adoption_mutex};
-    if (std::shared_ptr<EpollSet> set = existing_set(epfd)) {
+    if (std::shared_ptr<RepollSet> set = existing_set(epfd)) {
         return set;
     }
     PrivateFd doorbell = HAWSER_TRY(PrivateFd::eventfd(EFD_NONBLOCK));
     epoll_event entry = cookie(doorbell_flag | static_cast<uint32_t>(epfd));
     HAWSER_TRY(base::from_syscall(::epoll_ctl(epfd, EPOLL_CTL_ADD, doorbell.get(), &entry)));
-    auto set = std::make_shared<EpollSet>(epfd, std::move(doorbell));
+    auto set = std::make_shared<RepollSet>(epfd, std::move(doorbell));
     table::insert(epfd, Kind::set, set);
     return set;
 }
 
-void EpollSet::forget_lock_after_fork() {
+void RepollSet::forget_lock_after_fork() {
     new (&adoption_mutex) std::mutex;
 }
 
-base::Status EpollSet::control(int epfd, int operation, int fd, epoll_event* event) {
+base::Status RepollSet::control(int epfd, int operation, int fd, epoll_event* event) {
     if (const Kind kind = table::kind_of(fd); kind == Kind::ordinary || kind == Kind::set) {
         if (operation != EPOLL_CTL_DEL && event != nullptr && is_cookie(*event)) {
             return base::Errno{EINVAL};
@@ -87,7 +87,7 @@ base::Status EpollSet::control(int epfd, int operation, int fd, epoll_event* eve
         return base::Errno{EFAULT};
     }
     std::shared_ptr<Socket> socket = HAWSER_TRY(Socket::find(fd));
-    const std::shared_ptr<EpollSet> set = HAWSER_TRY(of(epfd));
+    const std::shared_ptr<RepollSet> set = HAWSER_TRY(of(epfd));
     const std::lock_guard lock{set->control_mutex_};
     switch (set->closed_ ? -1 : operation) {
         case EPOLL_CTL_ADD:
@@ -101,7 +101,7 @@ base::Status EpollSet::control(int epfd, int operation, int fd, epoll_event* eve
     }
 }
 
-base::Status EpollSet::add(int fd, std::shared_ptr<Socket> socket, const epoll_event& wanted) {
+base::Status RepollSet::add(int fd, std::shared_ptr<Socket> socket, const epoll_event& wanted) {
     const auto member = std::make_shared<Member>(*this, fd, std::move(socket), wanted);
     std::list<Member*> node{member.get()};
     {
@@ -118,7 +118,7 @@ base::Status EpollSet::add(int fd, std::shared_ptr<Socket> socket, const epoll_e
     return {};
 }
 
-base::Status EpollSet::modify(int fd, const epoll_event& wanted) {
+base::Status RepollSet::modify(int fd, const epoll_event& wanted) {
     std::unique_lock lock{mutex_};
     const auto found = members_.find(fd);
     if (found == members_.end()) {
@@ -135,7 +135,7 @@ base::Status EpollSet::modify(int fd, const epoll_event& wanted) {
     return {};
 }
 
-base::Status EpollSet::remove(int fd) {
+base::Status RepollSet::remove(int fd) {
     std::unique_lock lock{mutex_};
     const auto found = members_.find(fd);
     if (found == members_.end()) {
@@ -147,7 +147,7 @@ base::Status EpollSet::remove(int fd) {
     return {};
 }
 
-void EpollSet::close() {
+void RepollSet::close() {
     const std::lock_guard one_change{control_mutex_};
     closed_ = true;
     std::unique_lock lock{mutex_};
@@ -161,7 +161,7 @@ void EpollSet::close() {
     ::epoll_ctl(epfd_, EPOLL_CTL_DEL, doorbell_.get(), nullptr);
 }
 
-void EpollSet::on_change(Member& member, Readiness now, uint32_t edges) {
+void RepollSet::on_change(Member& member, Readiness now, uint32_t edges) {
     std::shared_ptr<Member> departed;
     const std::lock_guard lock{mutex_};
     follow_wake_fd(member, now.wake_fd);
@@ -178,7 +178,7 @@ void EpollSet::on_change(Member& member, Readiness now, uint32_t edges) {
 }
 
 // If the kernel has no room for it, the service thread still finds the socket's news, a little later.
-void EpollSet::follow_wake_fd(Member& member, int wake_fd) const {
+void RepollSet::follow_wake_fd(Member& member, int wake_fd) const {
     if (member.state.wake_fd == wake_fd) {
         return;
     }
@@ -191,21 +191,21 @@ void EpollSet::follow_wake_fd(Member& member, int wake_fd) const {
     }
 }
 
-void EpollSet::set_queued(Member& member, bool queued) {
+void RepollSet::set_queued(Member& member, bool queued) {
     if (queued != std::exchange(member.queued, queued)) {
         std::list<Member*>& to = queued ? ready_ : idle_;
         to.splice(to.end(), queued ? idle_ : ready_, member.place);
     }
 }
 
-void EpollSet::update_doorbell() {
+void RepollSet::update_doorbell() {
     if (rung_ == ready_.empty()) {
         rung_ = !rung_;
         rung_ ? doorbell_.ring() : doorbell_.silence();
     }
 }
 
-size_t EpollSet::collect(std::span<epoll_event> space) {
+size_t RepollSet::collect(std::span<epoll_event> space) {
     const std::lock_guard lock{mutex_};
     const size_t count = std::min(space.size(), ready_.size());
     for (epoll_event& event : space.first(count)) {
@@ -220,8 +220,8 @@ size_t EpollSet::collect(std::span<epoll_event> space) {
 }
 
 // Replaces our own entries among the kernel's events with what the rsockets have to report.
-base::Result<size_t> EpollSet::translate(int epfd, std::span<epoll_event> space, size_t count) {
-    std::shared_ptr<EpollSet> set = existing_set(epfd);
+base::Result<size_t> RepollSet::translate(int epfd, std::span<epoll_event> space, size_t count) {
+    std::shared_ptr<RepollSet> set = existing_set(epfd);
     size_t kept = 0;
     for (const epoll_event event : space.first(count)) {
         const auto number = static_cast<int>(event.data.u64 & (doorbell_flag - 1));
@@ -236,7 +236,7 @@ base::Result<size_t> EpollSet::translate(int epfd, std::span<epoll_event> space,
     return kept + (set ? set->collect(space.subspan(kept)) : 0);
 }
 
-base::Result<int> EpollSet::wait(int epfd, epoll_event* events, int capacity, base::Deadline deadline,
+base::Result<int> RepollSet::wait(int epfd, epoll_event* events, int capacity, base::Deadline deadline,
                                  const sigset_t* mask) {
     CallSignals signals{mask};
     // Through a duplicate of the set's descriptor, news shows only at the next look.

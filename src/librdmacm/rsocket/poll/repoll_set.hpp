@@ -19,10 +19,10 @@
 
 namespace hawser::rsocket {
 
-class EpollSet final : public Descriptor {
+class RepollSet final : public Descriptor {
 public:
     // The set for a kernel epoll descriptor, made at first need.
-    static base::Result<std::shared_ptr<EpollSet>> of(int epfd);
+    static base::Result<std::shared_ptr<RepollSet>> of(int epfd);
 
     static base::Status control(int epfd, int operation, int fd, epoll_event* event);
 
@@ -32,7 +32,7 @@ public:
 
     static void forget_lock_after_fork();
 
-    EpollSet(int epfd, PrivateFd doorbell) : epfd_(epfd), doorbell_(std::move(doorbell)) {}
+    RepollSet(int epfd, PrivateFd doorbell) : epfd_(epfd), doorbell_(std::move(doorbell)) {}
     void close() override;
 
 private:

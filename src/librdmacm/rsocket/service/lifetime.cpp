@@ -44,8 +44,8 @@ void after_fork_in_child() {
     service::after_fork(true);
     table::disown_after_fork();
     Waker::forget_pool_after_fork();
-    Network::forget_all_after_fork();
-    EpollSet::forget_lock_after_fork();
+    SocketNetwork::forget_all_after_fork();
+    RepollSet::forget_lock_after_fork();
     cm::Process::get().close_inherited_descriptors();
     errno = saved;
 }
@@ -98,12 +98,12 @@ base::Result<int> open_socket(int domain, int type, int protocol) {
         report("rsocket", {.step = diagnose::Step::open, .error = opened.error()});
         return base::Errno{opened.error()};
     }
-    Network network = HAWSER_TRY(Network::of_this_thread());
+    SocketNetwork network = HAWSER_TRY(SocketNetwork::of_this_thread());
     std::shared_ptr<Socket> socket;
     if (is_stream) {
-        socket = std::make_shared<Stream>(domain, std::move(network));
+        socket = std::make_shared<StreamSocket>(domain, std::move(network));
     } else {
-        socket = std::make_shared<Datagram>(domain, std::move(network), fd.get());
+        socket = std::make_shared<DatagramSocket>(domain, std::move(network), fd.get());
     }
     socket->set_flags(flags);
     table::insert(fd.get(), Kind::socket, socket);
@@ -146,7 +146,7 @@ void flush() {
 
 void flush_for_exit() {
     if (owner != 0 && owner == ::getpid()) {
-        Stream::flush_every_send();
+        StreamSocket::flush_every_send();
         flush();
     }
 }
@@ -167,7 +167,7 @@ base::Status release() {
 base::Result<Transports> transports_of(const sockaddr* local) {
     prepare();
     Transports transports;
-    const Address address = Address{local}.unmapped();
+    const SocketAddress address = SocketAddress{local}.unmapped();
     if (address.size() == 0 || address.is_wildcard()) {
         const auto devices = cm::Process::get().use_all_devices();
         for (size_t i = 0; devices && i < devices->size(); ++i) {
@@ -176,7 +176,7 @@ base::Result<Transports> transports_of(const sockaddr* local) {
         return transports;
     }
     const auto id = cm::Id::create(nullptr, nullptr, RDMA_PS_TCP);
-    const Address any_port = address.family() == AF_IB ? address : address.with_port(0);
+    const SocketAddress any_port = address.family() == AF_IB ? address : address.with_port(0);
     if (id && (*id)->bind(any_port.get()) && (*id)->verbs != nullptr) {
         note(transports, *(*id)->verbs);
     }

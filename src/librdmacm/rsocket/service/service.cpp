@@ -32,7 +32,7 @@ constexpr int cm_events_in_a_turn = 16;
 constexpr std::chrono::seconds idle_thread_life{1};
 
 struct SharedDescriptors {
-    std::shared_ptr<cm::Channel> channel;
+    std::shared_ptr<cm::EventChannel> channel;
     CloseOnFork channel_mark;
     PrivateFd epoll;
     PrivateFd doorbell;
@@ -83,7 +83,7 @@ base::Status Service::open() {
     if (shared) {
         return {};
     }
-    std::shared_ptr<cm::Channel> channel = HAWSER_TRY(cm::Channel::open());
+    std::shared_ptr<cm::EventChannel> channel = HAWSER_TRY(cm::EventChannel::open());
     const int fd = channel->fd;
     HAWSER_TRY(base::set_nonblocking(fd));
     PrivateFd epoll = HAWSER_TRY(PrivateFd::epoll());
@@ -168,10 +168,10 @@ void Service::dispatch(uintptr_t key) {
     }
 }
 
-CmEvent copy_of(cm::EventPtr event) {
+ServiceEvent copy_of(cm::EventPtr event) {
     const bool is_request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST;
     const rdma_conn_param& given = event->param.conn;
-    CmEvent copy{.ticket = reinterpret_cast<uintptr_t>(event->id->context),
+    ServiceEvent copy{.ticket = reinterpret_cast<uintptr_t>(event->id->context),
                  .type = event->event,
                  .status = event->status,
                  .advisory = event->is_advisory(),
@@ -195,7 +195,7 @@ void Service::read_cm_events() {
         if (!next) {
             return;
         }
-        CmEvent event = copy_of(*std::move(next));
+        ServiceEvent event = copy_of(*std::move(next));
         if (const std::shared_ptr<ServiceClient> client = client_of(event.ticket)) {
             client->on_cm_event(event);
         }
@@ -212,7 +212,7 @@ void Service::give_up_channel(int error) {
     lock.unlock();
     for (const auto& [key, enrolled] : all) {
         if (const std::shared_ptr<ServiceClient> client = enrolled.client.lock()) {
-            CmEvent event{.ticket = key, .type = RDMA_CM_EVENT_DEVICE_REMOVAL};
+            ServiceEvent event{.ticket = key, .type = RDMA_CM_EVENT_DEVICE_REMOVAL};
             client->on_cm_event(event);
         }
     }

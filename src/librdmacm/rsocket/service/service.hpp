@@ -15,7 +15,7 @@
 namespace hawser::rsocket {
 
 // A copy of an event, which is already acknowledged. Making one can't fail, so none is lost.
-struct CmEvent {
+struct ServiceEvent {
     uintptr_t ticket = 0;
     rdma_cm_event_type type{};
     int status = 0;
@@ -32,7 +32,7 @@ struct CmEvent {
 class ServiceClient {
 public:
     // On the service thread, with none of its locks held.
-    virtual void on_cm_event(CmEvent& event) = 0;
+    virtual void on_cm_event(ServiceEvent& event) = 0;
     virtual void on_wake() = 0;
     virtual void on_timer() = 0;
 
@@ -61,7 +61,7 @@ public:
     static base::Result<Ticket> issue(std::weak_ptr<ServiceClient> client);
 
     explicit operator bool() const { return key_ != 0; }
-    [[nodiscard]] bool owns(const CmEvent& event) const { return event.ticket == key_; }
+    [[nodiscard]] bool owns(const ServiceEvent& event) const { return event.ticket == key_; }
 
     // The events of these ids go to this ticket's client.
     [[nodiscard]] base::Result<cm::IdPtr> create_id(rdma_port_space space) const;

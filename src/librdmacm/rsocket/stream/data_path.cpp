@@ -22,13 +22,13 @@ constexpr size_t round_up(size_t size, size_t step) {
 }  // namespace
 
 // The kernel stops giving a QP's attributes at once; the event comes later.
-bool Connection::peer_gave_up(cm::Id& id) {
+bool DataPath::peer_gave_up(cm::Id& id) {
     return id.transition_to(IBV_QPS_INIT).error() == EINVAL;
 }
 
-base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& sizes) {
-    HAWSER_TRY(Link::fit_queues(id, sizes));
-    std::unique_ptr<Connection> connection{new Connection{verbs::TransportTraits::of(id.verbs)}};
+base::Result<std::unique_ptr<DataPath>> DataPath::create(cm::Id& id, Sizes& sizes) {
+    HAWSER_TRY(StreamQp::fit_queues(id, sizes));
+    std::unique_ptr<DataPath> connection{new DataPath{verbs::TransportTraits::of(id.verbs)}};
     base::Status allocated = connection->allocate(id, sizes);
 
     // Programs ask TCP for huge buffers and expect to be given less, not to be refused. A card locks
@@ -53,24 +53,24 @@ base::Result<std::unique_ptr<Connection>> Connection::create(cm::Id& id, Sizes& 
     return connection;
 }
 
-base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
-    const size_t slots_at = 2 * sizeof(Region);
-    const size_t iomap_at = slots_at + SendWindow::slot_count * sizeof(Region);
+base::Status DataPath::allocate(cm::Id& id, Sizes& sizes) {
+    const size_t slots_at = 2 * sizeof(RemoteBuffer);
+    const size_t iomap_at = slots_at + SendWindow::slot_count * sizeof(RemoteBuffer);
     const size_t words_at = iomap_at + sizes.iomap_entries * sizeof(IomapEntry);
-    const size_t words = sizes.receive_queue + Link::spare_entries + 1;
+    const size_t words = sizes.receive_queue + StreamQp::spare_entries + 1;
     const size_t send_at = round_up(words_at + words * sizeof(uint32_t), 4096);
     const size_t receive_at = round_up(send_at + sizes.send_buffer, 64);
 
     pages_ = HAWSER_TRY(verbs::Pages::map(receive_at + sizes.receive_buffer));
     uint8_t* const start = pages_.bytes().data();
     link_ =
-        HAWSER_TRY(Link::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
+        HAWSER_TRY(StreamQp::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
     sizes_ = sizes;
-    offers_ = reinterpret_cast<Region*>(start);
-    tables_ = {reinterpret_cast<Region*>(start + slots_at), reinterpret_cast<IomapEntry*>(start + iomap_at)};
+    offers_ = reinterpret_cast<RemoteBuffer*>(start);
+    tables_ = {reinterpret_cast<RemoteBuffer*>(start + slots_at), reinterpret_cast<IomapEntry*>(start + iomap_at)};
     send_ring_ = start + send_at;
     receive_ring_ = start + receive_at;
-    const Region table = link_->remote(tables_.slots, 0);
+    const RemoteBuffer table = link_->remote(tables_.slots, 0);
     greeting_ = {.big_endian = std::endian::native == std::endian::big,
                  .says_goodbye = true,
                  .table_is_readable = link_->is_readable(),
@@ -83,17 +83,17 @@ base::Status Connection::allocate(cm::Id& id, Sizes& sizes) {
     return {};
 }
 
-void Connection::meet(const Greeting& theirs) {
+void DataPath::meet(const StreamGreeting& theirs) {
     // rdma-core has nothing to read, or no room for a read.
     can_ping_ = !traits_.completion_means_delivery && theirs.table_is_readable;
-    protocol_ = Protocol{greeting_, theirs, tables_, traits_.has_rnr_retry};
+    protocol_ = StreamProtocol{greeting_, theirs, tables_, traits_.has_rnr_retry};
     link_->swap_iwarp_messages(protocol_.swaps_iwarp_messages());
     if (can_ping_) {
         link_->aim_pings({theirs.table_address, theirs.table_key, 1});
     }
 }
 
-void Connection::drop_link() {
+void DataPath::drop_link() {
     for (Mapping& mapping : mappings_) {
         mapping.registration = {};
     }
@@ -101,7 +101,7 @@ void Connection::drop_link() {
     held_ = 0;
 }
 
-void Connection::read(Pieces& space, int flags) {
+void DataPath::read(IovecCursor& space, int flags) {
     const auto bytes = static_cast<uint32_t>(std::min<size_t>(readable(), space.left()));
     const uint32_t offset = protocol_.receiving.read_offset();
     const uint32_t before_wrap = std::min(bytes, sizes_.receive_buffer - offset);
@@ -119,7 +119,7 @@ void Connection::read(Pieces& space, int flags) {
     }
 }
 
-uint32_t Connection::progress() {
+uint32_t DataPath::progress() {
     const uint32_t room_before = link_->room();
     uint32_t edges = receive_messages();
     if (link_->room() != room_before) {
@@ -138,13 +138,13 @@ uint32_t Connection::progress() {
     return edges != 0 && writable() ? edges | gained_room : edges;
 }
 
-uint32_t Connection::receive_messages() {
+uint32_t DataPath::receive_messages() {
     const uint32_t readable_before = readable();
     uint32_t edges = 0;
-    Link::News news;
+    StreamQp::News news;
     // No more than the queue can have held, so that a flood can't keep this thread here.
     size_t rounds =
-        (2 * sizes_.send_queue + sizes_.receive_queue + 3 * Link::spare_entries) / Link::batch + 1;
+        (2 * sizes_.send_queue + sizes_.receive_queue + 3 * StreamQp::spare_entries) / StreamQp::batch + 1;
     do {
         link_->poll(news);
         for (size_t i = 0; i < news.count && violation_ == nullptr; ++i) {
@@ -155,7 +155,7 @@ uint32_t Connection::receive_messages() {
     return readable() > readable_before ? edges | POLLIN | POLLRDNORM : edges;
 }
 
-void Connection::post_what_is_due() {
+void DataPath::post_what_is_due() {
     post_grant();
     if (unannounced_ > 0) {
         announce_mappings();
@@ -174,15 +174,15 @@ void Connection::post_what_is_due() {
     }
 }
 
-void Connection::post_grant() {
+void DataPath::post_grant() {
     if (!protocol_.receiving.grant_due() || !has_control_room() || ended_ || violation_ != nullptr ||
-        peer_stage() != Protocol::PeerStage::open) {
+        peer_stage() != StreamProtocol::PeerStage::open) {
         return;
     }
     const ReceiveWindow::Grant grant = protocol_.receiving.grant();
-    Link::Transfer transfer{.message = Message{Opcode::grant, grant.limit}};
+    StreamQp::Transfer transfer{.message = StreamMessage{Opcode::grant, grant.limit}};
     if (grant.with_buffer) {
-        Region& offer = offers_[grant.offset == 0 ? 0 : 1];
+        RemoteBuffer& offer = offers_[grant.offset == 0 ? 0 : 1];
         offer =
             protocol_.in_peer_order(link_->remote(receive_ring_ + grant.offset, protocol_.receiving.half()));
         transfer.from = &offer;
@@ -192,30 +192,30 @@ void Connection::post_grant() {
     post_grant();  // both halves may be free
 }
 
-bool Connection::has_control_room() const {
+bool DataPath::has_control_room() const {
     return link_->room() > closing_entries;
 }
 
 // What more can be staged in one piece. A muted link would keep it from the device.
-uint32_t Connection::ring_room() const {
-    if (link_->muted() || (held_ == 0 && link_->room() <= Link::spare_entries)) {
+uint32_t DataPath::ring_room() const {
+    if (link_->muted() || (held_ == 0 && link_->room() <= StreamQp::spare_entries)) {
         return 0;
     }
     const uint32_t in_flight = send_mark_ - link_->completed_mark();
     return sizes_.send_buffer - std::max(in_flight, send_offset_) - held_;
 }
 
-uint32_t Connection::write_room() const {
+uint32_t DataPath::write_room() const {
     return unannounced_ > 0 ? 0 : std::min(protocol_.sending.room() - held_, ring_room());
 }
 
-void Connection::stage(Pieces& data, size_t bytes) {
+void DataPath::stage(IovecCursor& data, size_t bytes) {
     data.gather(send_ring_ + send_offset_ + held_, bytes);
     held_ += static_cast<uint32_t>(bytes);
     leave_ = Leave::not_taken;
 }
 
-void Connection::write(Pieces& data, bool hold) {
+void DataPath::write(IovecCursor& data, bool hold) {
     const size_t room = write_room();
     const size_t bytes = std::min({data.left(), room, std::clamp(data.done(), first_piece, largest_piece)});
     stage(data, bytes);
@@ -224,13 +224,13 @@ void Connection::write(Pieces& data, bool hold) {
     }
 }
 
-void Connection::push() {
+void DataPath::push() {
     if (held_ > 0) {
-        post_staged(protocol_.sending.take(held_), Message{Opcode::data, held_});
+        post_staged(protocol_.sending.take(held_), StreamMessage{Opcode::data, held_});
     }
 }
 
-void Connection::post_staged(Region to, std::optional<Message> message) {
+void DataPath::post_staged(RemoteBuffer to, std::optional<StreamMessage> message) {
     const uint8_t* from = send_ring_ + send_offset_;
     send_offset_ = (send_offset_ + held_) % sizes_.send_buffer;
     send_mark_ += held_;
@@ -240,7 +240,7 @@ void Connection::post_staged(Region to, std::optional<Message> message) {
 }
 
 // The peer must get the transfer that was just posted.
-void Connection::note_data() {
+void DataPath::note_data() {
     last_data_ = link_->posted();
     if (!traits_.completion_means_delivery && receipt_ != Receipt::wanted) {
         receipt_ = Receipt::lacking;
@@ -249,7 +249,7 @@ void Connection::note_data() {
 
 // A completion is asked for only often enough that neither the queue nor the ring can fill up
 // without one on its way.
-void Connection::post(Link::Transfer transfer) {
+void DataPath::post(StreamQp::Transfer transfer) {
     transfer.mark = send_mark_;
     if (transfer.signalled || ++unsignalled_transfers_ >= sizes_.send_queue / 4 ||
         unsignalled_bytes_ >= sizes_.send_buffer / 4) {
@@ -259,21 +259,21 @@ void Connection::post(Link::Transfer transfer) {
     link_->post(transfer);
 }
 
-void Connection::send_control(Control control) {
+void DataPath::send_control(Control control) {
     push();
     ended_ = ended_ || control == Control::disconnect;
     post_control(control);
 }
 
-void Connection::post_control(Control control) {
-    post({.message = Message::of(control), .signalled = true});
+void DataPath::post_control(Control control) {
+    post({.message = StreamMessage::of(control), .signalled = true});
     leave_ = Leave::taken;
     if (protocol_.peer_says_goodbye()) {
         note_data();
     }
 }
 
-void Connection::take_leave() {
+void DataPath::take_leave() {
     push();
     if (leave_ == Leave::not_taken && protocol_.peer_says_goodbye()) {
         leave_ = Leave::due;
@@ -282,14 +282,14 @@ void Connection::take_leave() {
     request_receipt();
 }
 
-void Connection::request_completion() {
+void DataPath::request_completion() {
     push();
     if (last_data_ && unsignalled_transfers_ > 0) {
         post_empty_write();
     }
 }
 
-void Connection::request_receipt() {
+void DataPath::request_receipt() {
     request_completion();
     if (receipt_ == Receipt::lacking && can_ping_) {
         receipt_ = Receipt::wanted;
@@ -297,20 +297,20 @@ void Connection::request_receipt() {
     }
 }
 
-void Connection::probe() {
+void DataPath::probe() {
     if (can_ping_) {
         receipt_ = Receipt::wanted;
     }
     post_empty_write();
 }
 
-void Connection::repeat_probe() {
+void DataPath::repeat_probe() {
     if (has_control_room()) {
         post({.signalled = true});
     }
 }
 
-void Connection::post_empty_write() {
+void DataPath::post_empty_write() {
     completion_wanted_ = true;
     post_what_is_due();
 }

@@ -15,28 +15,28 @@
 
 namespace hawser::rsocket {
 
-class Connection {
+class DataPath {
 public:
     // Stores the sizes that it really has.
-    static base::Result<std::unique_ptr<Connection>> create(cm::Id& id, Sizes& sizes);
+    static base::Result<std::unique_ptr<DataPath>> create(cm::Id& id, Sizes& sizes);
     static bool peer_gave_up(cm::Id& id);
 
-    [[nodiscard]] const Greeting& greeting() const { return greeting_; }
-    void meet(const Greeting& theirs);
+    [[nodiscard]] const StreamGreeting& greeting() const { return greeting_; }
+    void meet(const StreamGreeting& theirs);
 
     // Before the id is destroyed. Afterwards only the calls up to read() may be made.
     void drop_link();
 
-    [[nodiscard]] Protocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
+    [[nodiscard]] StreamProtocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
     [[nodiscard]] bool peer_says_goodbye() const { return protocol_.peer_says_goodbye(); }
     [[nodiscard]] bool input_is_whole() const { return protocol_.input_is_whole(); }
     [[nodiscard]] bool peer_has_room() const { return protocol_.sending.room() > 0; }
     [[nodiscard]] uint32_t readable() const { return protocol_.receiving.readable(); }
     [[nodiscard]] uint32_t unsent() const { return held_; }
     // Takes MSG_PEEK and MSG_TRUNC.
-    void read(Pieces& space, int flags);
+    void read(IovecCursor& space, int flags);
 
-    [[nodiscard]] Completions& completions() const { return link_->completions(); }
+    [[nodiscard]] PrivateCompletions& completions() const { return link_->completions(); }
     void mute() { link_->mute(); }
     void unmute() { link_->unmute(); }
     [[nodiscard]] bool muted() const { return link_->muted(); }
@@ -50,7 +50,7 @@ public:
     [[nodiscard]] bool amply_writable() const { return writable() && protocol_.sending.is_ample(held_); }
     // Takes some of the data, if writable(), and posts it. With `hold` it may keep a little back, until
     // the next write() or push().
-    void write(Pieces& data, bool hold);
+    void write(IovecCursor& data, bool hold);
     void push();
 
     // There is always room for the three that end a stream.
@@ -77,11 +77,11 @@ public:
     // connection_iomap.cpp
     base::Result<uint64_t> map(void* buffer, size_t length, bool for_peer, uint64_t offset);
     base::Status unmap(const void* buffer, size_t length);
-    [[nodiscard]] std::optional<Region> mapped_at(uint64_t offset) const {
+    [[nodiscard]] std::optional<RemoteBuffer> mapped_at(uint64_t offset) const {
         return protocol_.mapped_at(offset);
     }
     [[nodiscard]] bool can_write_mapped() const { return ring_room() > 0; }
-    void write_mapped(Pieces& data, Region target);
+    void write_mapped(IovecCursor& data, RemoteBuffer target);
 
 private:
     // A long send is cut up so that copying overlaps with sending, and starts small to start soon.
@@ -103,15 +103,15 @@ private:
         bool announced;
     };
 
-    explicit Connection(const verbs::TransportTraits& traits) : traits_(traits) {}
+    explicit DataPath(const verbs::TransportTraits& traits) : traits_(traits) {}
     base::Status allocate(cm::Id& id, Sizes& sizes);
 
     [[nodiscard]] uint32_t ring_room() const;
     [[nodiscard]] uint32_t write_room() const;
     [[nodiscard]] bool has_control_room() const;
-    void stage(Pieces& data, size_t bytes);
-    void post(Link::Transfer transfer);
-    void post_staged(Region to, std::optional<Message> message);
+    void stage(IovecCursor& data, size_t bytes);
+    void post(StreamQp::Transfer transfer);
+    void post_staged(RemoteBuffer to, std::optional<StreamMessage> message);
     void note_data();
     void post_what_is_due();
     void post_empty_write();
@@ -123,12 +123,12 @@ private:
     const verbs::TransportTraits& traits_;  // static, so it outlives the device
     Sizes sizes_;
     verbs::Pages pages_;
-    std::unique_ptr<Link> link_;
+    std::unique_ptr<StreamQp> link_;
     std::vector<Mapping> mappings_;
     size_t unannounced_ = 0;
 
-    Greeting greeting_;
-    Protocol protocol_;
+    StreamGreeting greeting_;
+    StreamProtocol protocol_;
     const char* violation_ = nullptr;
     bool ended_ = false;  // we have sent `disconnect`
     Leave leave_ = Leave::not_taken;
@@ -136,8 +136,8 @@ private:
     bool can_ping_ = false;
 
     // In pages_.
-    Protocol::Tables tables_;
-    Region* offers_ = nullptr;  // for each half of the ring, the source of the write that offers it
+    StreamProtocol::Tables tables_;
+    RemoteBuffer* offers_ = nullptr;  // for each half of the ring, the source of the write that offers it
     uint8_t* send_ring_ = nullptr;
     uint8_t* receive_ring_ = nullptr;
 

@@ -5,7 +5,7 @@
 
 namespace hawser::rsocket {
 
-base::Result<uint64_t> Connection::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
+base::Result<uint64_t> DataPath::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
     // Writes are copied to the send ring, so a buffer that is only their source needs no key.
     Mapping mapping{buffer, length, offset, std::nullopt, {}, !for_peer};
     if (for_peer) {
@@ -31,7 +31,7 @@ base::Result<uint64_t> Connection::map(void* buffer, size_t length, bool for_pee
     return offset;
 }
 
-base::Status Connection::unmap(const void* buffer, size_t length) {
+base::Status DataPath::unmap(const void* buffer, size_t length) {
     const auto found = std::find_if(mappings_.begin(), mappings_.end(), [&](const Mapping& mapping) {
         return mapping.buffer == buffer && mapping.length == length;
     });
@@ -44,7 +44,7 @@ base::Status Connection::unmap(const void* buffer, size_t length) {
 }
 
 // No data is taken until these are out, so the peer knows of a buffer before it is told to use it.
-void Connection::announce_mappings() {
+void DataPath::announce_mappings() {
     for (Mapping& mapping : mappings_) {
         if (mapping.announced) {
             continue;
@@ -64,13 +64,13 @@ void Connection::announce_mappings() {
         std::memcpy(send_ring_ + send_offset_, &entry, sizeof entry);
         held_ = sizeof entry;
         protocol_.sending.use_credit();
-        post_staged(protocol_.peer_iomap_entry(*mapping.index), Message{Opcode::iomap, *mapping.index});
+        post_staged(protocol_.peer_iomap_entry(*mapping.index), StreamMessage{Opcode::iomap, *mapping.index});
         mapping.announced = true;
         --unannounced_;
     }
 }
 
-void Connection::write_mapped(Pieces& data, Region target) {
+void DataPath::write_mapped(IovecCursor& data, RemoteBuffer target) {
     target.length =
         static_cast<uint32_t>(std::min<size_t>({data.left(), target.length, ring_room(), largest_piece}));
     stage(data, target.length);

@@ -14,7 +14,7 @@ public:
 
     SendWindow() = default;
     // `spare` credits are never used.
-    SendWindow(uint16_t credits, uint16_t spare, Region first_buffer)
+    SendWindow(uint16_t credits, uint16_t spare, RemoteBuffer first_buffer)
         : slots_{first_buffer},
           ample_(first_buffer.length / 2),
           peer_queue_(credits),
@@ -34,9 +34,9 @@ public:
     }
 
     // Where a data message of no more than room() bytes goes.
-    Region take(uint32_t bytes) {
-        Region& slot = slots_[current_];
-        const Region target{slot.address, slot.key, bytes};
+    RemoteBuffer take(uint32_t bytes) {
+        RemoteBuffer& slot = slots_[current_];
+        const RemoteBuffer target{slot.address, slot.key, bytes};
         slot.address += bytes;
         slot.length -= bytes;
         if (slot.length == 0) {
@@ -60,7 +60,7 @@ public:
     [[nodiscard]] uint32_t awaited_slot() const { return awaited_; }
 
     // False if the buffer is impossible, or replaces one that is not yet full.
-    [[nodiscard]] bool add_buffer(Region buffer) {
+    [[nodiscard]] bool add_buffer(RemoteBuffer buffer) {
         if (buffer.length == 0 || buffer.wraps() || slots_[awaited_].length != 0) {
             return false;
         }
@@ -72,7 +72,7 @@ public:
 private:
     [[nodiscard]] uint16_t credits() const { return static_cast<uint16_t>(limit_ - sent_); }
 
-    std::array<Region, slot_count> slots_{};
+    std::array<RemoteBuffer, slot_count> slots_{};
     uint32_t ample_ = 0;
     uint32_t current_ = 0;
     uint32_t awaited_ = 1;

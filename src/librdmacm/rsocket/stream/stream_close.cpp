@@ -20,7 +20,7 @@ constexpr std::chrono::seconds time_to_read{1};
 
 }  // namespace
 
-base::Status Stream::shutdown(int how) {
+base::Status StreamSocket::shutdown(int how) {
     if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR) {
         return base::Errno{EINVAL};
     }
@@ -43,7 +43,7 @@ base::Status Stream::shutdown(int how) {
     return {};
 }
 
-void Stream::send_ending() {
+void StreamSocket::send_ending() {
     if (!live() || !shut_write_ || sent_disconnect_ || peer_gone_) {
         return;
     }
@@ -57,7 +57,7 @@ void Stream::send_ending() {
     }
 }
 
-bool Stream::may_disconnect() {
+bool StreamSocket::may_disconnect() {
     if (connection_->peer_says_goodbye() || peer_finished_ || disconnect_at_.expired()) {
         return true;
     }
@@ -67,19 +67,19 @@ bool Stream::may_disconnect() {
 }
 
 // On iWARP the peer hangs up when it has our last message.
-bool Stream::ending_delivered() const {
+bool StreamSocket::ending_delivered() const {
     return !live() || peer_gone_ || (traits_->completion_means_delivery && connection_->all_completed());
 }
 
-bool Stream::finished() const {
+bool StreamSocket::finished() const {
     return !live() || peer_gone_ || (sent_disconnect_ && ending_delivered());
 }
 
-bool Stream::delivered() const {
+bool StreamSocket::delivered() const {
     return !live() || peer_gone_ || connection_->data_delivered();
 }
 
-void Stream::await_delivery(Lock& lock, base::Deadline deadline) {
+void StreamSocket::await_delivery(Lock& lock, base::Deadline deadline) {
     while (!delivered()) {
         connection_->request_receipt();  // each time, since another thread may have sent more
         if (deadline.expired()) {
@@ -91,18 +91,18 @@ void Stream::await_delivery(Lock& lock, base::Deadline deadline) {
 
 // With no receipt to be had, the best sign that the peer has everything is that it has stopped giving
 // credit for it.
-void Stream::await_silence(Lock& lock, base::Deadline deadline) {
+void StreamSocket::await_silence(Lock& lock, base::Deadline deadline) {
     while (live() && !peer_gone_ && connection_->receipt_is_unobtainable() &&
            !std::min(deadline, silent_at_).expired()) {
         await_quietly(lock, std::min(deadline, silent_at_));
     }
 }
 
-void Stream::restart_silence() {
+void StreamSocket::restart_silence() {
     silent_at_ = base::Deadline::after(time_to_read);
 }
 
-void Stream::close() {
+void StreamSocket::close() {
     Lock lock{mutex_};
     mark_closed();
     if (state_ == State::listening) {
@@ -117,7 +117,7 @@ void Stream::close() {
 }
 
 // Returns how long to wait for the last message to arrive.
-base::Deadline Stream::start_closing() {
+base::Deadline StreamSocket::start_closing() {
     refresh();
     if (live() && !peer_gone_ && !sent_disconnect_ && (abortive() || readable() > 0)) {
         connection_->send_control(Control::reset);
@@ -128,7 +128,7 @@ base::Deadline Stream::start_closing() {
     return base::Deadline::after(close_wait_for_ending);
 }
 
-void Stream::finish_closing(Lock& lock, base::Deadline ending_limit) {
+void StreamSocket::finish_closing(Lock& lock, base::Deadline ending_limit) {
     if (const ::linger linger = options_.linger; !abortive()) {
         await_delivery(lock, base::Deadline::after(linger.l_onoff != 0 && linger.l_linger > 0
                                                        ? std::chrono::seconds{linger.l_linger}
@@ -148,20 +148,20 @@ void Stream::finish_closing(Lock& lock, base::Deadline ending_limit) {
     refresh();
 }
 
-void Stream::take_leave() {
+void StreamSocket::take_leave() {
     if (live() && !peer_gone_ && !abortive()) {
         connection_->take_leave();
         publish();
     }
 }
 
-void Stream::start_flush() {
+void StreamSocket::start_flush() {
     const Lock lock{mutex_};
     restart_silence();
     take_leave();
 }
 
-void Stream::finish_flush(base::Deadline deadline) {
+void StreamSocket::finish_flush(base::Deadline deadline) {
     Lock lock{mutex_};
     await_delivery(lock, deadline);
     if (!delivered()) {
@@ -174,7 +174,7 @@ void Stream::finish_flush(base::Deadline deadline) {
     }
 }
 
-void Stream::stop_lingering() {
+void StreamSocket::stop_lingering() {
     const Lock lock{mutex_};
     if (lingering_) {
         discard();

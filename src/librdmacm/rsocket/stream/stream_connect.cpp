@@ -25,7 +25,7 @@ constexpr std::chrono::milliseconds usual_connect_limit{127000};
 
 constexpr uint8_t most_retries = 7;
 
-diagnose::Step step_of(const CmEvent& event) {
+diagnose::Step step_of(const ServiceEvent& event) {
     if (event.type == RDMA_CM_EVENT_ADDR_ERROR) {
         return diagnose::Step::resolve_address;
     }
@@ -34,7 +34,7 @@ diagnose::Step step_of(const CmEvent& event) {
 
 }  // namespace
 
-base::Status Stream::open_id() {
+base::Status StreamSocket::open_id() {
     HAWSER_TRY(enter_service());
     id_ = HAWSER_TRY(ticket_.create_id(RDMA_PS_TCP));
     if (options_.reuse_address != 0) {
@@ -46,7 +46,7 @@ base::Status Stream::open_id() {
     return options_.v6_only >= 0 ? configure_id({IPPROTO_IPV6, IPV6_V6ONLY}) : base::Status{};
 }
 
-base::Status Stream::bind_id(const Address& address) {
+base::Status StreamSocket::bind_id(const SocketAddress& address) {
     base::ScopeExit undo{[this] { drop_id(); }};
     HAWSER_TRY(open_id());
     if (const base::Status bound = id_->bind(address.get()); !bound) {
@@ -54,12 +54,12 @@ base::Status Stream::bind_id(const Address& address) {
         return bound;
     }
     undo.dismiss();
-    local_ = Address{&id_->route.addr.src_addr};
+    local_ = SocketAddress{&id_->route.addr.src_addr};
     return {};
 }
 
 // A bond may have failed over since the id was bound.
-base::Status Stream::refresh_binding() {
+base::Status StreamSocket::refresh_binding() {
     if (const base::Result<bool> moved = address_has_moved(*id_); !moved || !*moved) {
         return {};
     }
@@ -67,8 +67,8 @@ base::Status Stream::refresh_binding() {
     return bind_id(local_);
 }
 
-base::Status Stream::bind(const sockaddr* address, socklen_t length) {
-    const Address wanted = HAWSER_TRY(Address::from_caller(address, length, family())).unmapped();
+base::Status StreamSocket::bind(const sockaddr* address, socklen_t length) {
+    const SocketAddress wanted = HAWSER_TRY(SocketAddress::from_caller(address, length, family())).unmapped();
     const Lock lock = HAWSER_TRY(enter());
     if (state_ != State::fresh || id_) {
         return base::Errno{EINVAL};
@@ -78,8 +78,8 @@ base::Status Stream::bind(const sockaddr* address, socklen_t length) {
     return {};
 }
 
-base::Status Stream::connect(const sockaddr* address, socklen_t length) {
-    const Address peer = HAWSER_TRY(Address::from_caller(address, length, family())).unmapped();
+base::Status StreamSocket::connect(const sockaddr* address, socklen_t length) {
+    const SocketAddress peer = HAWSER_TRY(SocketAddress::from_caller(address, length, family())).unmapped();
     CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (connect_unreported_) {
@@ -98,10 +98,10 @@ base::Status Stream::connect(const sockaddr* address, socklen_t length) {
     return nonblocking_ ? base::Errno{EINPROGRESS} : finish_connect(lock, signals, EINPROGRESS);
 }
 
-base::Status Stream::start_connect(const Address& peer) {
+base::Status StreamSocket::start_connect(const SocketAddress& peer) {
     if (bound_ && bound_->family() != peer.family() && bound_->is_wildcard() && peer.family() == AF_INET) {
         // rdma_cm keeps the two IP families apart.
-        bound_ = Address::wildcard(AF_INET).with_port(local_.port());
+        bound_ = SocketAddress::wildcard(AF_INET).with_port(local_.port());
         drop_id();
     }
     if (id_) {
@@ -122,15 +122,15 @@ base::Status Stream::start_connect(const Address& peer) {
     return {};
 }
 
-base::Status Stream::connect_from_another_port() {
+base::Status StreamSocket::connect_from_another_port() {
     if (bound_ || ++ports_tried_ == verbs::IwarpRequest::port_choices) {
         return base::Errno{EADDRINUSE};
     }
     discard();
-    return base::guarded([this] { return network_.run([this] { return start_connect(Address{peer_}); }); });
+    return base::guarded([this] { return network_.run([this] { return start_connect(SocketAddress{peer_}); }); });
 }
 
-base::Status Stream::finish_connect(Lock& lock, CallSignals& signals, int while_pending) {
+base::Status StreamSocket::finish_connect(Lock& lock, CallSignals& signals, int while_pending) {
     Patience patience = patience_for(0, options_.send_timeout, signals);
     while (setting_up()) {
         if (const base::Status woken = await(lock, made_progress, patience); !woken) {
@@ -141,7 +141,7 @@ base::Status Stream::finish_connect(Lock& lock, CallSignals& signals, int while_
     return state_ == State::connected ? base::Status{} : take_error(ECONNABORTED);
 }
 
-base::Status Stream::resolve() {
+base::Status StreamSocket::resolve() {
     const int doublings = resolve_attempts_++;
     if (state_ == State::resolving_address) {
         return id_->resolve_address(nullptr, peer_.get(), first_address_timeout_ms << doublings);
@@ -150,7 +150,7 @@ base::Status Stream::resolve() {
                                   : id_->use_route(std::as_bytes(std::span{options_.route}));
 }
 
-base::Status Stream::advance_connect(const CmEvent& event) {
+base::Status StreamSocket::advance_connect(const ServiceEvent& event) {
     if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL) {  // which leaves the request open
         iwarp_request_.reset();
     }
@@ -160,7 +160,7 @@ base::Status Stream::advance_connect(const CmEvent& event) {
         return resolve();
     }
     if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
-        local_ = Address{&id_->route.addr.src_addr};
+        local_ = SocketAddress{&id_->route.addr.src_addr};
         traits_ = &verbs::TransportTraits::of(id_->verbs);
         if (id_->fabric() == cm::Fabric::iwarp && options_.refuses_iwarp != 0) {
             return base::Errno{EPROTONOSUPPORT};
@@ -180,7 +180,7 @@ base::Status Stream::advance_connect(const CmEvent& event) {
                             .peer = peer_.get()});
         return base::Errno{connect_error_of(event.type, event.status)};
     }
-    const std::optional<Greeting> theirs = Greeting::decode(event.private_data());
+    const std::optional<StreamGreeting> theirs = StreamGreeting::decode(event.private_data());
     if (!theirs) {
         HAWSER_LOG(error, "%s accepted the connection, but is no rsocket", peer_.text().c_str());
         return base::Errno{ENOTSUP};
@@ -190,10 +190,10 @@ base::Status Stream::advance_connect(const CmEvent& event) {
     return {};
 }
 
-base::Status Stream::send_request() {
-    connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
-    std::array<uint8_t, Greeting::af_ib_request_prefix + Greeting::size> data{};
-    const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
+base::Status StreamSocket::send_request() {
+    connection_ = HAWSER_TRY(DataPath::create(*id_, options_.sizes));
+    std::array<uint8_t, StreamGreeting::af_ib_request_prefix + StreamGreeting::size> data{};
+    const size_t prefix = family() == AF_IB ? StreamGreeting::af_ib_request_prefix : 0;
     const auto greeting = connection_->greeting().encode();
     std::copy(greeting.begin(), greeting.end(), data.begin() + prefix);
     const uint8_t reads = traits_->completion_means_delivery ? 0 : 1;  // for pings
@@ -211,7 +211,7 @@ base::Status Stream::send_request() {
     return send_on_own_thread(request);
 }
 
-base::Status Stream::send_on_own_thread(const rdma_conn_param& request) {
+base::Status StreamSocket::send_on_own_thread(const rdma_conn_param& request) {
     auto remains = std::make_shared<Remains>();
     remains->keeps_channel = HAWSER_TRY(Ticket::issue({}));
     remains_ = remains.get();
@@ -236,7 +236,7 @@ base::Status Stream::send_on_own_thread(const rdma_conn_param& request) {
     return {};
 }
 
-void Stream::fail_set_up(int error) {
+void StreamSocket::fail_set_up(int error) {
     const bool passive = state_ == State::requested || state_ == State::accepting;
     HAWSER_LOG(info, "rsocket connection %s %s failed: %s", passive ? "from" : "to", peer_.text().c_str(),
                base::errno_text(error).c_str());

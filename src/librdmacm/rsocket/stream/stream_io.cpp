@@ -12,7 +12,7 @@ constexpr std::chrono::seconds last_send_limit{2};
 constexpr std::chrono::milliseconds longest_hold{200};  // as with TCP
 
 // Bytes already moved outweigh an error, which the next call will meet again.
-base::Result<size_t> partial(const Pieces& pieces, base::Status ended) {
+base::Result<size_t> partial(const IovecCursor& pieces, base::Status ended) {
     if (pieces.done() == 0) {
         HAWSER_TRY(ended);
     }
@@ -21,12 +21,12 @@ base::Result<size_t> partial(const Pieces& pieces, base::Status ended) {
 
 }  // namespace
 
-void Stream::flush_every_send() {
+void StreamSocket::flush_every_send() {
     every_send_flushes = true;
 }
 
 // An error, or else the stream is live or being set up, or else `data` has been used up.
-base::Status Stream::check_sendable(Pieces& data) {
+base::Status StreamSocket::check_sendable(IovecCursor& data) {
     if (setting_up() || (live() && !shut_write_ && !peer_gone_)) {
         return {};
     }
@@ -45,7 +45,7 @@ base::Status Stream::check_sendable(Pieces& data) {
     return data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
 }
 
-base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*/, socklen_t /*length*/) {
+base::Result<size_t> StreamSocket::send(IovecCursor& data, int flags, const sockaddr* /*to*/, socklen_t /*length*/) {
     if ((flags & MSG_OOB) != 0) {
         return base::Errno{EOPNOTSUPP};
     }
@@ -73,14 +73,14 @@ base::Result<size_t> Stream::send(Pieces& data, int flags, const sockaddr* /*to*
 }
 
 // The timer is not set again for each hold, so it may end a later one early.
-void Stream::limit_holding() {
+void StreamSocket::limit_holding() {
     if (connection_->unsent() > 0 && push_at_.is_never()) {
         push_at_ = base::Deadline::after(longest_hold);
         ticket_.call_at(push_at_);
     }
 }
 
-void Stream::push() {
+void StreamSocket::push() {
     if (live() && connection_->unsent() > 0) {
         connection_->push();
         probe_behind_sends();
@@ -89,14 +89,14 @@ void Stream::push() {
 }
 
 // Nothing more will come: an error once, or 0 for the end of the file.
-base::Errno Stream::end_of_input() {
+base::Errno StreamSocket::end_of_input() {
     if (state_ != State::connected) {
         return take_error(connect_unreported_ ? 0 : ENOTCONN);
     }
     return peer_finished_ ? base::Errno{0} : take_error(0);
 }
 
-base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from*/) {
+base::Result<Received> StreamSocket::receive(IovecCursor& space, int flags, SocketAddress* /*from*/) {
     if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) {
         return base::Errno{(flags & MSG_OOB) != 0 ? EINVAL : EAGAIN};
     }
@@ -142,7 +142,7 @@ base::Result<Received> Stream::receive(Pieces& space, int flags, Address* /*from
     return Received{HAWSER_TRY(partial(space, status))};
 }
 
-base::Result<uint64_t> Stream::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
+base::Result<uint64_t> StreamSocket::map(void* buffer, size_t length, bool for_peer, uint64_t offset) {
     const Lock lock = HAWSER_TRY(enter());
     if (state_ != State::connected || length == 0 || length > UINT32_MAX) {
         return base::Errno{EINVAL};
@@ -155,14 +155,14 @@ base::Result<uint64_t> Stream::map(void* buffer, size_t length, bool for_peer, u
     return mapped;
 }
 
-base::Status Stream::unmap(const void* buffer, size_t length) {
+base::Status StreamSocket::unmap(const void* buffer, size_t length) {
     const Lock lock = HAWSER_TRY(enter());
     HAWSER_TRY(connection_ ? connection_->unmap(buffer, length) : base::Errno{EINVAL});
     publish();
     return {};
 }
 
-base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int flags) {
+base::Result<size_t> StreamSocket::write_mapped(IovecCursor& data, uint64_t offset, int flags) {
     CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     Patience patience = patience_for(flags, options_.send_timeout, signals);
@@ -176,7 +176,7 @@ base::Result<size_t> Stream::write_mapped(Pieces& data, uint64_t offset, int fla
         push();
         if (!live() || !connection_->can_write_mapped()) {
             status = await(lock, made_progress, patience);
-        } else if (const std::optional<Region> target = connection_->mapped_at(offset + data.done())) {
+        } else if (const std::optional<RemoteBuffer> target = connection_->mapped_at(offset + data.done())) {
             connection_->write_mapped(data, *target);
             probe_behind_sends();
             patience.moved_bytes();

@@ -29,7 +29,7 @@ constexpr std::chrono::seconds stale_age{10};
 
 }  // namespace
 
-base::Status Stream::listen(int backlog) {
+base::Status StreamSocket::listen(int backlog) {
     const Lock lock = HAWSER_TRY(enter());
     if (state_ == State::fresh) {
         auto queues = std::make_unique<Backlog>();
@@ -46,21 +46,21 @@ base::Status Stream::listen(int backlog) {
     return {};
 }
 
-base::Status Stream::start_listening() {
-    HAWSER_TRY(id_ ? refresh_binding() : bind_id(bound_.value_or(Address::wildcard(family()))));
+base::Status StreamSocket::start_listening() {
+    HAWSER_TRY(id_ ? refresh_binding() : bind_id(bound_.value_or(SocketAddress::wildcard(family()))));
     if (id_->verbs != nullptr) {  // otherwise it listens on every device
         failover_.open(weak_from_this());
     }
     return id_->listen(most_unanswered);
 }
 
-bool Stream::follow_addresses() {
+bool StreamSocket::follow_addresses() {
     return state_ != State::listening ||
            static_cast<bool>(base::guarded([&] { return network_.run([&] { return listen_again(); }); }));
 }
 
 // The backlog stays. So does the old id, and with it the port, until the address can be bound elsewhere.
-base::Status Stream::listen_again() {
+base::Status StreamSocket::listen_again() {
     if (id_ && !HAWSER_TRY(address_has_moved(*id_))) {
         return {};
     }
@@ -74,28 +74,28 @@ base::Status Stream::listen_again() {
     return {};
 }
 
-void Stream::on_request(CmEvent& event) {
-    const auto child = std::make_shared<Stream>(family(), Network{});
+void StreamSocket::on_request(ServiceEvent& event) {
+    const auto child = std::make_shared<StreamSocket>(family(), SocketNetwork{});
     const base::Status taken = backlog_->unanswered.size() < most_unanswered
                                    ? child->take_request(*this, event)
                                    : base::Errno{ENOBUFS};
     if (!taken) {
         HAWSER_LOG(error, "refused a connection from %s: %s",
-                   Address{&event.request->route.addr.dst_addr}.text().c_str(),
+                   SocketAddress{&event.request->route.addr.dst_addr}.text().c_str(),
                    taken.error() == EPROTO ? "it is no rsocket" : "too many are waiting");
         static_cast<void>(event.request->reject(nullptr, 0));
         return;
     }
-    child->listener_ = std::static_pointer_cast<Stream>(shared_from_this());
+    child->listener_ = std::static_pointer_cast<StreamSocket>(shared_from_this());
     backlog_->unanswered.push_back(child);
     answer_requests();
     publish(options_.defers_accept != 0 ? POLLIN | POLLRDNORM : 0);
 }
 
-base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
+base::Status StreamSocket::take_request(const StreamSocket& listener, ServiceEvent& event) {
     const Lock lock{mutex_};
-    const size_t prefix = family() == AF_IB ? Greeting::af_ib_request_prefix : 0;
-    const auto theirs = Greeting::decode(event.private_data().subspan(std::min(prefix, event.data_size)));
+    const size_t prefix = family() == AF_IB ? StreamGreeting::af_ib_request_prefix : 0;
+    const auto theirs = StreamGreeting::decode(event.private_data().subspan(std::min(prefix, event.data_size)));
     if (!theirs) {
         return base::Errno{EPROTO};
     }
@@ -106,8 +106,8 @@ base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
     state_ = State::requested;
     requested_at_ = base::Clock::now();
     traits_ = &verbs::TransportTraits::of(id_->verbs);
-    local_ = Address{&id_->route.addr.src_addr};
-    peer_ = Address{&id_->route.addr.dst_addr};
+    local_ = SocketAddress{&id_->route.addr.src_addr};
+    peer_ = SocketAddress{&id_->route.addr.dst_addr};
     request_ = *theirs;
     reply_ = {
         .responder_resources = std::min(event.responder_resources, id_->device()->max_responder_resources()),
@@ -117,16 +117,16 @@ base::Status Stream::take_request(const Stream& listener, CmEvent& event) {
     return {};
 }
 
-base::Status Stream::answer() {
+base::Status StreamSocket::answer() {
     const Lock lock{mutex_};
     if (state_ != State::requested) {
         return base::Errno{ECONNABORTED};
     }
     const base::Status answered = base::guarded([&]() -> base::Status {
-        if (base::Clock::now() - requested_at_ > doubtful_age && Connection::peer_gave_up(*id_)) {
+        if (base::Clock::now() - requested_at_ > doubtful_age && DataPath::peer_gave_up(*id_)) {
             return base::Errno{ECONNABORTED};
         }
-        connection_ = HAWSER_TRY(Connection::create(*id_, options_.sizes));
+        connection_ = HAWSER_TRY(DataPath::create(*id_, options_.sizes));
         connection_->meet(request_);
         if (!traits_->acceptor_may_send_first) {
             connection_->mute();
@@ -150,9 +150,9 @@ base::Status Stream::answer() {
     return answered;
 }
 
-void Stream::answer_requests() {
+void StreamSocket::answer_requests() {
     Backlog& backlog = *backlog_;
-    std::erase_if(backlog.answered, [](const std::shared_ptr<Stream>& child) {
+    std::erase_if(backlog.answered, [](const std::shared_ptr<StreamSocket>& child) {
         const Lock lock{child->mutex_};
         return child->broken_;  // its handshake failed, or its time ran out
     });
@@ -172,20 +172,20 @@ void Stream::answer_requests() {
 }
 
 // The program gets a connection only when that can take a send, so a muted one stays in the backlog.
-void Stream::report_to_listener() {
+void StreamSocket::report_to_listener() {
     Lock lock{mutex_};
     if (state_ != State::connected || (live() && connection_->muted())) {
         return;
     }
-    const std::shared_ptr<Stream> listener = std::exchange(listener_, {}).lock();
+    const std::shared_ptr<StreamSocket> listener = std::exchange(listener_, {}).lock();
     const bool established = !broken_;
     lock.unlock();
     if (listener) {
-        listener->on_settled(std::static_pointer_cast<Stream>(shared_from_this()), established);
+        listener->on_settled(std::static_pointer_cast<StreamSocket>(shared_from_this()), established);
     }
 }
 
-void Stream::on_settled(const std::shared_ptr<Stream>& child, bool established) {
+void StreamSocket::on_settled(const std::shared_ptr<StreamSocket>& child, bool established) {
     const Lock lock{mutex_};
     if (state_ != State::listening) {
         return;
@@ -200,15 +200,15 @@ void Stream::on_settled(const std::shared_ptr<Stream>& child, bool established) 
     answer_requests();
 }
 
-bool Stream::has_connection() const {
+bool StreamSocket::has_connection() const {
     return !backlog_->established.empty() || (options_.defers_accept != 0 && !backlog_->unanswered.empty());
 }
 
 // Null if the one that was next in line could not be answered.
-std::shared_ptr<Stream> Stream::next_connection() {
+std::shared_ptr<StreamSocket> StreamSocket::next_connection() {
     const bool deferred = backlog_->established.empty();
     auto& queue = deferred ? backlog_->unanswered : backlog_->established;
-    std::shared_ptr<Stream> child = std::move(queue.front());
+    std::shared_ptr<StreamSocket> child = std::move(queue.front());
     queue.pop_front();
     if (deferred && !child->answer()) {
         child.reset();
@@ -217,7 +217,7 @@ std::shared_ptr<Stream> Stream::next_connection() {
     return child;
 }
 
-base::Result<int> Stream::accept(int flags, Address& peer) {
+base::Result<int> StreamSocket::accept(int flags, SocketAddress& peer) {
     CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     Patience patience = patience_for(0, options_.receive_timeout, signals);
@@ -228,7 +228,7 @@ base::Result<int> Stream::accept(int flags, Address& peer) {
         }
         // The descriptor first, so that a shortage of them leaves the connection waiting.
         base::Fd handle = HAWSER_TRY(base::Fd::adopt(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
-        if (const std::shared_ptr<Stream> child = next_connection()) {
+        if (const std::shared_ptr<StreamSocket> child = next_connection()) {
             lock.unlock();
             child->set_flags(flags);
             peer = child->peer_.as_seen_by(family());
@@ -240,7 +240,7 @@ base::Result<int> Stream::accept(int flags, Address& peer) {
 }
 
 // Connections that the program has not taken are reset, as TCP's are.
-void Stream::stop_listening() {
+void StreamSocket::stop_listening() {
     const std::unique_ptr<Backlog> backlog = std::move(backlog_);
     state_ = State::fresh;
     drop_id();
@@ -251,7 +251,7 @@ void Stream::stop_listening() {
     children.splice(children.end(), backlog->answered);
     children.splice(children.end(), backlog->unanswered);
     base::Deadline ending_limit = base::Deadline::never();  // one for all, however many peers are silent
-    for (const std::shared_ptr<Stream>& child : children) {
+    for (const std::shared_ptr<StreamSocket>& child : children) {
         const Lock lock{child->mutex_};
         if (child->state_ == State::requested) {
             static_cast<void>(child->id_->reject(nullptr, 0));
@@ -260,7 +260,7 @@ void Stream::stop_listening() {
         child->mark_closed();
         ending_limit = child->start_closing();
     }
-    for (const std::shared_ptr<Stream>& child : children) {
+    for (const std::shared_ptr<StreamSocket>& child : children) {
         Lock lock{child->mutex_};
         child->finish_closing(lock, ending_limit);
     }

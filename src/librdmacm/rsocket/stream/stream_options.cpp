@@ -37,7 +37,7 @@ ibv_path_data path_data_of(const ibv_sa_path_rec& path) {
 
 }  // namespace
 
-base::Status Stream::set_option(OptionName option, OptionValue value) {
+base::Status StreamSocket::set_option(OptionName option, OptionValue value) {
     const Lock lock = HAWSER_TRY(enter());
     const bool started = state_ > State::listening;
     if (option.level == SOL_RDMA && option.name >= 0 && option.name <= RDMA_ROUTE && started) {
@@ -70,7 +70,7 @@ base::Status Stream::set_option(OptionName option, OptionValue value) {
     return {};
 }
 
-base::Status Stream::configure_id(OptionName option) {
+base::Status StreamSocket::configure_id(OptionName option) {
     if (option == OptionName{SOL_SOCKET, SO_REUSEADDR}) {
         return id_->set_option(RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &options_.reuse_address,
                                sizeof(int));
@@ -85,7 +85,7 @@ base::Status Stream::configure_id(OptionName option) {
     return {};
 }
 
-base::Status Stream::get_option(OptionName option, OptionReply reply) {
+base::Status StreamSocket::get_option(OptionName option, OptionReply reply) {
     const Lock lock = HAWSER_TRY(enter());
     if (const std::optional<int> value = live_option(option)) {
         return reply.put(*value);
@@ -99,7 +99,7 @@ base::Status Stream::get_option(OptionName option, OptionReply reply) {
     return options_.get(option, reply);
 }
 
-std::optional<int> Stream::live_option(OptionName option) {
+std::optional<int> StreamSocket::live_option(OptionName option) {
     if (option == OptionName{IPPROTO_TCP, TCP_MAXSEG}) {
         return segment_size();
     }
@@ -130,11 +130,11 @@ std::optional<int> Stream::live_option(OptionName option) {
 }
 
 // The id's route holds still only once it is connected.
-uint32_t Stream::segment_size() const {
+uint32_t StreamSocket::segment_size() const {
     return live() && id_->route.num_paths > 0 ? mtu_of(*id_->route.path_rec) : usual_segment_size;
 }
 
-base::Status Stream::get_route(OptionReply reply) const {
+base::Status StreamSocket::get_route(OptionReply reply) const {
     if (*reply.length() < sizeof(ibv_path_data)) {
         return base::Errno{EINVAL};
     }
@@ -150,7 +150,7 @@ base::Status Stream::get_route(OptionReply reply) const {
     return reply.put_bytes(paths.data(), std::min(paths.size(), whole));
 }
 
-base::Status Stream::get_tcp_info(OptionReply reply) const {
+base::Status StreamSocket::get_tcp_info(OptionReply reply) const {
     tcp_info info{};
     if (state_ == State::listening) {
         info.tcpi_state = TCP_LISTEN;

@@ -10,25 +10,25 @@ namespace {
 // As long as TCP retransmits by default.
 constexpr std::chrono::seconds usual_send_limit{924};
 
-std::chrono::milliseconds patience_of(const Options& options) {
+std::chrono::milliseconds patience_of(const SocketOptions& options) {
     if (options.user_timeout_ms > 0) {
         return std::chrono::milliseconds{options.user_timeout_ms};
     }
     return options.keepalive != 0 ? options.keepalive_patience() : usual_send_limit;
 }
 
-base::Deadline next_keepalive(const Options& options) {
+base::Deadline next_keepalive(const SocketOptions& options) {
     return options.keepalive != 0 ? base::Deadline::after(options.keepalive_period())
                                   : base::Deadline::never();
 }
 
-base::Deadline next_repeat(const Options& options) {
+base::Deadline next_repeat(const SocketOptions& options) {
     return base::Deadline::after(base::Clock::duration{patience_of(options)} / 4);
 }
 
 }  // namespace
 
-void Stream::restart_probes() {
+void StreamSocket::restart_probes() {
     probe_limit_ = repeat_probe_at_ = base::Deadline::never();
     next_probe_ = live() ? next_keepalive(options_) : base::Deadline::never();
     ticket_.call_at(next_probe_);
@@ -39,7 +39,7 @@ void Stream::restart_probes() {
 }
 
 // rdma-core can hold a probe up for as long as its program makes no call, so there it must be asked for.
-void Stream::probe_behind_sends() {
+void StreamSocket::probe_behind_sends() {
     const std::chrono::milliseconds asked{options_.user_timeout_ms};
     if (!std::exchange(sends_need_probe_, true) && (asked.count() > 0 || connection_->peer_says_goodbye())) {
         const std::chrono::milliseconds limit = asked.count() > 0 ? asked : usual_send_limit;
@@ -48,7 +48,7 @@ void Stream::probe_behind_sends() {
     }
 }
 
-void Stream::probe_now() {
+void StreamSocket::probe_now() {
     if (peer_gone_ || sent_disconnect_ || !connection_->probe_completed()) {
         return;
     }
@@ -61,14 +61,14 @@ void Stream::probe_now() {
     }
 }
 
-void Stream::start_probe() {
+void StreamSocket::start_probe() {
     probe_limit_ = base::Deadline::after(patience_of(options_));
     repeat_probe_at_ = next_repeat(options_);
     ticket_.call_at(repeat_probe_at_);
     connection_->probe();
 }
 
-void Stream::run_probes() {
+void StreamSocket::run_probes() {
     if (connection_->probe_completed()) {
         probe_limit_ = repeat_probe_at_ = base::Deadline::never();
     } else if (probe_limit_.expired()) {

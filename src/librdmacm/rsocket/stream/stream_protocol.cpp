@@ -14,7 +14,7 @@ uint16_t spare_credits(uint16_t credits, bool has_rnr_retry) {
 
 }  // namespace
 
-Protocol::Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, bool has_rnr_retry)
+StreamProtocol::StreamProtocol(const StreamGreeting& ours, const StreamGreeting& theirs, Tables tables, bool has_rnr_retry)
     : sending(theirs.credits, spare_credits(theirs.credits, has_rnr_retry), theirs.first_buffer),
       receiving(ours.first_buffer.length, ours.credits, theirs.table_slots),
       theirs_(theirs),
@@ -22,7 +22,7 @@ Protocol::Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, 
       swap_(ours.big_endian != theirs.big_endian),
       mapped_(ours.iomap_entries) {}
 
-const char* Protocol::receive(Message message, bool had_payload) {
+const char* StreamProtocol::receive(StreamMessage message, bool had_payload) {
     switch (message.opcode) {
         case Opcode::data:
             if (peer_stage_ != PeerStage::open) {
@@ -43,23 +43,23 @@ const char* Protocol::receive(Message message, bool had_payload) {
     return "a reserved opcode";
 }
 
-const char* Protocol::receive_grant(uint16_t limit, bool had_payload) {
+const char* StreamProtocol::receive_grant(uint16_t limit, bool had_payload) {
     if (!sending.raise_limit(limit)) {
         return "a credit limit out of range";
     }
     // Without a payload, anything in the slot belongs to a later message and may be half written.
-    Region& slot = tables_.slots[sending.awaited_slot()];
+    RemoteBuffer& slot = tables_.slots[sending.awaited_slot()];
     const std::atomic_ref length{slot.length};
     const uint32_t offered = had_payload ? length.load(std::memory_order_acquire) : 0;
     if (offered == 0) {
         return nullptr;
     }
-    const Region buffer{slot.address, slot.key, offered};
+    const RemoteBuffer buffer{slot.address, slot.key, offered};
     length.store(0, std::memory_order_release);
     return sending.add_buffer(buffer) ? nullptr : "a buffer out of turn or out of range";
 }
 
-const char* Protocol::receive_iomap(uint32_t index) {
+const char* StreamProtocol::receive_iomap(uint32_t index) {
     if (index >= mapped_.size() || !receiving.arrive(0)) {
         return "an iomap update beyond the table or its credits";
     }
@@ -71,7 +71,7 @@ const char* Protocol::receive_iomap(uint32_t index) {
     return nullptr;
 }
 
-void Protocol::receive_control(Control control) {
+void StreamProtocol::receive_control(Control control) {
     switch (control) {
         case Control::shutdown:
             peer_stage_ = std::max(peer_stage_, PeerStage::finished_sending);
@@ -88,21 +88,21 @@ void Protocol::receive_control(Control control) {
     }
 }
 
-std::optional<Region> Protocol::mapped_at(uint64_t offset) const {
+std::optional<RemoteBuffer> StreamProtocol::mapped_at(uint64_t offset) const {
     for (const auto& [start, region] : mapped_) {
         if (offset >= start && offset - start < region.length) {
             const auto skipped = static_cast<uint32_t>(offset - start);
-            return Region{region.address + skipped, region.key, region.length - skipped};
+            return RemoteBuffer{region.address + skipped, region.key, region.length - skipped};
         }
     }
     return std::nullopt;
 }
 
-Region Protocol::peer_slot(uint32_t index) const {
-    return {theirs_.table_address + uint64_t{index} * sizeof(Region), theirs_.table_key, sizeof(Region)};
+RemoteBuffer StreamProtocol::peer_slot(uint32_t index) const {
+    return {theirs_.table_address + uint64_t{index} * sizeof(RemoteBuffer), theirs_.table_key, sizeof(RemoteBuffer)};
 }
 
-Region Protocol::peer_iomap_entry(uint32_t index) const {
+RemoteBuffer StreamProtocol::peer_iomap_entry(uint32_t index) const {
     return {peer_slot(theirs_.table_slots).address + uint64_t{index} * sizeof(IomapEntry), theirs_.table_key,
             sizeof(IomapEntry)};
 }

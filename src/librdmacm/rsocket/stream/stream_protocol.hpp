@@ -12,23 +12,23 @@
 
 namespace hawser::rsocket {
 
-class Protocol {
+class StreamProtocol {
 public:
     // How far the peer has gone towards closing. Each stage includes those before it.
     enum class PeerStage { open, finished_sending, disconnected, reset };
 
     // Our memory that the peer writes, and may write at any moment.
     struct Tables {
-        Region* slots = nullptr;  // SendWindow::slot_count of them
+        RemoteBuffer* slots = nullptr;  // SendWindow::slot_count of them
         IomapEntry* iomap = nullptr;
     };
 
-    Protocol() = default;
-    Protocol(const Greeting& ours, const Greeting& theirs, Tables tables, bool has_rnr_retry);
+    StreamProtocol() = default;
+    StreamProtocol(const StreamGreeting& ours, const StreamGreeting& theirs, Tables tables, bool has_rnr_retry);
 
     // Null, or the rule that the peer broke. `had_payload` is false if nothing was written with the
     // message; on iWARP nobody can tell.
-    [[nodiscard]] const char* receive(Message message, bool had_payload);
+    [[nodiscard]] const char* receive(StreamMessage message, bool had_payload);
 
     [[nodiscard]] PeerStage peer_stage() const { return peer_stage_; }
     [[nodiscard]] bool peer_says_goodbye() const { return theirs_.says_goodbye; }
@@ -39,11 +39,11 @@ public:
     }
 
     // From `offset` to the end of the first buffer that the peer has mapped there.
-    [[nodiscard]] std::optional<Region> mapped_at(uint64_t offset) const;
+    [[nodiscard]] std::optional<RemoteBuffer> mapped_at(uint64_t offset) const;
 
     // Where in the peer's tables a slot or an iomap entry belongs.
-    [[nodiscard]] Region peer_slot(uint32_t index) const;
-    [[nodiscard]] Region peer_iomap_entry(uint32_t index) const;
+    [[nodiscard]] RemoteBuffer peer_slot(uint32_t index) const;
+    [[nodiscard]] RemoteBuffer peer_iomap_entry(uint32_t index) const;
     [[nodiscard]] uint32_t peer_iomap_entries() const { return theirs_.iomap_entries; }
 
     template <class Entry>
@@ -65,7 +65,7 @@ private:
     const char* receive_iomap(uint32_t index);
     void receive_control(Control control);
 
-    Greeting theirs_;
+    StreamGreeting theirs_;
     Tables tables_;
     bool swap_ = false;
     bool peer_leaving_ = false;

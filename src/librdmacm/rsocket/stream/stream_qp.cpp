@@ -29,7 +29,7 @@ uint32_t send_requests(const cm::Id& id, uint32_t transfers) {
 
 }  // namespace
 
-base::Status Link::fit_queues(const cm::Id& id, Sizes& sizes) {
+base::Status StreamQp::fit_queues(const cm::Id& id, Sizes& sizes) {
     uint32_t most = modest_queue;
     if (std::max(sizes.send_queue, sizes.receive_queue) > modest_queue) {
         ibv_device_attr device{};
@@ -42,20 +42,20 @@ base::Status Link::fit_queues(const cm::Id& id, Sizes& sizes) {
     return {};
 }
 
-Link::Link(cm::Id& id, std::shared_ptr<ibv_pd> domain, Completions completions)
+StreamQp::StreamQp(cm::Id& id, std::shared_ptr<ibv_pd> domain, PrivateCompletions completions)
     : id_(id), traits_(id.traits()), domain_(std::move(domain)), completions_(std::move(completions)) {}
 
-Link::~Link() {
+StreamQp::~StreamQp() {
     id_.destroy_qp();
 }
 
-base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
+base::Result<std::unique_ptr<StreamQp>> StreamQp::create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
                                                  uint32_t* words) {
     const uint32_t transfers = sizes.send_queue + spare_entries;
     const uint32_t receives = sizes.receive_queue + spare_entries;
     auto domain = HAWSER_TRY(id.device()->pooled_domain());
-    auto completions = HAWSER_TRY(Completions::create(id.verbs, send_requests(id, transfers) + receives));
-    std::unique_ptr<Link> link{new Link{id, std::move(domain), std::move(completions)}};
+    auto completions = HAWSER_TRY(PrivateCompletions::create(id.verbs, send_requests(id, transfers) + receives));
+    std::unique_ptr<StreamQp> link{new StreamQp{id, std::move(domain), std::move(completions)}};
     link->memory_ = HAWSER_TRY(
         link->expose(memory.data(), memory.size(), link->is_readable() ? IBV_ACCESS_REMOTE_READ : 0));
     link->words_ = words;
@@ -70,19 +70,19 @@ base::Result<std::unique_ptr<Link>> Link::create(cm::Id& id, Sizes& sizes, std::
     return link;
 }
 
-base::Result<verbs::MemoryRegion> Link::expose(void* start, size_t length, int more_access) const {
+base::Result<verbs::MemoryRegion> StreamQp::expose(void* start, size_t length, int more_access) const {
     return verbs::MemoryRegion::create(domain_.get(), start, length,
                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | more_access,
                                        traits_.pooled_addressing());
 }
 
-ibv_sge Link::entry_for(const void* start, uint32_t length) const {
+ibv_sge StreamQp::entry_for(const void* start, uint32_t length) const {
     return {memory_.address_of(start), length, memory_.mr->lkey};
 }
 
 // A device tells neither how much it can send inline nor how many requests of that size a queue holds.
 // So ask for less until it agrees. Some agree at once, and grant less.
-base::Status Link::create_qp(Sizes& sizes) {
+base::Status StreamQp::create_qp(Sizes& sizes) {
     const uint32_t least_inline = traits_.has_immediate_data ? 0 : sizeof(uint32_t);
     const uint32_t wished_queue = sizes.send_queue;
     for (uint32_t wanted = std::max(sizes.inline_bytes, least_inline);;) {
@@ -113,7 +113,7 @@ base::Status Link::create_qp(Sizes& sizes) {
     }
 }
 
-base::Status Link::post_receives(std::span<const uint32_t> indexes) {
+base::Status StreamQp::post_receives(std::span<const uint32_t> indexes) {
     std::array<ibv_sge, batch> spaces;
     std::array<ibv_recv_wr, batch> requests;
     for (size_t i = 0; i < indexes.size(); ++i) {
@@ -127,12 +127,12 @@ base::Status Link::post_receives(std::span<const uint32_t> indexes) {
     return indexes.empty() ? base::Status{} : verbs::check(ibv_post_recv(id_.qp, requests.data(), &refused));
 }
 
-void Link::mute() {
+void StreamQp::mute() {
     kept_back_.reserve(capacity_);
     muted_ = true;
 }
 
-void Link::unmute() {
+void StreamQp::unmute() {
     muted_ = false;
     uint32_t number = posted_ - static_cast<uint32_t>(kept_back_.size());
     for (const Transfer& transfer : std::exchange(kept_back_, {})) {
@@ -140,7 +140,7 @@ void Link::unmute() {
     }
 }
 
-void Link::post(const Transfer& transfer) {
+void StreamQp::post(const Transfer& transfer) {
     ++posted_;
     if (muted_) {
         kept_back_.push_back(transfer);
@@ -149,14 +149,14 @@ void Link::post(const Transfer& transfer) {
     }
 }
 
-uint32_t Link::reorder(uint32_t word) const {
+uint32_t StreamQp::reorder(uint32_t word) const {
     if (traits_.has_immediate_data) {
         return base::big_endian(word);
     }
     return swaps_ ? base::swap_bytes(word) : word;
 }
 
-void Link::transmit(const Transfer& transfer, uint32_t number) {
+void StreamQp::transmit(const Transfer& transfer, uint32_t number) {
     const bool has_payload = transfer.to.length > 0;
     const uint32_t word = transfer.message ? reorder(transfer.message->encode()) : 0;
     const bool inlined = has_payload && transfer.to.length <= inline_bytes_;
@@ -191,7 +191,7 @@ void Link::transmit(const Transfer& transfer, uint32_t number) {
     submit(*first);
 }
 
-void Link::ping() {
+void StreamQp::ping() {
     if (traits_.completion_means_delivery || pinging_ || muted_) {
         return;
     }
@@ -206,7 +206,7 @@ void Link::ping() {
     submit(read);
 }
 
-void Link::submit(ibv_send_wr& first) {
+void StreamQp::submit(ibv_send_wr& first) {
     ibv_send_wr* refused = nullptr;
     if (ibv_post_send(id_.qp, &first, &refused) != 0) {
         note_failure(IBV_WC_WR_FLUSH_ERR);            // a QP refuses work once it is out of service
@@ -215,7 +215,7 @@ void Link::submit(ibv_send_wr& first) {
     }
 }
 
-void Link::poll(News& news) {
+void StreamQp::poll(News& news) {
     std::array<ibv_wc, batch> space;
     std::array<uint32_t, batch> used;
     news.count = 0;
@@ -251,18 +251,18 @@ void Link::poll(News& news) {
     }
 }
 
-std::optional<Link::Arrival> Link::arrival_of(const ibv_wc& completion) const {
+std::optional<StreamQp::Arrival> StreamQp::arrival_of(const ibv_wc& completion) const {
     if (!traits_.has_immediate_data && completion.byte_len == sizeof(uint32_t)) {
-        return Arrival{Message::decode(reorder(words_[completion.wr_id & number_mask])), true};
+        return Arrival{StreamMessage::decode(reorder(words_[completion.wr_id & number_mask])), true};
     }
     if (traits_.has_immediate_data && (completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
-        return Arrival{Message::decode(reorder(completion.imm_data)), completion.byte_len > 0};
+        return Arrival{StreamMessage::decode(reorder(completion.imm_data)), completion.byte_len > 0};
     }
     return std::nullopt;
 }
 
 // A flush is only the echo of some other failure.
-void Link::note_failure(ibv_wc_status status) {
+void StreamQp::note_failure(ibv_wc_status status) {
     if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
         failure_ = traits_.is_flush(status) ? IBV_WC_WR_FLUSH_ERR : status;
     }

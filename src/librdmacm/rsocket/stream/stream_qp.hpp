@@ -15,7 +15,7 @@
 
 namespace hawser::rsocket {
 
-class Link {
+class StreamQp {
 public:
     // Each queue has this many entries beyond its size, for messages that use no credit.
     static constexpr uint32_t spare_entries = 8;
@@ -23,14 +23,14 @@ public:
 
     struct Transfer {
         const void* from = nullptr;  // in the registered memory
-        Region to;
-        std::optional<Message> message;
+        RemoteBuffer to;
+        std::optional<StreamMessage> message;
         uint32_t mark = 0;  // what completed_mark() becomes
         bool signalled = false;
     };
 
     struct Arrival {
-        Message message;
+        StreamMessage message;
         bool had_payload;
     };
 
@@ -45,17 +45,17 @@ public:
 
     // Creates the id's QP, with every receive posted. `words` lies in `memory`, and has an element
     // for each receive and one for pings. Stores the send queue and inline size that it got.
-    static base::Result<std::unique_ptr<Link>> create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
+    static base::Result<std::unique_ptr<StreamQp>> create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
                                                       uint32_t* words);
-    ~Link();
+    ~StreamQp();
 
     // Lets the peer write there.
     base::Result<verbs::MemoryRegion> expose(void* start, size_t length, int more_access = 0) const;
     // How the peer names a part of the link's own memory.
-    [[nodiscard]] Region remote(const void* start, uint32_t length) const {
+    [[nodiscard]] RemoteBuffer remote(const void* start, uint32_t length) const {
         return {memory_.address_of(start), memory_.mr->rkey, length};
     }
-    [[nodiscard]] Completions& completions() { return completions_; }
+    [[nodiscard]] PrivateCompletions& completions() { return completions_; }
 
     void swap_iwarp_messages(bool swap) { swaps_ = swap; }
 
@@ -73,7 +73,7 @@ public:
     void ping();
     // Before the first ping. Soft iWARP ends a connection if an empty read arrives while it is sending,
     // so a ping reads a byte, and the link's memory is readable wherever there are pings.
-    void aim_pings(Region byte) { ping_target_ = byte; }
+    void aim_pings(RemoteBuffer byte) { ping_target_ = byte; }
     [[nodiscard]] bool is_readable() const { return !traits_.completion_means_delivery; }
     [[nodiscard]] bool ping_answered() const { return !pinging_; }
 
@@ -89,7 +89,7 @@ public:
     [[nodiscard]] ibv_wc_status failure() const { return failure_; }
 
 private:
-    Link(cm::Id& id, std::shared_ptr<ibv_pd> domain, Completions completions);
+    StreamQp(cm::Id& id, std::shared_ptr<ibv_pd> domain, PrivateCompletions completions);
 
     base::Status create_qp(Sizes& sizes);
     base::Status post_receives(std::span<const uint32_t> indexes);
@@ -105,10 +105,10 @@ private:
     const verbs::Traits& traits_;
     std::shared_ptr<ibv_pd> domain_;
     verbs::MemoryRegion memory_;
-    Completions completions_;
+    PrivateCompletions completions_;
     uint32_t* words_ = nullptr;
     uint32_t* ping_sink_ = nullptr;
-    Region ping_target_;
+    RemoteBuffer ping_target_;
     uint32_t inline_bytes_ = 0;
     uint32_t capacity_ = 0;
     uint32_t posted_ = 0;

@@ -18,20 +18,20 @@ constexpr std::chrono::milliseconds wait_for_first_word{500};
 
 }  // namespace
 
-base::Result<std::shared_ptr<Stream>> Stream::find(int fd) {
-    auto stream = std::dynamic_pointer_cast<Stream>(HAWSER_TRY(Socket::find(fd)));
+base::Result<std::shared_ptr<StreamSocket>> StreamSocket::find(int fd) {
+    auto stream = std::dynamic_pointer_cast<StreamSocket>(HAWSER_TRY(Socket::find(fd)));
     if (!stream) {
         return base::Errno{EOPNOTSUPP};
     }
     return stream;
 }
 
-base::Result<Address> Stream::local_address() {
+base::Result<SocketAddress> StreamSocket::local_address() {
     const Lock lock = HAWSER_TRY(enter());
     return local_.as_seen_by(family());
 }
 
-base::Result<Address> Stream::peer_address() {
+base::Result<SocketAddress> StreamSocket::peer_address() {
     const Lock lock = HAWSER_TRY(enter());
     if ((state_ != State::connected && state_ != State::accepting) || broken_) {
         return base::Errno{ENOTCONN};
@@ -39,22 +39,22 @@ base::Result<Address> Stream::peer_address() {
     return peer_.as_seen_by(family());
 }
 
-base::Errno Stream::take_error(int otherwise) {
+base::Errno StreamSocket::take_error(int otherwise) {
     const int error = std::exchange(error_, 0);
     publish();
     return {error != 0 ? error : otherwise};
 }
 
 // More than this may never gather, since a peer that polls before it sends waits for ample room.
-size_t Stream::sure_capacity() const {
+size_t StreamSocket::sure_capacity() const {
     return options_.sizes.receive_buffer / 4;
 }
 
-size_t Stream::low_water() const {
+size_t StreamSocket::low_water() const {
     return std::min<size_t>(options_.receive_low_water, sure_capacity());
 }
 
-uint32_t Stream::events() const {
+uint32_t StreamSocket::events() const {
     const uint32_t failed = error_ != 0 ? POLLERR : 0;
     switch (state_) {
         case State::fresh:
@@ -68,7 +68,7 @@ uint32_t Stream::events() const {
     }
 }
 
-uint32_t Stream::connected_events() const {
+uint32_t StreamSocket::connected_events() const {
     uint32_t holding = 0;
     if (read_ended()) {
         holding |= can_read | POLLRDHUP;
@@ -84,27 +84,27 @@ uint32_t Stream::connected_events() const {
     return holding;
 }
 
-int Stream::wake_fd() const {
+int StreamSocket::wake_fd() const {
     return live() ? connection_->completions().fd() : -1;
 }
 
-void Stream::arm() {
+void StreamSocket::arm() {
     if (live()) {
         connection_->completions().arm();
     }
 }
 
-void Stream::take_wake_up() {
+void StreamSocket::take_wake_up() {
     if (live()) {
         connection_->completions().take_wake_up();
     }
 }
 
-bool Stream::urgent() const {
+bool StreamSocket::urgent() const {
     return live() && (connection_->muted() || lingering_);
 }
 
-uint32_t Stream::progress() {
+uint32_t StreamSocket::progress() {
     if (!live()) {
         return 0;
     }
@@ -119,8 +119,8 @@ uint32_t Stream::progress() {
     return live() ? edges : edges | made_progress;  // the caller may be about to sleep until the end
 }
 
-void Stream::judge_link() {
-    using Stage = Protocol::PeerStage;
+void StreamSocket::judge_link() {
+    using Stage = StreamProtocol::PeerStage;
     const Stage stage = connection_->peer_stage();
     const ibv_wc_status failure = connection_->failure();
     if (const char* violation = connection_->violation()) {
@@ -146,7 +146,7 @@ void Stream::judge_link() {
 }
 
 // rdma_cm disconnects alike for a peer that is done and for one that gave up with bytes unsent.
-void Stream::lose_peer() {
+void StreamSocket::lose_peer() {
     if (!read_ended() && !connection_->input_is_whole()) {
         break_off(ECONNRESET, "the peer went away without closing");
         return;
@@ -155,7 +155,7 @@ void Stream::lose_peer() {
     drop_id();
 }
 
-void Stream::break_off(int error, const char* why) {
+void StreamSocket::break_off(int error, const char* why) {
     if (why != nullptr) {
         HAWSER_LOG(error, "rsocket connection with %s ended: %s", peer_.text().c_str(), why);
     }
@@ -165,7 +165,7 @@ void Stream::break_off(int error, const char* why) {
 }
 
 // Gives up all that the kernel holds for this socket. Bytes that have arrived can still be read.
-void Stream::drop_id() {
+void StreamSocket::drop_id() {
     linked_ = false;
     publish(made_progress);  // so that the watchers let go of the wake descriptor first
     if (const auto unanswered = std::move(iwarp_request_)) {
@@ -183,12 +183,12 @@ void Stream::drop_id() {
     lingering_.reset();
 }
 
-void Stream::discard() {
+void StreamSocket::discard() {
     drop_id();
     connection_.reset();
 }
 
-void Stream::on_cm_event(CmEvent& event) {
+void StreamSocket::on_cm_event(ServiceEvent& event) {
     Lock lock{mutex_};
     if (!ticket_.owns(event)) {
         return;
@@ -198,17 +198,17 @@ void Stream::on_cm_event(CmEvent& event) {
     report_to_listener();
 }
 
-void Stream::on_wake() {
+void StreamSocket::on_wake() {
     Socket::on_wake();
     report_to_listener();
 }
 
-void Stream::on_timer() {
+void StreamSocket::on_timer() {
     Socket::on_timer();
     report_to_listener();
 }
 
-void Stream::handle(CmEvent& event) {
+void StreamSocket::handle(ServiceEvent& event) {
     if (event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) {
         return;
     }
@@ -253,7 +253,7 @@ void Stream::handle(CmEvent& event) {
     }
 }
 
-void Stream::handle_while_connected(const CmEvent& event) {
+void StreamSocket::handle_while_connected(const ServiceEvent& event) {
     if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
         return;
     }
@@ -268,7 +268,7 @@ void Stream::handle_while_connected(const CmEvent& event) {
     }
 }
 
-void Stream::establish() {
+void StreamSocket::establish() {
     state_ = State::connected;
     linked_ = true;
     network_ = {};  // it will make no other id
@@ -286,7 +286,7 @@ void Stream::establish() {
     look_after();
 }
 
-void Stream::tick() {
+void StreamSocket::tick() {
     if (const int error = iwarp_request_ ? iwarp_request_->failure() : 0; error != 0) {
         iwarp_request_.reset();
         if (const base::Status again = error == EADDRINUSE ? connect_from_another_port() : base::Errno{error};

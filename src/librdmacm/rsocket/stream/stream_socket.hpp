@@ -12,21 +12,21 @@
 
 namespace hawser::rsocket {
 
-class Stream final : public Socket {
+class StreamSocket final : public Socket {
 public:
-    Stream(int family, Network network)
-        : Socket(family, std::move(network)), local_(Address::wildcard(family)) {}
+    StreamSocket(int family, SocketNetwork network)
+        : Socket(family, std::move(network)), local_(SocketAddress::wildcard(family)) {}
 
     // EOPNOTSUPP for a datagram socket.
-    static base::Result<std::shared_ptr<Stream>> find(int fd);
+    static base::Result<std::shared_ptr<StreamSocket>> find(int fd);
 
     // Once the process is exiting, nobody will flush again, so every send does it.
     static void flush_every_send();
 
     // stream.cpp
-    base::Result<Address> local_address() override;
-    base::Result<Address> peer_address() override;
-    void on_cm_event(CmEvent& event) override;
+    base::Result<SocketAddress> local_address() override;
+    base::Result<SocketAddress> peer_address() override;
+    void on_cm_event(ServiceEvent& event) override;
     void on_wake() override;
     void on_timer() override;
 
@@ -40,14 +40,14 @@ public:
 
     // stream_listen.cpp
     base::Status listen(int backlog);
-    base::Result<int> accept(int flags, Address& peer);
+    base::Result<int> accept(int flags, SocketAddress& peer);
 
     // stream_io.cpp
-    base::Result<size_t> send(Pieces& data, int flags, const sockaddr* to, socklen_t length) override;
-    base::Result<Received> receive(Pieces& space, int flags, Address* from) override;
+    base::Result<size_t> send(IovecCursor& data, int flags, const sockaddr* to, socklen_t length) override;
+    base::Result<Received> receive(IovecCursor& space, int flags, SocketAddress* from) override;
     base::Result<uint64_t> map(void* buffer, size_t length, bool for_peer, uint64_t offset);
     base::Status unmap(const void* buffer, size_t length);
-    base::Result<size_t> write_mapped(Pieces& data, uint64_t offset, int flags);
+    base::Result<size_t> write_mapped(IovecCursor& data, uint64_t offset, int flags);
 
     // stream_close.cpp
     base::Status shutdown(int how) override;
@@ -72,9 +72,9 @@ private:
     // which can't fail.
     struct Backlog {
         size_t limit = 0;
-        std::list<std::shared_ptr<Stream>> unanswered;
-        std::list<std::shared_ptr<Stream>> answered;
-        std::list<std::shared_ptr<Stream>> established;
+        std::list<std::shared_ptr<StreamSocket>> unanswered;
+        std::list<std::shared_ptr<StreamSocket>> answered;
+        std::list<std::shared_ptr<StreamSocket>> established;
     };
 
     // stream.cpp
@@ -86,8 +86,8 @@ private:
     void take_wake_up() override;
     [[nodiscard]] bool urgent() const override;
     void tick() override;
-    void handle(CmEvent& event);
-    void handle_while_connected(const CmEvent& event);
+    void handle(ServiceEvent& event);
+    void handle_while_connected(const ServiceEvent& event);
     void establish();
     void judge_link();
     void lose_peer();
@@ -121,13 +121,13 @@ private:
 
     // stream_connect.cpp
     base::Status open_id();
-    base::Status bind_id(const Address& address);
+    base::Status bind_id(const SocketAddress& address);
     base::Status refresh_binding();
-    base::Status start_connect(const Address& peer);
+    base::Status start_connect(const SocketAddress& peer);
     base::Status connect_from_another_port();
     base::Status finish_connect(Lock& lock, CallSignals& signals, int while_pending);
     base::Status resolve();
-    base::Status advance_connect(const CmEvent& event);
+    base::Status advance_connect(const ServiceEvent& event);
     base::Status send_request();
     base::Status send_on_own_thread(const rdma_conn_param& request);
     void fail_set_up(int error);
@@ -136,18 +136,18 @@ private:
     base::Status start_listening();
     base::Status listen_again();
     bool follow_addresses() override;
-    void on_request(CmEvent& event);
-    base::Status take_request(const Stream& listener, CmEvent& event);
+    void on_request(ServiceEvent& event);
+    base::Status take_request(const StreamSocket& listener, ServiceEvent& event);
     base::Status answer();
     void answer_requests();
     void report_to_listener();
-    void on_settled(const std::shared_ptr<Stream>& child, bool established);
-    std::shared_ptr<Stream> next_connection();
+    void on_settled(const std::shared_ptr<StreamSocket>& child, bool established);
+    std::shared_ptr<StreamSocket> next_connection();
     [[nodiscard]] bool has_connection() const;
     void stop_listening();
 
     // stream_io.cpp
-    base::Status check_sendable(Pieces& data);
+    base::Status check_sendable(IovecCursor& data);
     void limit_holding();
     void push();
     [[nodiscard]] base::Errno end_of_input();
@@ -170,11 +170,11 @@ private:
 
     State state_ = State::fresh;
     int error_ = 0;  // SO_ERROR
-    Address local_;
-    Address peer_;
-    std::optional<Address> bound_;  // as the program asked, for another try at connecting
+    SocketAddress local_;
+    SocketAddress peer_;
+    std::optional<SocketAddress> bound_;  // as the program asked, for another try at connecting
     cm::IdPtr id_;
-    std::unique_ptr<Connection> connection_;
+    std::unique_ptr<DataPath> connection_;
     const verbs::TransportTraits* traits_ = &verbs::TransportTraits::of(nullptr);  // outlives the id
     base::Deadline give_up_at_ = base::Deadline::never();  // on setting up, or on lingering
     base::Clock::time_point requested_at_;                 // set before a listener lists it
@@ -186,12 +186,12 @@ private:
     struct Remains {
         Ticket keeps_channel;
         cm::IdPtr id;
-        std::unique_ptr<Connection> connection;
+        std::unique_ptr<DataPath> connection;
     }* remains_ = nullptr;  // owned by that request, which destroys them if it is abandoned
 
     std::unique_ptr<Backlog> backlog_;
-    std::weak_ptr<Stream> listener_;  // until it has been told how the handshake went
-    Greeting request_;
+    std::weak_ptr<StreamSocket> listener_;  // until it has been told how the handshake went
+    StreamGreeting request_;
     rdma_conn_param reply_{};
 
     bool linked_ = false;

@@ -31,8 +31,8 @@ uint32_t decode_iomap_entries(uint8_t byte) {
     return byte <= iomap_literal_limit ? byte : (byte - iomap_literal_limit) * iomap_step;
 }
 
-bool is_workable(const Greeting& greeting) {
-    const uint64_t table_bytes = uint64_t{greeting.table_slots} * sizeof(Region) +
+bool is_workable(const StreamGreeting& greeting) {
+    const uint64_t table_bytes = uint64_t{greeting.table_slots} * sizeof(RemoteBuffer) +
                                  uint64_t{greeting.iomap_entries} * sizeof(IomapEntry);
     return greeting.credits > 0 && greeting.table_slots >= 2 &&
            greeting.table_address + table_bytes > greeting.table_address &&
@@ -41,7 +41,7 @@ bool is_workable(const Greeting& greeting) {
 
 }  // namespace
 
-Region Region::swapped() const {
+RemoteBuffer RemoteBuffer::swapped() const {
     return {base::swap_bytes(address), base::swap_bytes(key), base::swap_bytes(length)};
 }
 
@@ -53,7 +53,7 @@ uint32_t round_iomap_entries(uint32_t wanted) {
     return decode_iomap_entries(encode_iomap_entries(wanted));
 }
 
-std::array<uint8_t, Greeting::size> Greeting::encode() const {
+std::array<uint8_t, StreamGreeting::size> StreamGreeting::encode() const {
     std::array<uint8_t, size> bytes{};
     bytes[0] = protocol_version;
     bytes[1] = flag_iomap | (big_endian ? flag_big_endian : 0) | (says_goodbye ? flag_says_goodbye : 0) |
@@ -69,11 +69,11 @@ std::array<uint8_t, Greeting::size> Greeting::encode() const {
     return bytes;
 }
 
-std::optional<Greeting> Greeting::decode(std::span<const uint8_t> bytes) {
+std::optional<StreamGreeting> StreamGreeting::decode(std::span<const uint8_t> bytes) {
     if (bytes.size() < size || bytes[0] != protocol_version) {
         return std::nullopt;
     }
-    const Greeting greeting{
+    const StreamGreeting greeting{
         .big_endian = (bytes[1] & flag_big_endian) != 0,
         .says_goodbye = (bytes[1] & flag_says_goodbye) != 0,
         .table_is_readable = (bytes[1] & flag_table_is_readable) != 0,

@@ -15,7 +15,7 @@ namespace hawser::preload::rsockets {
 namespace {
 
 // Needs the lock. The kernel socket comes first, so that running out of descriptors loses nothing.
-base::Result<int> accept_over_rdma(Socket& listener, sockaddr* address, socklen_t* length, int flags) {
+base::Result<int> accept_over_rdma(SocketRecord& listener, sockaddr* address, socklen_t* length, int flags) {
     if ((flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != 0) {
         return base::Errno{EINVAL};
     }
@@ -42,7 +42,7 @@ base::Result<int> accept_over_rdma(Socket& listener, sockaddr* address, socklen_
     undo.dismiss();
     enter(*accepted, native ? State::native : State::connected);
     if (!native) {
-        accepted->peer = Address::parse(raw, from_length).value_or(Address{});
+        accepted->peer = SocketAddress::parse(raw, from_length).value_or(SocketAddress{});
         HAWSER_LOG(info, "preload: connection from %s uses RDMA", accepted->peer.text().c_str());
     }
     if (!native && address != nullptr) {
@@ -53,11 +53,11 @@ base::Result<int> accept_over_rdma(Socket& listener, sockaddr* address, socklen_
 
 int accept_in_fork_mode(int listener_fd, Plain plain) {
     const int fd = plain();
-    const auto prepare = [&](Socket& listener) -> base::Result<int> {
+    const auto prepare = [&](SocketRecord& listener) -> base::Result<int> {
         base::Fd closed_on_failure{fd};
         const SocketPtr accepted = record_socket(fd, listener.family);
         inherit_options(*accepted, listener);
-        prepare_switch(*accepted, Address::ask(libc::getpeername.address(), fd), true);
+        prepare_switch(*accepted, SocketAddress::ask(libc::getpeername.address(), fd), true);
         return closed_on_failure.release();
     };
     return fd < 0 ? fd : with_socket(listener_fd, prepare, [&] { return fd; });
@@ -70,7 +70,7 @@ int accept_from(int fd, sockaddr* address, socklen_t* length, int flags, Plain p
         State state = State::gone;
         const int accepted = with_socket(
             fd,
-            [&](Socket& listener) -> base::Result<int> {
+            [&](SocketRecord& listener) -> base::Result<int> {
                 state = listener.state;
                 return state == State::listening || state == State::native
                            ? accept_over_rdma(listener, address, length, flags)

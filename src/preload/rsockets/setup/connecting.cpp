@@ -18,15 +18,15 @@ namespace {
 
 constexpr std::chrono::milliseconds redial_pause{20};
 
-void finish_connect(Socket& socket);
+void finish_connect(SocketRecord& socket);
 
-void log_no_rdma(const Socket& socket, const std::string& why) {
+void log_no_rdma(const SocketRecord& socket, const std::string& why) {
     HAWSER_LOG(error, "preload: connection to %s failed, since RDMA is mandatory: %s",
                socket.peer.text().c_str(), why.c_str());
 }
 
 // Empty if RDMA is worth a try.
-std::string obstacle_to_connect(const Socket& socket) {
+std::string obstacle_to_connect(const SocketRecord& socket) {
     if (socket.peer.is_loopback() || socket.peer.is_wildcard()) {
         return "the address is a loopback one";
     }
@@ -39,18 +39,18 @@ std::string obstacle_to_connect(const Socket& socket) {
     return hawser_rsocket_transports(nullptr) == 0 ? failure_text(ENODEV) : "";
 }
 
-base::Status try_rdma(Socket& socket) {
-    HAWSER_TRY(dial(socket, Address::ask(libc::getsockname.address(), socket.fd()), {}, true));
+base::Status try_rdma(SocketRecord& socket) {
+    HAWSER_TRY(dial(socket, SocketAddress::ask(libc::getsockname.address(), socket.fd()), {}, true));
     return keeper::await_descriptor(socket, socket.rsocket, EPOLLOUT, finish_connect);
 }
 
-void redial(Socket& socket) {
+void redial(SocketRecord& socket) {
     if (const base::Status tried = try_rdma(socket); !tried) {
         abandon_connect(socket, tried.error());
     }
 }
 
-void finish_connect(Socket& socket) {
+void finish_connect(SocketRecord& socket) {
     base::Status outcome = dial_outcome(socket);
     if (outcome) {
         HAWSER_LOG(info, "preload: connection to %s uses RDMA", socket.peer.text().c_str());
@@ -70,7 +70,7 @@ void finish_connect(Socket& socket) {
 
 }  // namespace
 
-base::Status start_connect(Socket& socket, const Address& peer) {
+base::Status start_connect(SocketRecord& socket, const SocketAddress& peer) {
     const LowNumbersHeld held{socket.fd()};
     socket.peer = peer;
     std::string why = obstacle_to_connect(socket);
@@ -90,7 +90,7 @@ base::Status start_connect(Socket& socket, const Address& peer) {
     return base::Errno{error};
 }
 
-base::Status dial(Socket& socket, const Address& source, std::chrono::milliseconds timeout,
+base::Status dial(SocketRecord& socket, const SocketAddress& source, std::chrono::milliseconds timeout,
                   bool allow_iwarp) {
     HAWSER_TRY(open_rsocket(socket, socket.peer.family()));
     HAWSER_TRY(set_rsocket_option(socket.rsocket, SOL_RDMA, HAWSER_RDMA_CONNECT_TIMEOUT,
@@ -99,7 +99,7 @@ base::Status dial(Socket& socket, const Address& source, std::chrono::millisecon
     if (source.family() == socket.peer.family() && (source.port() != 0 || !source.is_wildcard())) {
         // iWARP binds a TCP port of its own, and the kernel socket already has this one.
         const bool iwarp = (transports_at(socket, source) & HAWSER_OVER_IWARP) != 0;
-        const Address bound = iwarp ? source.with_port(0) : source;
+        const SocketAddress bound = iwarp ? source.with_port(0) : source;
         if (::rbind(socket.rsocket, bound.get(), bound.length()) < 0) {
             return base::Errno{EADDRINUSE};
         }
@@ -110,7 +110,7 @@ base::Status dial(Socket& socket, const Address& source, std::chrono::millisecon
     return {};
 }
 
-base::Status dial_outcome(const Socket& socket) {
+base::Status dial_outcome(const SocketRecord& socket) {
     const short events = rsocket_events(socket.rsocket, POLLOUT);
     if ((events & (POLLERR | POLLHUP)) == 0) {
         return events != 0 ? base::Status{} : base::Errno{EINPROGRESS};
@@ -122,12 +122,12 @@ base::Status dial_outcome(const Socket& socket) {
     return {};
 }
 
-void abandon_connect(Socket& socket, int error) {
+void abandon_connect(SocketRecord& socket, int error) {
     log_no_rdma(socket, failure_text(error));
     fail_connect(socket, error);
 }
 
-void fail_connect(Socket& socket, int error) {
+void fail_connect(SocketRecord& socket, int error) {
     drop_rdma(socket);
     socket.attempt.error = error;
     enter(socket, State::failed);

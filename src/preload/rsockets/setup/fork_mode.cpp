@@ -22,29 +22,29 @@ constexpr std::chrono::seconds port_patience{10};
 // The server keeps its RDMA port from all other clients while it waits for this one.
 constexpr std::chrono::milliseconds longest_idle_client{500};
 
-void continue_switch(Socket& socket);
+void continue_switch(SocketRecord& socket);
 
-const char* direction(const Socket& socket) {
+const char* direction(const SocketRecord& socket) {
     return socket.switching.server ? "from" : "to";
 }
 
-base::Status await_tcp(Socket& socket) {
+base::Status await_tcp(SocketRecord& socket) {
     return keeper::await_descriptor(socket, socket.switching.tcp.get(), EPOLLIN, continue_switch);
 }
 
-void complete_switch(Socket& socket) {
+void complete_switch(SocketRecord& socket) {
     HAWSER_LOG(info, "preload: connection %s %s uses RDMA", direction(socket), socket.peer.text().c_str());
     dissolve_connection(socket.fd());
     socket.switching.tcp.reset();
     enter_connected(socket);
 }
 
-base::Status take_port_and_cue(Socket& socket) {
+base::Status take_port_and_cue(SocketRecord& socket) {
     if (kernel_events(socket.fd(), POLLIN) != 0) {
         abandon_switch(socket, "the client has closed, or is not in fork mode");
         return {};
     }
-    const Address local = Address::ask(libc::getsockname.address(), socket.fd());
+    const SocketAddress local = SocketAddress::ask(libc::getsockname.address(), socket.fd());
     if (const int transports = local.is_loopback() ? 0 : transports_at(socket, local);
         transports != HAWSER_OVER_IB) {
         return base::Errno{transports == 0 ? ENODEV : EPROTONOSUPPORT};
@@ -63,10 +63,10 @@ base::Status take_port_and_cue(Socket& socket) {
     return {};
 }
 
-base::Status accept_client(Socket& socket) {
+base::Status accept_client(SocketRecord& socket) {
     for (int accepted = 0;
          socket.rsocket >= 0 && (accepted = ::raccept(socket.rsocket, nullptr, nullptr)) >= 0;) {
-        if (Address::ask(::rgetpeername, accepted).same_host(socket.peer)) {
+        if (SocketAddress::ask(::rgetpeername, accepted).same_host(socket.peer)) {
             close_rsocket(socket);
             socket.rsocket = accepted;
             complete_switch(socket);
@@ -87,7 +87,7 @@ base::Status accept_client(Socket& socket) {
     return await_tcp(socket);
 }
 
-base::Status await_connection(Socket& socket) {
+base::Status await_connection(SocketRecord& socket) {
     const base::Status outcome = dial_outcome(socket);
     if (outcome.error() == EINPROGRESS) {
         return keeper::await_descriptor(socket, socket.rsocket, EPOLLOUT, continue_switch);
@@ -98,7 +98,7 @@ base::Status await_connection(Socket& socket) {
     return outcome;
 }
 
-base::Status read_cue(Socket& socket) {
+base::Status read_cue(SocketRecord& socket) {
     const short events = kernel_events(socket.fd(), POLLIN | POLLRDHUP);
     if (events == 0) {
         return await_tcp(socket);
@@ -120,12 +120,12 @@ base::Status read_cue(Socket& socket) {
     if (socket.peer.is_loopback() || socket.peer.is_wildcard()) {
         return base::Errno{ENODEV};
     }
-    const Address local = Address::ask(libc::getsockname.address(), socket.fd());
+    const SocketAddress local = SocketAddress::ask(libc::getsockname.address(), socket.fd());
     HAWSER_TRY(dial(socket, local.with_port(0), port_patience, false));
     return await_connection(socket);
 }
 
-base::Status take_step(Socket& socket) {
+base::Status take_step(SocketRecord& socket) {
     switch (socket.switching.step) {
         case SwitchStep::idle:
             socket.switching.tcp = HAWSER_TRY(own_duplicate(socket.fd()));
@@ -144,7 +144,7 @@ base::Status take_step(Socket& socket) {
     }
 }
 
-void continue_switch(Socket& socket) {
+void continue_switch(SocketRecord& socket) {
     if (const base::Status stepped = take_step(socket); !stepped) {
         abandon_switch(socket, failure_text(stepped.error()));
     }
@@ -152,7 +152,7 @@ void continue_switch(Socket& socket) {
 
 }  // namespace
 
-void prepare_switch(Socket& socket, const Address& peer, bool server) {
+void prepare_switch(SocketRecord& socket, const SocketAddress& peer, bool server) {
     socket.peer = peer;
     socket.switching = {SwitchStep::idle, server};
     enter(socket, State::switching);
@@ -163,7 +163,7 @@ void prepare_switch(Socket& socket, const Address& peer, bool server) {
     }
 }
 
-void begin_switch(Socket& socket) {
+void begin_switch(SocketRecord& socket) {
     if (socket.state == State::switching && socket.switching.step == SwitchStep::idle) {
         const LowNumbersHeld held{socket.fd()};
         keeper::forget(socket);
@@ -171,7 +171,7 @@ void begin_switch(Socket& socket) {
     }
 }
 
-void share_switching(Socket& socket, bool in_child) {
+void share_switching(SocketRecord& socket, bool in_child) {
     if (socket.switching.step == SwitchStep::idle) {
         keeper::forget(socket);
     } else if (in_child) {
@@ -181,7 +181,7 @@ void share_switching(Socket& socket, bool in_child) {
     }
 }
 
-void abandon_switch(Socket& socket, const std::string& why) {
+void abandon_switch(SocketRecord& socket, const std::string& why) {
     if ((kernel_events(socket.fd(), 0) & POLLERR) != 0) {
         make_ordinary(socket);  // TCP has an error of its own to give
         return;

@@ -11,15 +11,15 @@
 
 namespace hawser::preload::rsockets {
 
-void prepare_switch(Socket& socket, const Address& peer, bool server);
+void prepare_switch(SocketRecord& socket, const SocketAddress& peer, bool server);
 
 // The program uses the socket in this process.
-void begin_switch(Socket& socket);
+void begin_switch(SocketRecord& socket);
 
 // Either process may be the one to use a socket that is still idle.
-void share_switching(Socket& socket, bool in_child);
+void share_switching(SocketRecord& socket, bool in_child);
 
 // Resets the connection.
-void abandon_switch(Socket& socket, const std::string& why);
+void abandon_switch(SocketRecord& socket, const std::string& why);
 
 }  // namespace hawser::preload::rsockets

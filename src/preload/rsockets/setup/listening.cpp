@@ -30,7 +30,7 @@ std::map<uint16_t, base::Clock::time_point>& last_forks() {
     return base::at_first_use([] { return new std::map<uint16_t, base::Clock::time_point>; });
 }
 
-base::Status take_port(Socket& socket) {
+base::Status take_port(SocketRecord& socket) {
     if (const base::Status listening = listen_over_rdma(socket, socket.local, socket.listening.backlog);
         !listening) {
         close_rsocket(socket);
@@ -42,7 +42,7 @@ base::Status take_port(Socket& socket) {
     return {};
 }
 
-void pursue_port(Socket& socket) {
+void pursue_port(SocketRecord& socket) {
     Listening& listening = socket.listening;
     if (socket.rsocket >= 0 || rdma_is_suspended() || (listening.shared && !listening.wanted)) {
         return;
@@ -62,7 +62,7 @@ void pursue_port(Socket& socket) {
 }
 
 // Empty if the socket can have an RDMA listener.
-std::string obstacle_to_listen(const Socket& socket) {
+std::string obstacle_to_listen(const SocketRecord& socket) {
     // rdma_cm takes a loopback address for a wildcard, which would open the server to other hosts.
     if (socket.local.is_loopback()) {
         return "the address is a loopback one";
@@ -73,11 +73,11 @@ std::string obstacle_to_listen(const Socket& socket) {
     return transports_at(socket, socket.local) == 0 ? failure_text(ENODEV) : "";
 }
 
-base::Status listen_on_rdma_alone(Socket& socket, int backlog) {
+base::Status listen_on_rdma_alone(SocketRecord& socket, int backlog) {
     if (socket.local.port() == 0) {
-        const Address any = socket.local.in_family(socket.family);
+        const SocketAddress any = socket.local.in_family(socket.family);
         HAWSER_TRY(base::from_syscall(libc::bind(socket.fd(), any.get(), any.length())));
-        socket.local = Address::ask(libc::getsockname.address(), socket.fd());
+        socket.local = SocketAddress::ask(libc::getsockname.address(), socket.fd());
     }
     std::string why = obstacle_to_listen(socket);
     int error = EADDRNOTAVAIL;
@@ -100,18 +100,18 @@ base::Status listen_on_rdma_alone(Socket& socket, int backlog) {
 
 }  // namespace
 
-base::Status start_listening(Socket& socket, int backlog) {
+base::Status start_listening(SocketRecord& socket, int backlog) {
     const LowNumbersHeld held{socket.fd()};
     if (settings().fork_mode) {
         HAWSER_TRY(base::from_syscall(libc::listen(socket.fd(), backlog)));
         enter(socket, State::tcp_listening);
         return {};
     }
-    socket.local = Address::ask(libc::getsockname.address(), socket.fd());
+    socket.local = SocketAddress::ask(libc::getsockname.address(), socket.fd());
     return listen_on_rdma_alone(socket, backlog);
 }
 
-void want_port(Socket& listener) {
+void want_port(SocketRecord& listener) {
     if (!std::exchange(listener.listening.wanted, true)) {
         const LowNumbersHeld held{listener.fd()};
         pursue_port(listener);
@@ -140,7 +140,7 @@ bool port_was_just_shared(uint16_t port) {
     return found != last_forks().end() && base::Clock::now() < found->second + time_to_take_port;
 }
 
-void share_listener(Socket& listener, bool in_child) {
+void share_listener(SocketRecord& listener, bool in_child) {
     last_forks()[listener.local.port()] = base::Clock::now();
     Listening& listening = listener.listening;
     listening.shared = true;
@@ -155,16 +155,16 @@ void share_listener(Socket& listener, bool in_child) {
     }
 }
 
-void leave_port(Socket& listener) {
+void leave_port(SocketRecord& listener) {
     drop_rdma(listener);
     enter(listener, State::listening);
 }
 
-void return_to_port(Socket& listener) {
+void return_to_port(SocketRecord& listener) {
     pursue_port(listener);
 }
 
-base::Status listen_over_rdma(Socket& socket, const Address& local, int backlog) {
+base::Status listen_over_rdma(SocketRecord& socket, const SocketAddress& local, int backlog) {
     HAWSER_TRY(open_rsocket(socket, local.family()));
     // In fork mode the listener takes one client, and must not answer others.
     HAWSER_TRY(

@@ -10,10 +10,10 @@
 
 namespace hawser::preload::rsockets {
 
-base::Status start_listening(Socket& socket, int backlog);
+base::Status start_listening(SocketRecord& socket, int backlog);
 
 // This process waits for connections on the socket, so it should have the port as soon as that is free.
-void want_port(Socket& listener);
+void want_port(SocketRecord& listener);
 
 // The same for every listener in an epoll set. This takes the lock itself, and only if there is news.
 void want_watched_ports();
@@ -22,11 +22,11 @@ void note_watched_listener();
 // Whether we had a listener there at a very recent fork, so that its port may be between two owners.
 bool port_was_just_shared(uint16_t port);
 
-void share_listener(Socket& listener, bool in_child);
-void leave_port(Socket& listener);
-void return_to_port(Socket& listener);
+void share_listener(SocketRecord& listener, bool in_child);
+void leave_port(SocketRecord& listener);
+void return_to_port(SocketRecord& listener);
 
 // Opens the socket's rsocket as a listener.
-base::Status listen_over_rdma(Socket& socket, const Address& local, int backlog);
+base::Status listen_over_rdma(SocketRecord& socket, const SocketAddress& local, int backlog);
 
 }  // namespace hawser::preload::rsockets

@@ -33,13 +33,13 @@ struct Shift {
     base::Fd set;       // for changes; dismiss() closes it
     base::Fd waits_on;  // a duplicate, whose number stays ours until the thread has woken
     base::Fd bell;
-    std::map<Socket*, Errand> errands;
+    std::map<SocketRecord*, Errand> errands;
 };
 
 Shift* current_shift = nullptr;
 std::atomic<int> dismissed_shifts{0};
 
-void run_errand(Shift& shift, Socket* key) {
+void run_errand(Shift& shift, SocketRecord* key) {
     const auto found = shift.errands.find(key);
     if (found == shift.errands.end()) {
         return;
@@ -58,7 +58,7 @@ void run_errand(Shift& shift, Socket* key) {
 
 base::Deadline run_due_errands(Shift& shift) {
     for (auto next = shift.errands.begin(); next != shift.errands.end();) {
-        Socket* key = next->first;
+        SocketRecord* key = next->first;
         if (next->second.due.expired()) {
             run_errand(shift, key);
         }
@@ -91,7 +91,7 @@ void work(Shift* shift) {
             if (eventfd_t rings = 0; events[index].data.ptr == nullptr) {
                 ::eventfd_read(shift->bell.get(), &rings);
             }
-            run_errand(*shift, static_cast<Socket*>(events[index].data.ptr));
+            run_errand(*shift, static_cast<SocketRecord*>(events[index].data.ptr));
         }
         due = run_due_errands(*shift);
     }
@@ -109,7 +109,7 @@ base::Status start_shift() {
     return {};
 }
 
-base::Result<Errand*> errand_for(Socket& socket, Step step) {
+base::Result<Errand*> errand_for(SocketRecord& socket, Step step) {
     if (current_shift == nullptr) {
         HAWSER_TRY(start_shift());
     }
@@ -121,20 +121,20 @@ base::Result<Errand*> errand_for(Socket& socket, Step step) {
 
 }  // namespace
 
-base::Status await_descriptor(Socket& socket, int fd, uint32_t events, Step step) {
+base::Status await_descriptor(SocketRecord& socket, int fd, uint32_t events, Step step) {
     HAWSER_TRY(errand_for(socket, step))->fds.push_back(fd);
     epoll_event event{events, {.ptr = &socket}};
     HAWSER_TRY(base::from_syscall(::repoll_ctl(current_shift->set.get(), EPOLL_CTL_ADD, fd, &event)));
     return {};
 }
 
-base::Status await_time(Socket& socket, std::chrono::milliseconds pause, Step step) {
+base::Status await_time(SocketRecord& socket, std::chrono::milliseconds pause, Step step) {
     HAWSER_TRY(errand_for(socket, step))->due = base::Deadline::after(pause);
     ::eventfd_write(current_shift->bell.get(), 1);
     return {};
 }
 
-void forget(Socket& socket) {
+void forget(SocketRecord& socket) {
     if (current_shift == nullptr) {
         return;
     }

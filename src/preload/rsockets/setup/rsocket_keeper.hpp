@@ -7,14 +7,14 @@
 
 namespace hawser::preload::rsockets::keeper {
 
-using Step = void (*)(Socket&);
+using Step = void (*)(SocketRecord&);
 
 // `step` runs once, under the lock, when any of what was asked for the socket comes to pass.
-base::Status await_descriptor(Socket& socket, int fd, uint32_t events, Step step);
-base::Status await_time(Socket& socket, std::chrono::milliseconds pause, Step step);
+base::Status await_descriptor(SocketRecord& socket, int fd, uint32_t events, Step step);
+base::Status await_time(SocketRecord& socket, std::chrono::milliseconds pause, Step step);
 
 // Call this before closing an awaited descriptor.
-void forget(Socket& socket);
+void forget(SocketRecord& socket);
 
 // Forgets every socket and lets the thread end.
 void dismiss();

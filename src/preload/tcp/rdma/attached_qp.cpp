@@ -21,29 +21,29 @@ size_t whole_pages(size_t size) {
 }  // namespace
 
 // The part of the memory that the peer can't reach. It follows the exposed part.
-struct QueuePair::Local {
+struct AttachedQp::Local {
     uint8_t send_ring[moving::window];
     std::array<uint8_t, moving::Status::size> statuses[send_depth];
     uint8_t marker_count;
 };
 
-size_t QueuePair::pinned_size() {
+size_t AttachedQp::pinned_size() {
     return whole_pages(moving::exposed_size) + whole_pages(sizeof(Local));
 }
 
-QueuePair::Local& QueuePair::local() const {
+AttachedQp::Local& AttachedQp::local() const {
     static const size_t offset = whole_pages(moving::exposed_size);
     return *reinterpret_cast<Local*>(exposed() + offset);
 }
 
-uint8_t* QueuePair::send_ring() const {
+uint8_t* AttachedQp::send_ring() const {
     return local().send_ring;
 }
 
-base::Result<std::unique_ptr<QueuePair>> QueuePair::create(rdma_cm_id& id, std::shared_ptr<ibv_pd> domain,
+base::Result<std::unique_ptr<AttachedQp>> AttachedQp::create(rdma_cm_id& id, std::shared_ptr<ibv_pd> domain,
                                                            verbs::Addressing addressing) {
     auto completions = HAWSER_TRY(verbs::Completions::create(id.verbs, send_depth + moving::receive_depth));
-    std::unique_ptr<QueuePair> made{new QueuePair{std::move(domain), std::move(completions)}};
+    std::unique_ptr<AttachedQp> made{new AttachedQp{std::move(domain), std::move(completions)}};
     made->memory_ = HAWSER_TRY(verbs::Pages::map(pinned_size()));
     made->exposed_region_ = HAWSER_TRY(verbs::MemoryRegion::create(
         made->domain_.get(), made->exposed(), moving::exposed_size,
@@ -59,7 +59,7 @@ base::Result<std::unique_ptr<QueuePair>> QueuePair::create(rdma_cm_id& id, std::
     return made;
 }
 
-base::Status QueuePair::create_qp(rdma_cm_id& id) {
+base::Status AttachedQp::create_qp(rdma_cm_id& id) {
     for (const uint32_t wanted : {wished_inline_bytes, 0U}) {
         ibv_qp_init_attr attributes{.send_cq = completions_.queue(),
                                     .recv_cq = completions_.queue(),
@@ -78,12 +78,12 @@ base::Status QueuePair::create_qp(rdma_cm_id& id) {
     return base::last_errno();
 }
 
-void QueuePair::aim_at(const moving::Greeting& peer) {
+void AttachedQp::aim_at(const moving::Greeting& peer) {
     peer_address_ = peer.address;
     peer_key_ = peer.key;
 }
 
-base::Status QueuePair::post_receives(uint32_t count) {
+base::Status AttachedQp::post_receives(uint32_t count) {
     std::array<ibv_recv_wr, batch> requests;
     while (count > 0) {
         const uint32_t chained = std::min(count, batch);
@@ -98,7 +98,7 @@ base::Status QueuePair::post_receives(uint32_t count) {
     return {};
 }
 
-QueuePair::Arrivals QueuePair::poll() {
+AttachedQp::Arrivals AttachedQp::poll() {
     Arrivals arrivals;
     std::array<ibv_wc, batch> space;
     for (bool more = true; more && !failed_;) {
@@ -122,11 +122,11 @@ QueuePair::Arrivals QueuePair::poll() {
     return arrivals;
 }
 
-bool QueuePair::has_room() const {
+bool AttachedQp::has_room() const {
     return posted_ - completed_ < send_depth - last_requests;
 }
 
-void QueuePair::post(ibv_send_wr request, const void* start, uint32_t length, size_t remote_offset) {
+void AttachedQp::post(ibv_send_wr request, const void* start, uint32_t length, size_t remote_offset) {
     ibv_sge entry{reinterpret_cast<uintptr_t>(start), length, local_region_.mr->lkey};
     request.wr_id = ++posted_;
     request.sg_list = &entry;
@@ -139,14 +139,14 @@ void QueuePair::post(ibv_send_wr request, const void* start, uint32_t length, si
     failed_ = failed_ || ibv_post_send(qp_, &request, &refused) != 0;
 }
 
-void QueuePair::write_data(uint32_t offset, uint32_t length) {
+void AttachedQp::write_data(uint32_t offset, uint32_t length) {
     post({.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
           .send_flags = IBV_SEND_SOLICITED,
           .imm_data = base::big_endian(length)},
          send_ring() + offset, length, moving::ring_offset + offset);
 }
 
-void QueuePair::write_status(const moving::Status& status, Notice notice) {
+void AttachedQp::write_status(const moving::Status& status, Notice notice) {
     auto& bytes = local().statuses[posted_ % send_depth];
     bytes = status.encode();
     post({.opcode = notice == Notice::none ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -155,13 +155,13 @@ void QueuePair::write_status(const moving::Status& status, Notice notice) {
          bytes.data(), moving::Status::size, moving::status_offset);
 }
 
-void QueuePair::read_marker_count() {
+void AttachedQp::read_marker_count() {
     post({.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED}, &local().marker_count, 1,
          moving::marker_count_offset);
     read_number_ = posted_;
 }
 
-std::optional<uint8_t> QueuePair::marker_count() const {
+std::optional<uint8_t> AttachedQp::marker_count() const {
     return completed_ >= read_number_ ? std::optional{local().marker_count} : std::nullopt;
 }
 

@@ -10,10 +10,10 @@
 
 namespace hawser::preload::tcp {
 
-class QueuePair final : public moving::RdmaPort {
+class AttachedQp final : public moving::RdmaPort {
 public:
     // Gives the id a QP, which must be destroyed before this object.
-    static base::Result<std::unique_ptr<QueuePair>> create(rdma_cm_id& id, std::shared_ptr<ibv_pd> domain,
+    static base::Result<std::unique_ptr<AttachedQp>> create(rdma_cm_id& id, std::shared_ptr<ibv_pd> domain,
                                                            verbs::Addressing addressing);
     static size_t pinned_size();
 
@@ -35,7 +35,7 @@ public:
 private:
     struct Local;
 
-    QueuePair(std::shared_ptr<ibv_pd> domain, verbs::Completions completions)
+    AttachedQp(std::shared_ptr<ibv_pd> domain, verbs::Completions completions)
         : domain_(std::move(domain)), completions_(std::move(completions)) {}
 
     [[nodiscard]] Local& local() const;

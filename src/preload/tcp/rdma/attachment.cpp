@@ -23,7 +23,7 @@ std::atomic<uint64_t> last_serial{0};
 
 }  // namespace
 
-Attachment::Attachment(Socket& socket, const moving::Terms& terms, QueuePair& queue_pair, int bell,
+Attachment::Attachment(TcpRecord& socket, const moving::Terms& terms, AttachedQp& queue_pair, int bell,
                        unsigned slot)
     : socket_(socket),
       queue_pair_(queue_pair),
@@ -76,7 +76,7 @@ void Attachment::note_change(Sending sending, Receiving receiving) {
         HAWSER_LOG(info, "preload: %s moves to RDMA: it is busy, and both ends are preloaded", label_.text);
         socket_.last_obstacle = nullptr;
     }
-    for (Watch& watch : socket_.watches) {
+    for (EpollMembership& watch : socket_.watches) {
         watch.edge = watch.kernel_news = true;
     }
     wake_sleepers();

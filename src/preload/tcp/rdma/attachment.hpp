@@ -14,7 +14,7 @@ namespace hawser::preload::tcp {
 constexpr moving::Time longest_sleep{100};
 
 // The sockets that are attached, by slot.
-inline constinit std::array<std::atomic<Socket*>, most_attachments> attached_sockets{};
+inline constinit std::array<std::atomic<TcpRecord*>, most_attachments> attached_sockets{};
 inline constinit std::atomic<unsigned> attached_count{0};
 
 class Attachment {
@@ -28,7 +28,7 @@ public:
     };
 
     // Needs the table's lock too. `bell` is an eventfd.
-    Attachment(Socket& socket, const moving::Terms& terms, QueuePair& queue_pair, int bell, unsigned slot);
+    Attachment(TcpRecord& socket, const moving::Terms& terms, AttachedQp& queue_pair, int bell, unsigned slot);
 
     // Lets the protocol run. False if the socket is back on TCP, and so no longer has this attachment.
     bool advance(bool look_at_tcp = false);
@@ -68,8 +68,8 @@ private:
     void silence_bell();
     void note_setback();
 
-    Socket& socket_;
-    QueuePair& queue_pair_;
+    TcpRecord& socket_;
+    AttachedQp& queue_pair_;
     KernelPort kernel_port_;
     moving::Protocol protocol_;
     Label label_;

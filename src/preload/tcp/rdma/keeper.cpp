@@ -37,7 +37,7 @@ void nap() {
 
 }  // namespace
 
-uint32_t ask_to_move(Socket& socket, bool may_start_thread) {
+uint32_t ask_to_move(TcpRecord& socket, bool may_start_thread) {
     const base::CancelShield shield;
     const Guard lock{mailbox.mutex};
     if (mailbox.suspensions > 0 || mailbox.request_count == mailbox.requests.size() ||
@@ -84,7 +84,7 @@ Suspension::Suspension(const char* why) : engaged_(inside_depth == 0 && is_activ
     }
     const int saved = errno;
     const moving::Time limit = may_be_in_handler() ? now() + limit_in_handler : moving::Time::max();
-    const Inside inside;
+    const OwnWork inside;
     {
         const Guard lock{mailbox.mutex};
         ++mailbox.suspensions;

@@ -7,7 +7,7 @@
 namespace hawser::preload::tcp::keeper {
 
 // Returns the request's number, or 0 if it can't be taken now. Needs the socket's lock.
-uint32_t ask_to_move(Socket& socket, bool may_start_thread);
+uint32_t ask_to_move(TcpRecord& socket, bool may_start_thread);
 
 void wake();
 bool is_running();

@@ -32,14 +32,14 @@ bool process_has_io_uring() {
     return found;
 }
 
-std::vector<Request> take_requests() {
+std::vector<MoveRequest> take_requests() {
     const Guard lock{mailbox.mutex};
-    std::vector<Request> requests{mailbox.requests.begin(), mailbox.requests.begin() + mailbox.request_count};
+    std::vector<MoveRequest> requests{mailbox.requests.begin(), mailbox.requests.begin() + mailbox.request_count};
     mailbox.request_count = 0;
     return requests;
 }
 
-void refuse(const Request& request, const char* why) {
+void refuse(const MoveRequest& request, const char* why) {
     if (const LockedSocket socket{request.socket}; socket && socket->request == request.number) {
         report_stay(*socket, why);
         back_off(*socket, Setback::failure);
@@ -47,9 +47,9 @@ void refuse(const Request& request, const char* why) {
 }
 
 // The keeper's work from opening its descriptors to closing them. It holds the gate except while it waits.
-class Loop {
+class KeeperLoop {
 public:
-    ~Loop() {
+    ~KeeperLoop() {
         hand_over_all("memory ran out");  // otherwise nothing is attached by now
         for (Move& move : moves_) {
             move.cancel("memory ran out");
@@ -69,7 +69,7 @@ public:
     void run() {
         const char* obstacle = open();
         for (moving::Time last_busy = now(); obstacle == nullptr;) {
-            for (const Request& request : take_requests()) {
+            for (const MoveRequest& request : take_requests()) {
                 moves_.emplace_back(resources_, request.socket, request.number);
             }
             if (const uint32_t asked = mailbox.hand_overs_asked; asked != mailbox.hand_overs_done) {
@@ -87,7 +87,7 @@ public:
         for (Move& move : moves_) {
             move.cancel(obstacle);
         }
-        for (const Request& request : take_requests()) {
+        for (const MoveRequest& request : take_requests()) {
             refuse(request, obstacle);
         }
     }
@@ -173,7 +173,7 @@ private:
     }
 
     // The child of a fork can't destroy its copy. This keeps it reachable, or a leak checker would report it.
-    static inline std::atomic<const Loop*> latest_{nullptr};
+    static inline std::atomic<const KeeperLoop*> latest_{nullptr};
 
     std::unique_lock<std::mutex> gate_{gate_mutex};
     base::Fd bell_;
@@ -182,21 +182,21 @@ private:
     std::list<Move> moves_;
     std::vector<pollfd> polled_;
     std::vector<Move::Wait> waits_;
-    const Loop* parents_ = latest_.exchange(this);
+    const KeeperLoop* parents_ = latest_.exchange(this);
     moving::Time next_check_{0};
 };
 
 }  // namespace
 
 void run() {
-    const Inside inside;
+    const OwnWork inside;
     is_keeper = true;
     hawser_expect_error_events();  // most peers are not preloaded
     mailbox.thread = ::gettid();
     ::pthread_setname_np(::pthread_self(), "hawser-preload");
     for (;;) {
         const base::Status ran = base::guarded([] {
-            std::make_unique<Loop>()->run();
+            std::make_unique<KeeperLoop>()->run();
             return base::Status{};
         });
         if (!ran) {

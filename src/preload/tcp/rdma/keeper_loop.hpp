@@ -5,7 +5,7 @@
 
 namespace hawser::preload::tcp::keeper {
 
-struct Request {
+struct MoveRequest {
     SocketRef socket;
     uint32_t number = 0;
 };
@@ -13,7 +13,7 @@ struct Request {
 struct Mailbox {
     std::mutex mutex;
     uint32_t last_request = 0;
-    std::array<Request, 64> requests{};
+    std::array<MoveRequest, 64> requests{};
     size_t request_count = 0;
     int bell = -1;  // an eventfd
     const char* why_suspended = nullptr;

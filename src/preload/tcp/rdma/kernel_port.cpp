@@ -25,7 +25,7 @@ uint64_t kernel_count(int fd, Way way) {
 }  // namespace
 
 // The kernel counts a client's SYN as a byte. A direction that has ended will not move, whatever its count.
-bool counts_agree(const Socket& socket, Way way) {
+bool counts_agree(const TcpRecord& socket, Way way) {
     const int fd = socket.fds.first();
     const uint64_t ours = socket.direction(way).bytes;
     for (;;) {
@@ -43,7 +43,7 @@ bool counts_agree(const Socket& socket, Way way) {
 bool KernelPort::controls(Way way) const {
     return socket_.direction(way).plain_calls == 0 &&
            std::none_of(socket_.watches.begin(), socket_.watches.end(),
-                        [](const Watch& watch) { return watch.is_used() && !watch.taken_over; });
+                        [](const EpollMembership& watch) { return watch.is_used() && !watch.taken_over; });
 }
 
 // A receive that finds no bytes would collect the socket's error, which is the program's to get.

@@ -9,11 +9,11 @@
 namespace hawser::preload::tcp {
 
 // Whether the kernel's count of the bytes that have passed this way is ours. No plain call may be under way.
-bool counts_agree(const Socket& socket, Way way);
+bool counts_agree(const TcpRecord& socket, Way way);
 
 class KernelPort final : public moving::TcpPort {
 public:
-    explicit KernelPort(Socket& socket) : socket_(socket) {}
+    explicit KernelPort(TcpRecord& socket) : socket_(socket) {}
 
     Progress peek(std::span<uint8_t> into) override { return receive(into.data(), into.size(), MSG_PEEK); }
     Progress discard(size_t bytes) override;
@@ -46,7 +46,7 @@ private:
     void restore_send_buffer();
     void push() const;
 
-    Socket& socket_;
+    TcpRecord& socket_;
     linger program_linger_{};
     std::optional<SendBuffer> program_buffer_;
 };

@@ -13,7 +13,7 @@ constexpr uint32_t least_messages = 8;
 
 constexpr moving::Time handshake_limit{3000};
 
-uint64_t tcp_bytes(const Socket& socket) {
+uint64_t tcp_bytes(const TcpRecord& socket) {
     return socket.direction(Way::in).bytes + socket.direction(Way::out).bytes;
 }
 
@@ -87,7 +87,7 @@ void Move::give_up(Obstacle obstacle) {
 }
 
 // A client goes on listening for as long as TCP carries anything.
-void Move::check_activity(Socket& socket) {
+void Move::check_activity(TcpRecord& socket) {
     due_ = now() + activity_period;
     if (stage_ == Stage::attached) {
         const uint32_t messages = attachment_->protocol().messages_both_ways();

@@ -63,7 +63,7 @@ private:
     };
 
     Obstacle start();
-    Obstacle bind(rdma_cm_id*& id, const Address& address);
+    Obstacle bind(rdma_cm_id*& id, const SocketAddress& address);
     Obstacle react(rdma_cm_event_type event, rdma_cm_id* id, moving::Bytes data);
     Obstacle dial();
     Obstacle answer(rdma_cm_id* id, moving::Bytes data);
@@ -71,7 +71,7 @@ private:
     Obstacle send_greeting(int (*send)(rdma_cm_id*, rdma_conn_param*), uint64_t digest);
     Obstacle attach();
     bool take_digests();
-    void check_activity(Socket& socket);
+    void check_activity(TcpRecord& socket);
     void give_up(Obstacle obstacle);
     void enter(Stage stage);
 
@@ -82,12 +82,12 @@ private:
     moving::Time due_{0};
     uint64_t activity_seen_ = 0;
 
-    Address local_;
-    Address peer_;
+    SocketAddress local_;
+    SocketAddress peer_;
     moving::Terms terms_;
     rdma_cm_id* listener_ = nullptr;
     rdma_cm_id* id_ = nullptr;
-    std::unique_ptr<QueuePair> queue_pair_;
+    std::unique_ptr<AttachedQp> queue_pair_;
     base::Fd bell_;
     std::array<OwnNumber, 2> own_numbers_;
     std::optional<Attachment> attachment_;  // in place, since it is made under locks that a handler may want

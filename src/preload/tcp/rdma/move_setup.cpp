@@ -27,7 +27,7 @@ constexpr const char* rdma_failed = "an RDMA call failed; HAWSER_LOG=error names
 bool may_pin(unsigned queue_pairs) {
     rlimit limit{};
     ::getrlimit(RLIMIT_MEMLOCK, &limit);
-    return ::geteuid() == 0 || queue_pairs * QueuePair::pinned_size() <= limit.rlim_cur / 2;
+    return ::geteuid() == 0 || queue_pairs * AttachedQp::pinned_size() <= limit.rlim_cur / 2;
 }
 
 template <class Value>
@@ -39,8 +39,8 @@ bool randomise(Value& value) {
 
 Move::Obstacle Move::start() {
     if (const LockedSocket socket{socket_}; socket && socket->request == request_) {
-        local_ = Address::ask(libc::getsockname.address(), socket->fds.first());
-        peer_ = Address::ask(libc::getpeername.address(), socket->fds.first());
+        local_ = SocketAddress::ask(libc::getsockname.address(), socket->fds.first());
+        peer_ = SocketAddress::ask(libc::getpeername.address(), socket->fds.first());
         terms_.is_client = socket->role == Role::client;
     }
     if (peer_.family() == AF_UNSPEC) {
@@ -68,7 +68,7 @@ Move::Obstacle Move::start() {
                : Obstacle{rdma_failed};
 }
 
-Move::Obstacle Move::bind(rdma_cm_id*& id, const Address& address) {
+Move::Obstacle Move::bind(rdma_cm_id*& id, const SocketAddress& address) {
     if (::rdma_create_id(resources_.events, &id, this, RDMA_PS_TCP) != 0) {
         return {rdma_failed};
     }
@@ -144,7 +144,7 @@ Move::Obstacle Move::dial() {
 
 Move::Obstacle Move::answer(rdma_cm_id* id, moving::Bytes data) {
     const std::optional<moving::Greeting> request = moving::Greeting::decode(data);
-    const std::optional<Address> from = Address::parse(::rdma_get_peer_addr(id), sizeof(sockaddr_in6));
+    const std::optional<SocketAddress> from = SocketAddress::parse(::rdma_get_peer_addr(id), sizeof(sockaddr_in6));
     const bool is_for_us = stage_ == Stage::listening && request && request->server_port == peer_.port() &&
                            from && from->same_host(peer_) && take_digests();
     if (is_for_us && request->digest == terms_.digests.request) {
@@ -192,7 +192,7 @@ Move::Obstacle Move::create_queue_pair() {
             return HAWSER_TRY(verbs::create(ibv_alloc_pd, id_->verbs));
         });
     auto created =
-        domain ? QueuePair::create(*id_, *domain, traits.pooled_addressing()) : base::Errno{domain.error()};
+        domain ? AttachedQp::create(*id_, *domain, traits.pooled_addressing()) : base::Errno{domain.error()};
     if (!created) {
         return {created.error() == ENOMEM || created.error() == EPERM
                     ? short_of_locked_memory
