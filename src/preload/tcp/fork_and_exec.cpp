@@ -8,8 +8,8 @@
 #include <cstdlib>
 
 #include "common/base/c_edge.hpp"
-#include "common/base/threads/first_use.hpp"
 #include "common/base/log.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/settings.hpp"
@@ -30,8 +30,10 @@ std::atomic<const char*> why_barred{nullptr};
 std::atomic<pid_t> owner{0};
 
 // In raw memory, since a thread-local destructor would be registered with malloc.
-[[gnu::tls_model("initial-exec")]] alignas(OwnWork) thread_local std::byte inside_fork_memory[sizeof(OwnWork)];
+[[gnu::tls_model("initial-exec")]] alignas(OwnWork) thread_local std::byte
+    inside_fork_memory[sizeof(OwnWork)];
 [[gnu::tls_model("initial-exec")]] thread_local OwnWork* inside_fork = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local bool holds_keeper = false;
 
 // Visits each socket once, however many descriptors it has. Needs the table's lock.
 template <class Visit>
@@ -94,6 +96,32 @@ void after_fork_in_child() {
     }
 }
 
+// This runs before librdmacm's fork handler, whose locks the keeper may need in order to leave its gate. The
+// wait is limited, since the keeper may also need a lock that this thread holds.
+void hold_keeper_for_fork() {
+    if (inside_depth != 0) {
+        return;
+    }
+    const OwnWork inside;
+    hand_over_all("the process forks");
+    holds_keeper = true;
+    ++forks_copying;
+    for (const moving::Time limit = now() + longest_hold_for_fork; now() < limit; keeper::nap()) {
+        if (const std::unique_lock gate{gate_mutex, std::try_to_lock}) {
+            return;
+        }
+    }
+}
+
+void release_keeper() {
+    forks_copying -= std::exchange(holds_keeper, false) ? 1 : 0;
+}
+
+void release_keeper_in_child() {
+    holds_keeper = false;
+    forks_copying = 0;
+}
+
 Phase start() {
     if (settings().policy != Policy::prefer) {
         return Phase::inactive;
@@ -103,8 +131,11 @@ Phase start() {
         return Phase::inactive;
     }
     owner = ::getpid();
-    return hawser_prepare_for_fork() == 0 && ::at_quick_exit(before_exit) == 0 ? Phase::active
-                                                                               : Phase::inactive;
+    const bool registered =
+        hawser_prepare_for_fork() == 0 &&
+        ::pthread_atfork(hold_keeper_for_fork, release_keeper, release_keeper_in_child) == 0 &&
+        ::at_quick_exit(before_exit) == 0;
+    return registered ? Phase::active : Phase::inactive;
 }
 
 void give_away_inheritable(const posix_spawn_file_actions_t* actions) {

@@ -2,6 +2,8 @@
 // the keeper's mailbox. Taking one makes no system call unless it is contended.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <mutex>
 
 #include "preload/signals.hpp"
@@ -41,8 +43,13 @@ inline bool unlock_in_child(std::mutex& mutex) {
     return true;
 }
 
-// Held by the keeper while it works, and so while it may open a descriptor.
+// Held by the keeper while it works, and so while it may open or close a descriptor.
 inline constinit std::mutex gate_mutex;
+
+// While this is above zero the keeper stays outside its gate, since the child of a fork could get a
+// descriptor without the mark that has it closed.
+inline constinit std::atomic<unsigned> forks_copying{0};
+constexpr std::chrono::seconds longest_hold_for_fork{1};  // for either to wait for the other
 // Guards which descriptor is which record.
 inline constinit std::mutex table_mutex;
 

@@ -102,10 +102,22 @@ TEST(it_stays_on_tcp_when_no_thread_may_start) {
     assert_contains(log, "stays on TCP: the process may not start a thread");
 }
 
+// The fork ends the move, so it races with the closing of that move's descriptors.
 TEST(a_child_has_none_of_our_descriptors) {
     const int before = open_descriptors();
-    const Pair pair;
-    Child{[&] { assert_int_equal(open_descriptors(), before + 3); }}.join();
+    for (int pairs = 1; pairs <= 20; ++pairs) {
+        const Pair pair;
+        Child{[&] { assert_int_equal(open_descriptors(), before + 3 * pairs); }}.join();
+    }
+}
+
+TEST(a_fork_that_ends_several_moves_does_not_hang) {
+    for (int round = 0; round < 3; ++round) {
+        const std::array<Pair, 6> pairs{Pair{}, Pair{}, Pair{}, Pair{}, Pair{}, Pair{}};
+        Child{[] {}}.join();
+        put(pairs[0].client, "still here");
+        assert_true(get(pairs[0].server, 10) == "still here");
+    }
 }
 
 TEST(a_program_that_selects_keeps_every_number_that_select_can_take) {

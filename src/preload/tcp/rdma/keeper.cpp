@@ -6,11 +6,11 @@
 
 #include "common/base/threads/quiet_thread.hpp"
 #include "preload/libc.hpp"
-#include "preload/tcp/hand_over.hpp"
-#include "preload/tcp/policy.hpp"
 #include "preload/tcp/fork_and_exec.hpp"
-#include "preload/tcp/rdma/keeper_loop.hpp"
+#include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/move_log.hpp"
+#include "preload/tcp/policy.hpp"
+#include "preload/tcp/rdma/keeper_loop.hpp"
 
 namespace hawser::preload::tcp::keeper {
 namespace {
@@ -30,12 +30,12 @@ void ring() {
     errno = saved;
 }
 
+}  // namespace
+
 void nap() {
     const timespec moment{0, 200'000};
     libc::syscall(SYS_nanosleep, &moment, nullptr);
 }
-
-}  // namespace
 
 uint32_t ask_to_move(TcpRecord& socket, bool may_start_thread) {
     const base::CancelShield shield;

@@ -11,6 +11,7 @@ uint32_t ask_to_move(TcpRecord& socket, bool may_start_thread);
 
 void wake();
 bool is_running();
+void nap();  // a moment of waiting for the keeper; no cancellation point
 
 // The kernel refuses RDMA commands to the child of vfork, so its parent's keeper hands over all connections.
 void hand_over_for_child();

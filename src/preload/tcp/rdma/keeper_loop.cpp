@@ -34,7 +34,8 @@ bool process_has_io_uring() {
 
 std::vector<MoveRequest> take_requests() {
     const Guard lock{mailbox.mutex};
-    std::vector<MoveRequest> requests{mailbox.requests.begin(), mailbox.requests.begin() + mailbox.request_count};
+    std::vector<MoveRequest> requests{mailbox.requests.begin(),
+                                      mailbox.requests.begin() + mailbox.request_count};
     mailbox.request_count = 0;
     return requests;
 }
@@ -46,10 +47,25 @@ void refuse(const MoveRequest& request, const char* why) {
     }
 }
 
+// The wait is limited, since another library's fork handler may be waiting for a thread that needs the
+// keeper.
+std::unique_lock<std::mutex> enter_gate() {
+    std::unique_lock gate{gate_mutex};
+    for (const moving::Time limit = now() + longest_hold_for_fork; forks_copying > 0 && now() < limit;
+         gate.lock()) {
+        gate.unlock();
+        nap();
+    }
+    return gate;
+}
+
 // The keeper's work from opening its descriptors to closing them. It holds the gate except while it waits.
 class KeeperLoop {
 public:
     ~KeeperLoop() {
+        if (!gate_) {
+            gate_ = enter_gate();
+        }
         hand_over_all("memory ran out");  // otherwise nothing is attached by now
         for (Move& move : moves_) {
             move.cancel("memory ran out");
@@ -151,7 +167,7 @@ private:
                 move.disconnect();
             }
         }
-        gate_.lock();
+        gate_ = enter_gate();
         if (eventfd_t rings = 0; polled_[0].revents != 0) {
             ::eventfd_read(bell_.get(), &rings);
         }
@@ -175,7 +191,7 @@ private:
     // The child of a fork can't destroy its copy. This keeps it reachable, or a leak checker would report it.
     static inline std::atomic<const KeeperLoop*> latest_{nullptr};
 
-    std::unique_lock<std::mutex> gate_{gate_mutex};
+    std::unique_lock<std::mutex> gate_ = enter_gate();
     base::Fd bell_;
     MoveResources resources_;
     std::array<OwnNumber, 2> own_numbers_;

@@ -144,7 +144,8 @@ Move::Obstacle Move::dial() {
 
 Move::Obstacle Move::answer(rdma_cm_id* id, moving::Bytes data) {
     const std::optional<moving::Greeting> request = moving::Greeting::decode(data);
-    const std::optional<SocketAddress> from = SocketAddress::parse(::rdma_get_peer_addr(id), sizeof(sockaddr_in6));
+    const std::optional<SocketAddress> from =
+        SocketAddress::parse(::rdma_get_peer_addr(id), sizeof(sockaddr_in6));
     const bool is_for_us = stage_ == Stage::listening && request && request->server_port == peer_.port() &&
                            from && from->same_host(peer_) && take_digests();
     if (is_for_us && request->digest == terms_.digests.request) {
@@ -180,10 +181,10 @@ Move::Obstacle Move::create_queue_pair() {
     ibv_device_attr limits{};
     uint8_t ack_timeout = ack_timeout_exponent;
     bell_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    own_numbers_[0] = bell_ ? OwnNumber{bell_.get()} : OwnNumber{};
     if (!bell_ || ibv_query_device(id_->verbs, &limits) != 0) {
         return {rdma_failed};
     }
-    own_numbers_[0] = OwnNumber{bell_.get()};
     note_device(id_->verbs->cmd_fd, id_->verbs->async_fd);
     ::rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout, sizeof ack_timeout);
     const verbs::Traits traits = verbs::Traits::of(*id_->verbs, limits);
