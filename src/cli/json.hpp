@@ -1,8 +1,8 @@
 // The output of --json.
 #pragma once
 
-#include "cli/findings.hpp"
 #include "cli/bench/measurement.hpp"
+#include "cli/findings.hpp"
 
 namespace hawser::cli {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "common/kernel/ibcmd_frames.hpp"
-#include "ibcmd/quotas.hpp"
 #include "ibcmd/protocol/state_machine.hpp"
+#include "ibcmd/quotas.hpp"
 #include "ibcmd/usage.hpp"
 
 namespace hawser::ibcmd {

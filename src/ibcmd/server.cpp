@@ -52,7 +52,7 @@ Limits limits_within_descriptors(size_t ports) {
     const rlim_t reserved = 32 + ((sending_threads.total + 1) * ports);
     if (descriptors.rlim_cur < reserved + 4) {
         throw FatalError{base::format("it needs at least %d descriptors; raise `ulimit -n`",
-                                   static_cast<int>(reserved + 4))};
+                                      static_cast<int>(reserved + 4))};
     }
     Limits limits;
     limits.clients =
@@ -82,16 +82,17 @@ Sender::Transmit transmitter(const ServerSettings& settings) {
 FatalError port_failure(const ServerSettings& settings, unsigned port, int error) {
     const std::string where = base::format("port %u of %s", port, settings.device.c_str());
     if (error == EADDRINUSE && settings.management_class == standard_class) {
-        return FatalError{"the kernel's ib_cm, or another CM, already holds " + where +
-                       ". Either start hawser-ibcmd before the ib_cm module loads, or pass --private-class "
-                       "on both hosts, which works beside rdma_cm"};
+        return FatalError{
+            "the kernel's ib_cm, or another CM, already holds " + where +
+            ". Either start hawser-ibcmd before the ib_cm module loads, or pass --private-class "
+            "on both hosts, which works beside rdma_cm"};
     }
     if (error == EADDRINUSE) {
         return FatalError{"another program already holds the private class on " + where};
     }
     const char* advice = error == EACCES ? "run hawser-ibcmd as root" : "is the ib_umad module loaded?";
     return FatalError{"can't open the MAD device for " + where + " (" + base::errno_text(error) + "); " +
-                   advice};
+                      advice};
 }
 
 }  // namespace

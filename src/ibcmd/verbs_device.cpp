@@ -19,7 +19,7 @@ ibv_device* device_named(ibv_device** list, const std::string& name) {
         others += std::string{others.empty() ? "" : ", "} + (*list)->name;
     }
     throw FatalError{"there is no RDMA device " + name + "; this host has " +
-                  (others.empty() ? "none" : others)};
+                     (others.empty() ? "none" : others)};
 }
 
 }  // namespace
@@ -55,7 +55,8 @@ AdapterPort VerbsDevice::describe_port(uint8_t number) const {
     if (const int error = ibv_query_port(context_.get(), number, &attributes); error != 0) {
         throw FatalError{"can't query a port", error};
     }
-    AdapterPort port{number, attributes.link_layer == IBV_LINK_LAYER_ETHERNET, attributes.lid, attributes.lmc};
+    AdapterPort port{number, attributes.link_layer == IBV_LINK_LAYER_ETHERNET, attributes.lid,
+                     attributes.lmc};
     port.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
     for (int index = 0; index < std::min<int>(attributes.gid_tbl_len, missing_gid_index); ++index) {
         ibv_gid_entry entry{};

@@ -1,8 +1,8 @@
 #include "libibcm/open_device.hpp"
 
+#include "common/base/log.hpp"
 #include "common/base/threads/cancellation.hpp"
 #include "common/base/threads/leave_to_parent.hpp"
-#include "common/base/log.hpp"
 #include "libibcm/wait.hpp"
 
 namespace hawser::ibcm {

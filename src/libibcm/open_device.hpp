@@ -8,9 +8,9 @@
 #include <mutex>
 
 #include "common/base/deadline.hpp"
+#include "libibcm/comm_id.hpp"
 #include "libibcm/command_path.hpp"
 #include "libibcm/ucm_event.hpp"
-#include "libibcm/comm_id.hpp"
 
 namespace hawser::ibcm {
 

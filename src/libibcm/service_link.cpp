@@ -4,9 +4,9 @@
 
 #include <cstring>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/kernel/ibcmd_socket.hpp"
 #include "libibcm/wait.hpp"
 

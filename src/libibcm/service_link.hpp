@@ -28,7 +28,8 @@ public:
     // Whether the service, and with it every id, is gone for good.
     [[nodiscard]] bool lost();
 
-    base::Result<kernel::ucm::Response> exchange(const kernel::ucm::ServiceRequest& request, const char* name);
+    base::Result<kernel::ucm::Response> exchange(const kernel::ucm::ServiceRequest& request,
+                                                 const char* name);
 
     // Waits as a read of the doorbell would: O_NONBLOCK and SA_RESTART apply.
     [[nodiscard]] base::Status await_doorbell() const;

@@ -9,30 +9,20 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "common/base/text_file.hpp"
 
 namespace hawser::preload {
 namespace {
 
 using Spellings = std::initializer_list<std::pair<std::string_view, int>>;
 
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-constexpr std::string_view no_break_space = "\xc2\xa0";
 constexpr size_t longest_quote = 40;
 
 std::vector<std::string> words_of(std::string_view line) {
     std::vector<std::string> words;
-    bool between = true;
-    while (!line.empty() && !(between && line.front() == '#')) {
-        const bool wide = line.starts_with(no_break_space);
-        const bool blank = wide || line.front() == ' ' || line.front() == '\t';
-        if (!blank && between) {
-            words.emplace_back();
-        }
-        if (!blank) {
-            words.back() += line.front();
-        }
-        between = blank;
-        line.remove_prefix(wide ? no_break_space.size() : 1);
+    while (!line.empty() && line.front() != '#') {
+        words.emplace_back(line.substr(0, line.find(' ')));
+        line = base::without_outer_spaces(line.substr(words.back().size()));
     }
     return words;
 }
@@ -61,18 +51,12 @@ std::string unknown_word(std::string_view word, const char* choices) {
 
 Config Config::parse(std::string_view text) {
     Config config;
-    if (text.find('\0') != std::string_view::npos) {
-        config.complaints_.push_back({1, "the file holds NUL bytes; save it as UTF-8, not UTF-16"});
-        return config;
+    const base::TextLines split = base::split_lines(text);
+    if (split.bad_line != 0) {
+        config.complaints_.push_back({split.bad_line, split.fault});
     }
-    for (size_t number = 1; !text.empty(); ++number) {
-        if (text.starts_with(byte_order_mark)) {
-            text.remove_prefix(byte_order_mark.size());
-        }
-        const size_t end = std::min(text.find_first_of("\r\n"), text.size());
-        config.add_line(number, text.substr(0, end));
-        text.remove_prefix(end);
-        text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+    for (size_t index = 0; index < split.lines.size(); ++index) {
+        config.add_line(index + 1, split.lines[index]);
     }
     return config;
 }

@@ -19,7 +19,6 @@ preload_moving_dep = declare_dependency(
 preload_dir = rdmacm_libdir / 'rsocket'
 rspreload = shared_module(
   'rspreload',
-  'address.cpp',
   'holders.cpp',
   'libc.cpp',
   'signals.cpp',

@@ -1,6 +1,5 @@
 #include "preload/settings.hpp"
 
-#include <fcntl.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -9,17 +8,16 @@
 #include <cstring>
 #include <span>
 
-#include "common/base/fd.hpp"
-#include "common/base/threads/first_use.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
+#include "common/base/text_file.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "common/base/whole_number.hpp"
 
 namespace hawser::preload {
 namespace {
 
 constexpr const char* usual_config = "/etc/rdma/rsocket/preload_config";
-constexpr size_t largest_config = 1 << 20;
 constexpr size_t most_complaints_about_config = 10;
 
 std::atomic<const Settings*> settings_in_use{nullptr};
@@ -50,23 +48,10 @@ std::optional<Policy> named_policy() {
     return ::strcasecmp(text, "off") == 0 ? std::optional{Policy::off} : std::nullopt;
 }
 
-base::Result<std::string> read_config_file(const char* path) {
-    const base::Fd file = HAWSER_TRY(base::Fd::adopt(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)));
-    std::string text;
-    char block[4096];
-    while (const ssize_t got = HAWSER_TRY(base::from_syscall(::read(file.get(), block, sizeof block)))) {
-        text.append(block, got);
-        if (text.size() > largest_config) {
-            return base::Errno{EFBIG};
-        }
-    }
-    return text;
-}
-
 Config config_setting(Settings& read) {
     const char* chosen = variable("HAWSER_PRELOAD_CONFIG");
     const char* path = chosen != nullptr ? chosen : usual_config;
-    const base::Result<std::string> text = read_config_file(path);
+    const base::Result<std::string> text = base::read_file(path, false);
     if (!text && chosen == nullptr && (text.error() == ENOENT || text.error() == ENOTDIR)) {
         return {};
     }
@@ -82,7 +67,8 @@ Config config_setting(Settings& read) {
             base::format("ignoring %s line %zu: %s", path, complaint.line, complaint.why.c_str()));
     }
     if (config.rules().empty() && !config.complaints().empty()) {
-        read.complaints.push_back(base::format("%s has no valid line, so it selects no program", path));
+        read.complaints.push_back(
+            base::format("%s has no line that can be used, so it selects no program", path));
     }
     return config;
 }

@@ -15,7 +15,8 @@ void check_datagram(std::span<const uint8_t> packet) {
     for (const int family : {AF_INET, AF_INET6}) {
         if (const auto header = UdpHeader::decode(packet, family)) {
             require(header->size <= packet.size() && header->qp_number < 1U << 24);
-            const auto again = UdpHeader::decode(header->encode(SocketAddress::wildcard(family)).bytes, family);
+            const auto again =
+                UdpHeader::decode(header->encode(hawser::SocketAddress::wildcard(family)).bytes, family);
             require(again && again->qp_number == header->qp_number && again->is_reply == header->is_reply);
         }
     }
@@ -28,7 +29,8 @@ void check_datagram(std::span<const uint8_t> packet) {
 // Each step is a letter and a 32-bit number.
 void check_stream(std::span<const uint8_t> script, bool has_rnr_retry) {
     constexpr uint32_t half = 256;
-    const StreamGreeting both{.credits = 8, .iomap_entries = 2, .table_slots = 2, .first_buffer = {4096, 1, half}};
+    const StreamGreeting both{
+        .credits = 8, .iomap_entries = 2, .table_slots = 2, .first_buffer = {4096, 1, half}};
     struct {
         RemoteBuffer slots[SendWindow::slot_count];
         IomapEntry iomap[2];

@@ -6,8 +6,8 @@
 #include <system_error>
 #include <type_traits>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/result.hpp"
+#include "common/base/threads/cancellation.hpp"
 
 #define HAWSER_EXPORT extern "C" __attribute__((visibility("default")))
 

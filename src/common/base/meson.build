@@ -8,7 +8,9 @@ base_dep = declare_dependency(
     'fd.cpp',
     'threads/helper_threads.cpp',
     'log.cpp',
+    'socket_address.cpp',
     'text.cpp',
+    'text_file.cpp',
     kwargs: internal_library,
   ),
 )

@@ -5,9 +5,9 @@
 
 #include <cerrno>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/scope_exit.hpp"
 #include "common/base/text.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/diagnose/limits.hpp"
 #include "common/diagnose/machine.hpp"
 #include "common/diagnose/refusal.hpp"

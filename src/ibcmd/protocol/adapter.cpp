@@ -47,7 +47,8 @@ const PortGid* find_gid(const AdapterPort& port, const Path& path, const MadAddr
 }
 
 MadAddress address_on(const AdapterPort& port, const Path& path, uint8_t gid_index, uint16_t pkey_index) {
-    MadAddress address{.port = port.number, .pkey_index = pkey_index, .sl = static_cast<uint8_t>(path.sl & 15U)};
+    MadAddress address{
+        .port = port.number, .pkey_index = pkey_index, .sl = static_cast<uint8_t>(path.sl & 15U)};
     if (!port.roce) {
         address.remote_lid = base::big_endian(path.dlid);
         address.path_bits = static_cast<uint8_t>(base::big_endian(path.slid) & ((1U << port.lmc) - 1));
@@ -70,14 +71,14 @@ std::optional<QpRoute> route_on(const AdapterPort& port, const Path& path, const
         return std::nullopt;
     }
     return QpRoute{address_on(port, path, source->index, *pkey_index), path.rate,
-                 clamp_timeout(path.packet_life_time + 1U), *source};
+                   clamp_timeout(path.packet_life_time + 1U), *source};
 }
 
 }  // namespace
 
 const AdapterPort* Adapter::port(uint8_t number) const {
-    const auto found =
-        std::find_if(ports.begin(), ports.end(), [&](const AdapterPort& each) { return each.number == number; });
+    const auto found = std::find_if(ports.begin(), ports.end(),
+                                    [&](const AdapterPort& each) { return each.number == number; });
     return found != ports.end() ? &*found : nullptr;
 }
 

@@ -46,7 +46,7 @@ struct Agreement {
     QpRoute route{};
     std::optional<QpRoute> alternate;
     std::optional<QpRoute> proposed;  // by a LAP that has no answer yet
-    bool paths_changed = false;     // by an accepted LAP or a migration
+    bool paths_changed = false;       // by an accepted LAP or a migration
     uint16_t pkey = 0;
     uint8_t mtu = 0;
 
@@ -63,7 +63,7 @@ struct Agreement {
     Duration resend_interval{};
     uint8_t max_cm_retries = 0;
     uint8_t target_ack_delay = 0;  // known only to the active side
-    std::optional<CmMessage> rtu;    // sent again when the REP is
+    std::optional<CmMessage> rtu;  // sent again when the REP is
 };
 
 struct IdState {

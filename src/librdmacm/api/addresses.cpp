@@ -1,7 +1,7 @@
 // Entry points for addresses, routes and look-ups.
 #include "librdmacm/api/entry.hpp"
-#include "librdmacm/cm/lookup/lookup.hpp"
 #include "librdmacm/cm/address_families.hpp"
+#include "librdmacm/cm/lookup/lookup.hpp"
 
 using namespace hawser;
 using namespace hawser::rdmacm;

@@ -5,8 +5,8 @@
 #include "common/base/fd.hpp"
 #include "librdmacm/api/private.h"
 #include "librdmacm/api/socket_entry.hpp"
-#include "librdmacm/rsocket/poll/repoll_set.hpp"
 #include "librdmacm/rsocket/poll/poll.hpp"
+#include "librdmacm/rsocket/poll/repoll_set.hpp"
 
 using hawser::base::Deadline;
 using hawser::base::Errno;

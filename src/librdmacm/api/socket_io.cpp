@@ -4,11 +4,11 @@
 #include "librdmacm/api/socket_entry.hpp"
 #include "librdmacm/rsocket/stream/stream_socket.hpp"
 
+using hawser::SocketAddress;
 using hawser::base::Errno;
 using hawser::base::Result;
 using hawser::base::Status;
 using hawser::rdmacm::enter_rsocket;
-using hawser::rsocket::SocketAddress;
 using hawser::rsocket::IovecCursor;
 using hawser::rsocket::Socket;
 using hawser::rsocket::StreamSocket;

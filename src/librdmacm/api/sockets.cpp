@@ -52,7 +52,7 @@ Result<int> accept_one(int socket, sockaddr* addr, socklen_t* addrlen, int flags
     if (addr != nullptr && (addrlen == nullptr || static_cast<int>(*addrlen) < 0)) {
         return Errno{addrlen == nullptr ? EFAULT : EINVAL};
     }
-    sockets::SocketAddress peer;
+    hawser::SocketAddress peer;
     const int accepted = HAWSER_TRY(listener->accept(flags, peer));
     if (addr != nullptr) {
         static_cast<void>(peer.to_caller(addr, addrlen));

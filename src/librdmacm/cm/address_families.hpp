@@ -9,22 +9,11 @@
 #include <cstring>
 
 #include "common/base/byte_order.hpp"
+#include "common/base/socket_address.hpp"
 
 namespace hawser::cm {
 
-// 0 for NULL and for any other family.
-inline uint16_t address_size(const sockaddr* address) {
-    switch (address != nullptr ? address->sa_family : AF_UNSPEC) {
-        case AF_INET:
-            return sizeof(sockaddr_in);
-        case AF_INET6:
-            return sizeof(sockaddr_in6);
-        case AF_IB:
-            return sizeof(sockaddr_ib);
-        default:
-            return 0;
-    }
-}
+using base::address_size;
 
 // A zero-padded copy in a type that has room for it.
 template <class Storage>
@@ -47,11 +36,7 @@ inline bool is_specific_ip(const sockaddr* address) {
 
 // In network order.
 inline uint16_t port_of(const sockaddr* address) {
-    if (address->sa_family == AF_IB) {
-        const uint64_t service_id = base::big_endian<uint64_t>(copy_address<sockaddr_ib>(address).sib_sid);
-        return base::big_endian(static_cast<uint16_t>(service_id));
-    }
-    return copy_address<sockaddr_in6>(address).sin6_port;  // where IPv4 has it too
+    return base::big_endian(SocketAddress{address}.port());
 }
 
 // The AF_IB address of a port (in network order; 0 for any) at a GID.

@@ -6,8 +6,8 @@
 
 #include <memory>
 
-#include "common/base/threads/event_count.hpp"
 #include "common/base/result.hpp"
+#include "common/base/threads/event_count.hpp"
 
 namespace hawser::cm {
 

@@ -2,9 +2,9 @@
 
 #include <sys/sdt.h>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/log.hpp"
 #include "common/base/scope_exit.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/kernel/rdma_cm_commands.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/process.hpp"

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/deadline.hpp"
 #include "common/base/scope_exit.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/kernel/rdma_cm_commands.hpp"
 #include "librdmacm/cm/round_trip.hpp"
 
@@ -44,7 +44,8 @@ base::Result<IdPtr> Id::create(EventChannel* events, void* user_context, rdma_po
     return create(events, user_context, space, datagram ? IBV_QPT_UD : IBV_QPT_RC);
 }
 
-base::Result<IdPtr> Id::create(EventChannel* events, void* user_context, rdma_port_space space, ibv_qp_type type) {
+base::Result<IdPtr> Id::create(EventChannel* events, void* user_context, rdma_port_space space,
+                               ibv_qp_type type) {
     auto home = events != nullptr ? events->shared_from_this() : HAWSER_TRY(EventChannel::open());
     auto* id = new Id{std::move(home), user_context, space, type};
     base::ScopeExit undo{[id] { delete id; }};

@@ -6,8 +6,8 @@
 
 #include "common/kernel/rdma_cm_commands.hpp"
 #include "common/verbs/kernel_formats.hpp"
-#include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/address_families.hpp"
+#include "librdmacm/cm/id.hpp"
 
 namespace hawser::cm {
 

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "common/kernel/rdma_cm_commands.hpp"
-#include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/address_families.hpp"
+#include "librdmacm/cm/id.hpp"
 
 namespace hawser::cm {
 

@@ -4,9 +4,9 @@
 
 #include "common/base/c_edge.hpp"
 #include "common/kernel/rdma_cm_commands.hpp"
+#include "librdmacm/cm/address_families.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/lookup/lookup.hpp"
-#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 

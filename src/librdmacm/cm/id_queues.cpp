@@ -1,8 +1,8 @@
 // The QP, SRQ and completion queues that the library makes for an id.
 #include <cstring>
 
-#include "common/base/threads/leave_to_parent.hpp"
 #include "common/base/scope_exit.hpp"
+#include "common/base/threads/leave_to_parent.hpp"
 #include "common/verbs/objects.hpp"
 #include "librdmacm/cm/id.hpp"
 

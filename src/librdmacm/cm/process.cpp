@@ -114,7 +114,8 @@ base::Status Process::rescan() {
 base::Result<DevicePort> Process::use_port(uint64_t guid, uint32_t index, uint8_t port) {
     const std::lock_guard lock{mutex_};
     const auto find = [&] {
-        return std::find_if(devices_.begin(), devices_.end(), [&](SharedDevice& d) { return d.is(guid, index); });
+        return std::find_if(devices_.begin(), devices_.end(),
+                            [&](SharedDevice& d) { return d.is(guid, index); });
     };
     if (find() == devices_.end()) {
         HAWSER_TRY(rescan());

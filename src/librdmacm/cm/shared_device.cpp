@@ -6,9 +6,9 @@
 #include <cstring>
 #include <thread>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/deadline.hpp"
 #include "common/base/log.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "common/kernel/chardev.hpp"
 #include "common/kernel/rdma_cm_commands.hpp"
 #include "common/kernel/uverbs_objects.hpp"

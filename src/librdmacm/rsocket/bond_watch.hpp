@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include "common/base/socket_address.hpp"
 #include "common/kernel/bonds.hpp"
-#include "librdmacm/rsocket/address.hpp"
 #include "librdmacm/rsocket/private_fd.hpp"
 #include "librdmacm/rsocket/service/service.hpp"
 

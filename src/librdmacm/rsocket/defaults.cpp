@@ -1,16 +1,13 @@
 #include "librdmacm/rsocket/defaults.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <climits>
 
-#include "common/base/fd.hpp"
-#include "common/base/threads/first_use.hpp"
 #include "common/base/log.hpp"
+#include "common/base/text_file.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "common/base/whole_number.hpp"
+#include "common/kernel/small_file.hpp"
 #include "librdmacm/rsocket/stream/stream_wire.hpp"
 
 namespace hawser::rsocket {
@@ -18,14 +15,9 @@ namespace {
 
 constexpr const char* config_folder = "/etc/rdma/rsocket/";
 
-std::optional<std::string> read_start_of(const std::string& path) {
-    const base::Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    std::array<char, 128> text{};
-    const ssize_t length = file ? ::read(file.get(), text.data(), text.size()) : -1;
-    if (length < 0) {
-        return std::nullopt;
-    }
-    return std::string{text.data(), static_cast<size_t>(length)};
+std::optional<std::string> read_if_there(const std::string& path) {
+    base::Result<std::string> text = base::read_file(path, false);
+    return text ? std::optional{*std::move(text)} : std::nullopt;
 }
 
 }  // namespace
@@ -49,9 +41,12 @@ Sizes Sizes::at_most_usual() const {
 }
 
 std::optional<uint32_t> parse_setting(std::string_view text) {
-    constexpr std::string_view space = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
-    return base::whole_number<uint32_t>(text.substr(0, text.find_first_of(space)));
+    for (const std::string_view line : base::split_lines(text).lines) {
+        if (!line.empty()) {
+            return base::whole_number<uint32_t>(line.substr(0, line.find(' ')));
+        }
+    }
+    return std::nullopt;
 }
 
 Defaults Defaults::parse(const Reader& read) {
@@ -60,7 +55,9 @@ Defaults Defaults::parse(const Reader& read) {
         if (const std::optional<uint32_t> value = text ? parse_setting(*text) : std::nullopt) {
             setting = *value;
         } else if (text) {
-            HAWSER_LOG(error, "%s%s holds no decimal number; using %u", config_folder, name, setting);
+            const std::string fault = base::split_lines(*text).fault;
+            HAWSER_LOG(error, "%s%s holds no decimal number%s%s; using %u", config_folder, name,
+                       fault.empty() ? "" : ": ", fault.c_str(), setting);
         }
     };
     Defaults config;
@@ -80,13 +77,13 @@ Defaults Defaults::parse(const Reader& read) {
 const Defaults& Defaults::get() {
     return base::at_first_use([] {
         return new Defaults{
-            parse([](const char* name) { return read_start_of(std::string{config_folder} + name); })};
+            parse([](const char* name) { return read_if_there(std::string{config_folder} + name); })};
     });
 }
 
 int tcp_setting(const char* name, int otherwise) {
-    const std::optional<std::string> text = read_start_of(std::string{"/proc/sys/net/ipv4/"} + name);
-    const uint32_t value = text ? parse_setting(*text).value_or(0) : 0;
+    const std::string text = kernel::small_file_text(std::string{"/proc/sys/net/ipv4/"} + name);
+    const uint32_t value = base::whole_number<uint32_t>(text).value_or(0);
     return value > 0 && value <= INT_MAX ? static_cast<int>(value) : otherwise;
 }
 

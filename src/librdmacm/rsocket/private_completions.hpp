@@ -13,7 +13,8 @@ public:
     }
 
 private:
-    explicit PrivateCompletions(verbs::Completions plain) : verbs::Completions(std::move(plain)), mark_(fd()) {}
+    explicit PrivateCompletions(verbs::Completions plain)
+        : verbs::Completions(std::move(plain)), mark_(fd()) {}
 
     CloseOnFork mark_;
 };

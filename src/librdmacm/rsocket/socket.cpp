@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/log.hpp"
 #include "common/base/scope_exit.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
 #include "librdmacm/rsocket/poll/waker.hpp"
 

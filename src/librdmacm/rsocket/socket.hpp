@@ -12,14 +12,14 @@
 #include <vector>
 
 #include "common/base/deadline.hpp"
-#include "librdmacm/rsocket/address.hpp"
-#include "librdmacm/rsocket/socket_network.hpp"
-#include "librdmacm/rsocket/socket_options.hpp"
+#include "common/base/socket_address.hpp"
+#include "librdmacm/rsocket/bond_watch.hpp"
 #include "librdmacm/rsocket/iovec_cursor.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
 #include "librdmacm/rsocket/poll/watcher.hpp"
 #include "librdmacm/rsocket/service/service.hpp"
-#include "librdmacm/rsocket/bond_watch.hpp"
+#include "librdmacm/rsocket/socket_network.hpp"
+#include "librdmacm/rsocket/socket_options.hpp"
 #include "librdmacm/rsocket/table.hpp"
 
 namespace hawser::rsocket {
@@ -104,7 +104,8 @@ protected:
     virtual bool follow_addresses() = 0;
 
     base::Result<Lock> enter();  // takes the lock; EBADF once closed
-    [[nodiscard]] Patience patience_for(int flags, SocketOptions::Timeout timeout, CallSignals& signals) const;
+    [[nodiscard]] Patience patience_for(int flags, SocketOptions::Timeout timeout,
+                                        CallSignals& signals) const;
 
     // One step of waiting for an edge in `interest`. After it, the caller looks again.
     base::Status await(Lock& lock, uint32_t interest, Patience& patience);

@@ -26,10 +26,16 @@ struct IntOption {
     int last_resort = 0;
 };
 
-constexpr IntOption keep_idle{
-    {IPPROTO_TCP, TCP_KEEPIDLE}, &SocketOptions::keepalive_idle, Range::keepalive, "tcp_keepalive_time", 7200};
-constexpr IntOption keep_interval{
-    {IPPROTO_TCP, TCP_KEEPINTVL}, &SocketOptions::keepalive_interval, Range::keepalive, "tcp_keepalive_intvl", 75};
+constexpr IntOption keep_idle{{IPPROTO_TCP, TCP_KEEPIDLE},
+                              &SocketOptions::keepalive_idle,
+                              Range::keepalive,
+                              "tcp_keepalive_time",
+                              7200};
+constexpr IntOption keep_interval{{IPPROTO_TCP, TCP_KEEPINTVL},
+                                  &SocketOptions::keepalive_interval,
+                                  Range::keepalive,
+                                  "tcp_keepalive_intvl",
+                                  75};
 constexpr IntOption keep_count{
     {IPPROTO_TCP, TCP_KEEPCNT}, &SocketOptions::keepalive_count, Range::keepalive, "tcp_keepalive_probes", 9};
 
@@ -134,7 +140,8 @@ Result<SocketOptions::Timeout> checked_timeout(OptionValue value) {
     if ((time.tv_sec == 0 && time.tv_usec == 0) || time.tv_sec > as_good_as_never) {
         return SocketOptions::Timeout{};
     }
-    return SocketOptions::Timeout{std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec}};
+    return SocketOptions::Timeout{std::chrono::seconds{time.tv_sec} +
+                                  std::chrono::microseconds{time.tv_usec}};
 }
 
 timeval as_timeval(SocketOptions::Timeout timeout) {

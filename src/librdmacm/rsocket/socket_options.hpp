@@ -14,7 +14,7 @@
 
 namespace hawser::rsocket {
 
-// At level SOL_RDMA, for the preload; rdmacm/private.h describes them.
+// At level SOL_RDMA, for the preload; api/private.h describes them.
 enum PrivateOption { connect_timeout = 0x4800, refuse_iwarp, bytes_readable, bytes_unsent, defer_accept };
 
 struct OptionName {
@@ -52,6 +52,8 @@ struct SocketOptions {
 
     base::Status set(OptionName option, OptionValue value);
     base::Status get(OptionName option, OptionReply reply) const;
+
+    [[nodiscard]] bool closes_abortively() const { return linger.l_onoff != 0 && linger.l_linger == 0; }
 
     // These default to the kernel's settings for TCP.
     [[nodiscard]] std::chrono::seconds keepalive_period() const;

@@ -14,8 +14,8 @@
 #include "preload/rsockets/process_changes.hpp"
 #include "preload/tcp/descriptors.hpp"
 #include "preload/tcp/epoll.hpp"
-#include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/fork_and_exec.hpp"
+#include "preload/tcp/hand_over.hpp"
 
 namespace hawser::preload {
 namespace {

@@ -8,9 +8,9 @@
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/tcp/descriptors.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/options.hpp"
-#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/slots.hpp"
 #include "preload/tcp/transfer.hpp"
 

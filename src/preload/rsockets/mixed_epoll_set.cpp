@@ -11,9 +11,9 @@
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
+#include "preload/rsockets/records.hpp"
 #include "preload/rsockets/setup/fork_mode.hpp"
 #include "preload/rsockets/setup/listening.hpp"
-#include "preload/rsockets/records.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -10,18 +10,18 @@
 #include <utility>
 
 #include "common/base/c_edge.hpp"
-#include "common/base/threads/first_use.hpp"
 #include "common/base/log.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
 #include "preload/rsockets/calls.hpp"
-#include "preload/rsockets/setup/connecting.hpp"
-#include "preload/rsockets/mixed_epoll_set.hpp"
-#include "preload/rsockets/setup/fork_mode.hpp"
-#include "preload/rsockets/setup/rsocket_keeper.hpp"
-#include "preload/rsockets/setup/listening.hpp"
 #include "preload/rsockets/lock.hpp"
+#include "preload/rsockets/mixed_epoll_set.hpp"
 #include "preload/rsockets/records.hpp"
+#include "preload/rsockets/setup/connecting.hpp"
+#include "preload/rsockets/setup/fork_mode.hpp"
+#include "preload/rsockets/setup/listening.hpp"
+#include "preload/rsockets/setup/rsocket_keeper.hpp"
 #include "preload/settings.hpp"
 
 namespace hawser::preload::rsockets {

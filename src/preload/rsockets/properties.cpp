@@ -51,7 +51,7 @@ int name_of(int fd, End end, sockaddr* address, socklen_t* length, Plain plain) 
             static_cast<int>(*length) < 0) {
             return base::from_syscall(plain());  // it has the right error
         }
-        name.in_family(socket.family).copy_to(address, length);
+        static_cast<void>(name.as_seen_by(socket.family).to_caller(address, length));
         return 0;
     };
     return carries(fd) ? with_socket(fd, ours, plain) : plain();

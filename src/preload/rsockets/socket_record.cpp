@@ -10,11 +10,11 @@
 #include "common/base/network_namespace.hpp"
 #include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
-#include "preload/rsockets/mixed_epoll_set.hpp"
-#include "preload/rsockets/setup/rsocket_keeper.hpp"
 #include "preload/rsockets/lock.hpp"
+#include "preload/rsockets/mixed_epoll_set.hpp"
 #include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/records.hpp"
+#include "preload/rsockets/setup/rsocket_keeper.hpp"
 
 namespace hawser::preload::rsockets {
 

@@ -14,7 +14,7 @@
 
 #include "common/base/deadline.hpp"
 #include "common/base/fd.hpp"
-#include "preload/address.hpp"
+#include "common/base/socket_address.hpp"
 #include "preload/holders.hpp"
 #include "preload/kernel_socket.hpp"
 #include "preload/rsockets/route.hpp"
@@ -76,7 +76,7 @@ struct SocketRecord : std::enable_shared_from_this<SocketRecord> {
     int family = AF_UNSPEC;
     int rsocket = -1;
     std::vector<int> fds;  // the program's, with duplicates
-    SocketAddress local;         // of a listener
+    SocketAddress local;   // of a listener
     SocketAddress peer;
     std::vector<Option> options;  // as the program set them
     std::vector<EpollEntry> watches;

@@ -6,12 +6,12 @@
 
 #include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
-#include "preload/rsockets/setup/connecting.hpp"
 #include "preload/rsockets/edge.hpp"
-#include "preload/rsockets/setup/fork_mode.hpp"
-#include "preload/rsockets/setup/listening.hpp"
 #include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/process_changes.hpp"
+#include "preload/rsockets/setup/connecting.hpp"
+#include "preload/rsockets/setup/fork_mode.hpp"
+#include "preload/rsockets/setup/listening.hpp"
 #include "preload/rsockets/waiting.hpp"
 #include "preload/settings.hpp"
 
@@ -83,7 +83,8 @@ base::Status listen_on_socket(SocketRecord& socket, int backlog) {
 }
 
 // Nothing if the kernel would refuse the call, which is then left to it.
-std::optional<SocketAddress> destination_of(const SocketRecord& socket, const sockaddr* address, socklen_t length) {
+std::optional<SocketAddress> destination_of(const SocketRecord& socket, const sockaddr* address,
+                                            socklen_t length) {
     const std::optional<SocketAddress> peer = SocketAddress::parse(address, length);
     if (!peer || address->sa_family != socket.family ||
         (peer->family() != socket.family && kernel_option(socket.fd(), IPPROTO_IPV6, IPV6_V6ONLY) != 0) ||
@@ -95,7 +96,8 @@ std::optional<SocketAddress> destination_of(const SocketRecord& socket, const so
 
 enum class NextStep { none, kernel, kernel_then_switch, wait };
 
-base::Result<NextStep> connect_natively(const SocketRecord& socket, const sockaddr* address, socklen_t length) {
+base::Result<NextStep> connect_natively(const SocketRecord& socket, const sockaddr* address,
+                                        socklen_t length) {
     const int flags = ::rfcntl(socket.rsocket, F_GETFL);
     ::rfcntl(socket.rsocket, F_SETFL, flags | O_NONBLOCK);
     const int error = base::from_syscall(::rconnect(socket.rsocket, address, length)).error();

@@ -8,9 +8,9 @@
 #include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
+#include "preload/rsockets/process_changes.hpp"
 #include "preload/rsockets/setup/fork_mode.hpp"
 #include "preload/rsockets/setup/listening.hpp"
-#include "preload/rsockets/process_changes.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

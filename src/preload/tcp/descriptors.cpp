@@ -6,9 +6,9 @@
 #include "preload/kernel_socket.hpp"
 #include "preload/passed_descriptors.hpp"
 #include "preload/tcp/epoll.hpp"
+#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/policy.hpp"
-#include "preload/tcp/fork_and_exec.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
 #include "preload/tcp/rdma/keeper.hpp"
 #include "preload/tcp/rdma/own_descriptors.hpp"
@@ -44,7 +44,9 @@ void close_socket(int fd, SocketRef ref) {
         const Guard table_lock{table_mutex};
         const LockedSocket socket{ref};
         has_duplicates = socket && socket->fds.all().size() > 1;
-        const auto is_watched = [&](const EpollMembership& watch) { return watch.is_used() && watch.fd == fd; };
+        const auto is_watched = [&](const EpollMembership& watch) {
+            return watch.is_used() && watch.fd == fd;
+        };
         if (has_duplicates && std::none_of(socket->watches.begin(), socket->watches.end(), is_watched)) {
             socket->fds.remove(fd);
             table.find(fd)->socket = nullptr;

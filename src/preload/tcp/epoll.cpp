@@ -215,9 +215,10 @@ void keep_set_on_tcp(int epfd, const char* why) {
     for_each_socket([&](int /*fd*/, SocketRef ref) {
         const auto is_member = [&] {
             const LockedSocket socket{ref};
-            return socket &&
-                   std::any_of(socket->watches.begin(), socket->watches.end(),
-                               [&](const EpollMembership& watch) { return watch.is_used() && watch.set == set; });
+            return socket && std::any_of(socket->watches.begin(), socket->watches.end(),
+                                         [&](const EpollMembership& watch) {
+                                             return watch.is_used() && watch.set == set;
+                                         });
         };
         if (is_member()) {
             keep_on_tcp(ref, why);

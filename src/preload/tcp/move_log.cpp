@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #include "common/base/log.hpp"
-#include "preload/address.hpp"
+#include "common/base/socket_address.hpp"
 #include "preload/libc.hpp"
 
 namespace hawser::preload::tcp {

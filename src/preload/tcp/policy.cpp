@@ -3,13 +3,13 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "preload/address.hpp"
+#include "common/base/socket_address.hpp"
 #include "preload/kernel_socket.hpp"
-#include "preload/tcp/hand_over.hpp"
 #include "preload/tcp/fork_and_exec.hpp"
+#include "preload/tcp/hand_over.hpp"
+#include "preload/tcp/move_log.hpp"
 #include "preload/tcp/rdma/keeper.hpp"
 #include "preload/tcp/rdma/kernel_port.hpp"
-#include "preload/tcp/move_log.hpp"
 
 namespace hawser::preload::tcp {
 namespace {

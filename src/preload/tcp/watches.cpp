@@ -50,7 +50,8 @@ void give_back(TcpRecord& socket, EpollMembership& watch) {
     (void)control(watch, watch.deleted ? EPOLL_CTL_DEL : EPOLL_CTL_MOD, watch.fd,
                   watch.spent ? tagged(socket, EPOLLONESHOT) : watch.event);
     set_membership(socket, watch, false);
-    watch = watch.deleted ? EpollMembership{} : EpollMembership{watch.set, watch.set_generation, watch.fd, watch.event};
+    watch = watch.deleted ? EpollMembership{}
+                          : EpollMembership{watch.set, watch.set_generation, watch.fd, watch.event};
 }
 
 template <class Matches>
@@ -60,11 +61,13 @@ EpollMembership* find_watch(TcpRecord& socket, Matches matches) {
 }
 
 EpollMembership* watch_in(TcpRecord& socket, const EpollSet& set) {
-    return find_watch(socket, [&](const EpollMembership& watch) { return watch.is_used() && watch.set == &set; });
+    return find_watch(socket,
+                      [&](const EpollMembership& watch) { return watch.is_used() && watch.set == &set; });
 }
 
 EpollMembership* free_watch(TcpRecord& socket) {
-    if (EpollMembership* unused = find_watch(socket, [](const EpollMembership& watch) { return !watch.is_used(); })) {
+    if (EpollMembership* unused =
+            find_watch(socket, [](const EpollMembership& watch) { return !watch.is_used(); })) {
         return unused;
     }
     EpollMembership* deleted = find_watch(socket, [](const EpollMembership& watch) { return watch.deleted; });
@@ -81,7 +84,8 @@ void wake(const TcpRecord& socket, const EpollMembership& watch) {
     }
 }
 
-base::Result<int> control_taken_over(TcpRecord& socket, EpollMembership& watch, int operation, const epoll_event* event) {
+base::Result<int> control_taken_over(TcpRecord& socket, EpollMembership& watch, int operation,
+                                     const epoll_event* event) {
     if ((operation == EPOLL_CTL_ADD) != watch.deleted) {
         return base::Errno{watch.deleted ? ENOENT : EEXIST};
     }
@@ -138,8 +142,8 @@ void wake_watchers(TcpRecord& socket) {
     }
 }
 
-std::optional<base::Result<int>> control_watch(TcpRecord& socket, EpollSet& set, int epfd, int operation, int fd,
-                                               epoll_event* event) {
+std::optional<base::Result<int>> control_watch(TcpRecord& socket, EpollSet& set, int epfd, int operation,
+                                               int fd, epoll_event* event) {
     const auto in_kernel = [&] { return base::from_syscall(libc::epoll_ctl(epfd, operation, fd, event)); };
     const bool changes = operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD;
     if (changes ? event == nullptr : operation != EPOLL_CTL_DEL) {

@@ -30,8 +30,8 @@ void drop_watches(TcpRecord& socket, const EpollSet& set);
 void wake_watchers(TcpRecord& socket);
 
 // epoll_ctl. Nothing if we can't keep track of the result; the call has then not been made.
-std::optional<base::Result<int>> control_watch(TcpRecord& socket, EpollSet& set, int epfd, int operation, int fd,
-                                               epoll_event* event);
+std::optional<base::Result<int>> control_watch(TcpRecord& socket, EpollSet& set, int epfd, int operation,
+                                               int fd, epoll_event* event);
 
 // For an attached socket: a tag has come out of the set.
 void note_tag(TcpRecord& socket, const EpollSet& set, Tag tag);

@@ -24,11 +24,10 @@ TEST(a_node_file_reads_the_same_however_it_was_saved) {
         "192.0.2.1:7000\n[2001:db8::1]:7000\ndb-3:7001",
         windows,
         "\xef\xbb\xbf" + windows,
-        "\xef\xbb\xbf# caf\xe9\n\n192.0.2.1:7000#a:1\n \t\n  # b\n[2001:db8::1]:7000 # c\n\ndb-3:7001\n\n#",
+        "\xef\xbb\xbf# caf\xc3\xa9\n\n192.0.2.1:7000#a:1\n \t\n  # b\n[2001:db8::1]:7000 # "
+        "c\n\ndb-3:7001\n\n#",
         "192.0.2.1:7000\r[2001:db8::1]:7000\rdb-3:7001\r",
         " \t192.0.2.1 : 7000\xc2\xa0\n\xef\xbb\xbf[2001:DB8:0::1]:\t7000 \nDB-3:07001\t\n",
-        as_utf16(windows, false),
-        as_utf16(windows, true),
     };
     for (const std::string& text : texts) {
         assert_true(parse_nodes(text).value() == expected);
@@ -52,6 +51,10 @@ TEST(a_bad_line_is_named) {
         {"\na:1\nb:1\nA:1", "line 4: a:1 repeats line 2"},
         {"a:1\n\x1b[2J:1", "line 2: \"\\x1b[2J:1\""},
         {"a:1\nb\0:1"s, "line 2: "},
+        {as_utf16("a:1\r\n", false), "line 1: the file is UTF-16, not UTF-8"},
+        {as_utf16("a:1\r\n", true), "convert it with `iconv -f UTF-16 -t UTF-8 OLD > NEW`"},
+        {as_utf16("a:1", true).substr(2), "iconv -f UTF-16BE"},
+        {"a:1\r\n# caf\xe9\n", "line 2: this line is not UTF-8 text"},
         {"# none\n", "there are no nodes"},
         {"", "there are no nodes"},
         {many, "line 1025: a mesh has at most 1024 nodes"},

@@ -63,7 +63,8 @@ TEST(bad_lines_are_skipped_and_named) {
     assert_contains(config.complaints()[1].why, "\"unix\"");
     assert_contains(config.complaints()[2].why, "raw\\x1b");
     assert_int_equal(config.complaints()[3].line, 4);
-    assert_contains(Config::parse({"a\0 \0", 4}).complaints().at(0).why, "UTF-16");
+    assert_contains(Config::parse({"a\0 \0", 4}).complaints().at(0).why, "iconv -f UTF-16");
+    assert_int_equal(Config::parse("a * * *\n# caf\xe9").complaints().at(0).line, 2);
 }
 
 }  // namespace hawser::preload

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "librdmacm/rsocket/defaults.hpp"
 #include "librdmacm/rsocket/datagram/datagram_wire.hpp"
+#include "librdmacm/rsocket/defaults.hpp"
 #include "librdmacm/rsocket/stream/stream_wire.hpp"
 #include "support/test.hpp"
 
@@ -12,11 +12,11 @@ using namespace hawser::rsocket;
 
 TEST(the_greeting_is_big_endian_on_every_host) {
     const StreamGreeting greeting{.credits = 384,
-                            .iomap_entries = 512,
-                            .table_address = 0x0102030405060708,
-                            .table_key = 0x11121314,
-                            .table_slots = 2,
-                            .first_buffer = {0x2122232425262728, 0x31323334, 65536}};
+                                  .iomap_entries = 512,
+                                  .table_address = 0x0102030405060708,
+                                  .table_key = 0x11121314,
+                                  .table_slots = 2,
+                                  .first_buffer = {0x2122232425262728, 0x31323334, 65536}};
     const std::array<uint8_t, 40> bytes{1,    2,    1,    0x80, 0,    0,    0,    0x82, 1,    2,
                                         3,    4,    5,    6,    7,    8,    0x11, 0x12, 0x13, 0x14,
                                         0,    0,    0,    2,    0x21, 0x22, 0x23, 0x24, 0x25, 0x26,
@@ -36,7 +36,7 @@ TEST(iomap_sizes_round_down) {
 
 TEST(datagram_headers_are_in_network_order) {
     const sockaddr_in raw{AF_INET, htons(0x1234), {htonl(0xc0000201)}};
-    const SocketAddress sender{reinterpret_cast<const sockaddr*>(&raw)};
+    const hawser::SocketAddress sender{reinterpret_cast<const sockaddr*>(&raw)};
     const HeaderBytes udp = UdpHeader{true, 0xabcdef}.encode(sender);
     assert_int_equal(udp.size, 16);
     assert_memory_equal(udp.bytes.data(), "\x55\x55\x55\x55\x04\x07\x10\0\0\xab\xcd\xef\xc0\0\x02\x01", 16);
@@ -51,6 +51,8 @@ TEST(datagram_headers_are_in_network_order) {
 }
 
 TEST(a_setting_is_one_decimal_number) {
+    assert_true(parse_setting("\xef\xbb\xbf"
+                              "42\r\n") == 42U);
     assert_true(parse_setting(" 42\r\n") == 42U);
     assert_true(parse_setting("4294967295 # the most") == UINT32_MAX);
     for (const char* bad : {"", "\n", "-1", "12k", "0x10", "1.5", "4294967296"}) {

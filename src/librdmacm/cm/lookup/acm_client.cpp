@@ -10,10 +10,10 @@
 #include <mutex>
 
 #include "common/base/fd.hpp"
+#include "common/base/log.hpp"
 #include "common/base/threads/first_use.hpp"
 #include "common/base/threads/helper_threads.hpp"
 #include "common/base/threads/leave_to_parent.hpp"
-#include "common/base/log.hpp"
 #include "common/kernel/small_file.hpp"
 
 namespace hawser::cm {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "librdmacm/cm/address_families.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/lookup/acm_client.hpp"
-#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 namespace {

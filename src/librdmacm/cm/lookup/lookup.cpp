@@ -3,9 +3,9 @@
 #include <netdb.h>
 
 #include "common/base/threads/cancellation.hpp"
+#include "librdmacm/cm/address_families.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/cm/lookup/acm_route.hpp"
-#include "librdmacm/cm/address_families.hpp"
 
 namespace hawser::cm {
 namespace {

@@ -162,7 +162,8 @@ void DatagramSocket::finish_sends(base::Deadline deadline) {
     }
 }
 
-base::Result<size_t> DatagramSocket::send(IovecCursor& data, int flags, const sockaddr* to, socklen_t length) {
+base::Result<size_t> DatagramSocket::send(IovecCursor& data, int flags, const sockaddr* to,
+                                          socklen_t length) {
     CallSignals signals;
     Lock lock = HAWSER_TRY(enter());
     if (to == nullptr && !connected_) {

@@ -36,7 +36,7 @@ public:
 
 private:
     struct Peer {
-        SocketAddress local;           // our address, as it sees us
+        SocketAddress local;     // our address, as it sees us
         UdPort* port = nullptr;  // null if that has no queue pair
         UdPort::Destination destination;
         size_t largest_packet = 0;

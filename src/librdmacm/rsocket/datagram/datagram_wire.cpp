@@ -57,8 +57,7 @@ HeaderBytes UdHeader::encode() const {
     HeaderBytes header{.size = size()};
     header.bytes[0] = ip_version_of(sender.family());
     header.bytes[1] = static_cast<uint8_t>(size());
-    const uint16_t port = sender.port();
-    std::memcpy(&header.bytes[2], &port, sizeof port);
+    base::store_big_endian(&header.bytes[2], sender.port());
     store_host(&header.bytes[sender.family() == AF_INET ? 4 : 8], sender);
     return header;
 }

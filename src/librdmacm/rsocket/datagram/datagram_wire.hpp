@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "librdmacm/rsocket/address.hpp"
+#include "common/base/socket_address.hpp"
 
 namespace hawser::rsocket {
 

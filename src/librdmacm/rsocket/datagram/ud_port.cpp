@@ -37,8 +37,8 @@ uint32_t UdPort::depth(uint32_t queue, uint32_t buffer) {
                       deepest_ud_queue);
 }
 
-base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> owner, const SocketAddress& local,
-                                                   const Sizes& sizes) {
+base::Result<std::unique_ptr<UdPort>> UdPort::open(std::weak_ptr<ServiceClient> owner,
+                                                   const SocketAddress& local, const Sizes& sizes) {
     std::unique_ptr<UdPort> port{new UdPort};
     port->local_ = local;
     port->send_depth_ = depth(sizes.send_queue, sizes.send_buffer);

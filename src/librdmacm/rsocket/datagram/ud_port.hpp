@@ -5,11 +5,11 @@
 #include <memory>
 #include <vector>
 
+#include "common/base/socket_address.hpp"
 #include "common/verbs/pages.hpp"
-#include "librdmacm/rsocket/address.hpp"
-#include "librdmacm/rsocket/private_completions.hpp"
 #include "librdmacm/rsocket/defaults.hpp"
 #include "librdmacm/rsocket/iovec_cursor.hpp"
+#include "librdmacm/rsocket/private_completions.hpp"
 #include "librdmacm/rsocket/service/service.hpp"
 
 namespace hawser::rsocket {

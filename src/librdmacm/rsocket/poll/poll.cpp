@@ -111,7 +111,8 @@ base::Result<int> MixedPoll::run(base::Deadline deadline, const sigset_t* mask) 
     int sockets = look_at_sockets();
     const bool may_wait = deadline.when() != at_once.when();
     if (sockets == 0 && may_wait) {
-        const base::Deadline spin_end = std::min(deadline, base::Deadline::after(Defaults::get().polling_time));
+        const base::Deadline spin_end =
+            std::min(deadline, base::Deadline::after(Defaults::get().polling_time));
         while (sockets == 0 && !spin_end.expired()) {
             sockets = look_at_sockets();
         }

@@ -237,7 +237,7 @@ base::Result<size_t> RepollSet::translate(int epfd, std::span<epoll_event> space
 }
 
 base::Result<int> RepollSet::wait(int epfd, epoll_event* events, int capacity, base::Deadline deadline,
-                                 const sigset_t* mask) {
+                                  const sigset_t* mask) {
     CallSignals signals{mask};
     // Through a duplicate of the set's descriptor, news shows only at the next look.
     for (int last_looks = 2; last_looks > 0; last_looks -= deadline.expired() ? 1 : 0) {

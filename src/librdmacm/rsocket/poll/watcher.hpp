@@ -7,6 +7,9 @@
 
 namespace hawser::rsocket {
 
+inline constexpr uint32_t can_read = POLLIN | POLLRDNORM;
+inline constexpr uint32_t can_write = POLLOUT | POLLWRNORM;
+
 // An edge beside poll's bits: some send or step of set-up has finished.
 inline constexpr uint32_t made_progress = 1U << 20;
 // Another: there was progress, and a send can take bytes, if too few for POLLOUT.

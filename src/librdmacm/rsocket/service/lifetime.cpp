@@ -7,8 +7,8 @@
 #include <atomic>
 #include <new>
 
-#include "common/base/threads/cancellation.hpp"
 #include "common/base/fd.hpp"
+#include "common/base/threads/cancellation.hpp"
 #include "librdmacm/cm/process.hpp"
 #include "librdmacm/rsocket/datagram/datagram_socket.hpp"
 #include "librdmacm/rsocket/poll/repoll_set.hpp"

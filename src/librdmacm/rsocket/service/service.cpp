@@ -13,11 +13,11 @@
 #include <unordered_map>
 
 #include "common/base/c_edge.hpp"
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
 #include "common/base/threads/first_use.hpp"
 #include "common/base/threads/leave_to_parent.hpp"
-#include "common/base/log.hpp"
 #include "common/base/threads/quiet_thread.hpp"
-#include "common/base/text.hpp"
 #include "librdmacm/rsocket/poll/sleep.hpp"
 #include "librdmacm/rsocket/poll/waker.hpp"
 #include "librdmacm/rsocket/private_fd.hpp"
@@ -172,12 +172,12 @@ ServiceEvent copy_of(cm::EventPtr event) {
     const bool is_request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST;
     const rdma_conn_param& given = event->param.conn;
     ServiceEvent copy{.ticket = reinterpret_cast<uintptr_t>(event->id->context),
-                 .type = event->event,
-                 .status = event->status,
-                 .advisory = event->is_advisory(),
-                 .responder_resources = given.responder_resources,
-                 .initiator_depth = given.initiator_depth,
-                 .request = cm::IdPtr{is_request ? &cm::Id::from(*event->id) : nullptr}};
+                      .type = event->event,
+                      .status = event->status,
+                      .advisory = event->is_advisory(),
+                      .responder_resources = given.responder_resources,
+                      .initiator_depth = given.initiator_depth,
+                      .request = cm::IdPtr{is_request ? &cm::Id::from(*event->id) : nullptr}};
     if (const auto* data = static_cast<const uint8_t*>(given.private_data)) {
         copy.data_size = given.private_data_len;
         std::copy_n(data, copy.data_size, copy.data.begin());

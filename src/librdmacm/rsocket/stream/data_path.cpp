@@ -12,7 +12,7 @@
 namespace hawser::rsocket {
 namespace {
 
-// Of the link's spare entries, so many are kept for held bytes and the messages that end a stream.
+// Of the queue pair's spare entries, so many are kept for held bytes and the messages that end a stream.
 constexpr uint32_t closing_entries = 4;
 
 constexpr size_t round_up(size_t size, size_t step) {
@@ -63,23 +63,24 @@ base::Status DataPath::allocate(cm::Id& id, Sizes& sizes) {
 
     pages_ = HAWSER_TRY(verbs::Pages::map(receive_at + sizes.receive_buffer));
     uint8_t* const start = pages_.bytes().data();
-    link_ =
-        HAWSER_TRY(StreamQp::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
+    qp_ = HAWSER_TRY(
+        StreamQp::create(id, sizes, pages_.bytes(), reinterpret_cast<uint32_t*>(start + words_at)));
     sizes_ = sizes;
     offers_ = reinterpret_cast<RemoteBuffer*>(start);
-    tables_ = {reinterpret_cast<RemoteBuffer*>(start + slots_at), reinterpret_cast<IomapEntry*>(start + iomap_at)};
+    tables_ = {reinterpret_cast<RemoteBuffer*>(start + slots_at),
+               reinterpret_cast<IomapEntry*>(start + iomap_at)};
     send_ring_ = start + send_at;
     receive_ring_ = start + receive_at;
-    const RemoteBuffer table = link_->remote(tables_.slots, 0);
+    const RemoteBuffer table = qp_->remote(tables_.slots, 0);
     greeting_ = {.big_endian = std::endian::native == std::endian::big,
                  .says_goodbye = true,
-                 .table_is_readable = link_->is_readable(),
+                 .table_is_readable = qp_->is_readable(),
                  .credits = static_cast<uint16_t>(sizes.receive_queue),
                  .iomap_entries = sizes.iomap_entries,
                  .table_address = table.address,
                  .table_key = table.key,
                  .table_slots = SendWindow::slot_count,
-                 .first_buffer = link_->remote(receive_ring_, sizes.receive_buffer / 2)};
+                 .first_buffer = qp_->remote(receive_ring_, sizes.receive_buffer / 2)};
     return {};
 }
 
@@ -87,17 +88,17 @@ void DataPath::meet(const StreamGreeting& theirs) {
     // rdma-core has nothing to read, or no room for a read.
     can_ping_ = !traits_.completion_means_delivery && theirs.table_is_readable;
     protocol_ = StreamProtocol{greeting_, theirs, tables_, traits_.has_rnr_retry};
-    link_->swap_iwarp_messages(protocol_.swaps_iwarp_messages());
+    qp_->swap_iwarp_messages(protocol_.swaps_iwarp_messages());
     if (can_ping_) {
-        link_->aim_pings({theirs.table_address, theirs.table_key, 1});
+        qp_->aim_pings({theirs.table_address, theirs.table_key, 1});
     }
 }
 
-void DataPath::drop_link() {
+void DataPath::drop_qp() {
     for (Mapping& mapping : mappings_) {
         mapping.registration = {};
     }
-    link_.reset();
+    qp_.reset();
     held_ = 0;
 }
 
@@ -113,24 +114,24 @@ void DataPath::read(IovecCursor& space, int flags) {
     }
     if ((flags & MSG_PEEK) == 0) {
         protocol_.receiving.consume(bytes);
-        if (link_) {
+        if (qp_) {
             post_grant();
         }
     }
 }
 
 uint32_t DataPath::progress() {
-    const uint32_t room_before = link_->room();
+    const uint32_t room_before = qp_->room();
     uint32_t edges = receive_messages();
-    if (link_->room() != room_before) {
+    if (qp_->room() != room_before) {
         edges |= made_progress;
         for (std::optional<uint32_t>* transfer : {&last_data_, &probe_}) {
-            if (*transfer && link_->has_completed(**transfer)) {
+            if (*transfer && qp_->has_completed(**transfer)) {
                 transfer->reset();
             }
         }
     }
-    if (receipt_ == Receipt::awaited && link_->ping_answered()) {
+    if (receipt_ == Receipt::awaited && qp_->ping_answered()) {
         receipt_ = Receipt::had;
         edges |= made_progress;
     }
@@ -146,7 +147,7 @@ uint32_t DataPath::receive_messages() {
     size_t rounds =
         (2 * sizes_.send_queue + sizes_.receive_queue + 3 * StreamQp::spare_entries) / StreamQp::batch + 1;
     do {
-        link_->poll(news);
+        qp_->poll(news);
         for (size_t i = 0; i < news.count && violation_ == nullptr; ++i) {
             violation_ = protocol_.receive(news.arrivals[i].message, news.arrivals[i].had_payload);
             edges = made_progress;
@@ -166,11 +167,11 @@ void DataPath::post_what_is_due() {
     if (completion_wanted_ && has_control_room()) {
         completion_wanted_ = false;
         post({.signalled = true});
-        probe_ = link_->posted();
+        probe_ = qp_->posted();
     }
-    if (receipt_ == Receipt::wanted && leave_ != Leave::due && !muted() && link_->ping_answered()) {
+    if (receipt_ == Receipt::wanted && leave_ != Leave::due && !muted() && qp_->ping_answered()) {
         receipt_ = Receipt::awaited;
-        link_->ping();
+        qp_->ping();
     }
 }
 
@@ -184,7 +185,7 @@ void DataPath::post_grant() {
     if (grant.with_buffer) {
         RemoteBuffer& offer = offers_[grant.offset == 0 ? 0 : 1];
         offer =
-            protocol_.in_peer_order(link_->remote(receive_ring_ + grant.offset, protocol_.receiving.half()));
+            protocol_.in_peer_order(qp_->remote(receive_ring_ + grant.offset, protocol_.receiving.half()));
         transfer.from = &offer;
         transfer.to = protocol_.peer_slot(grant.slot);
     }
@@ -193,15 +194,15 @@ void DataPath::post_grant() {
 }
 
 bool DataPath::has_control_room() const {
-    return link_->room() > closing_entries;
+    return qp_->room() > closing_entries;
 }
 
-// What more can be staged in one piece. A muted link would keep it from the device.
+// What more can be staged in one piece. A muted queue pair would keep it from the device.
 uint32_t DataPath::ring_room() const {
-    if (link_->muted() || (held_ == 0 && link_->room() <= StreamQp::spare_entries)) {
+    if (qp_->muted() || (held_ == 0 && qp_->room() <= StreamQp::spare_entries)) {
         return 0;
     }
-    const uint32_t in_flight = send_mark_ - link_->completed_mark();
+    const uint32_t in_flight = send_mark_ - qp_->completed_mark();
     return sizes_.send_buffer - std::max(in_flight, send_offset_) - held_;
 }
 
@@ -241,7 +242,7 @@ void DataPath::post_staged(RemoteBuffer to, std::optional<StreamMessage> message
 
 // The peer must get the transfer that was just posted.
 void DataPath::note_data() {
-    last_data_ = link_->posted();
+    last_data_ = qp_->posted();
     if (!traits_.completion_means_delivery && receipt_ != Receipt::wanted) {
         receipt_ = Receipt::lacking;
     }
@@ -256,7 +257,7 @@ void DataPath::post(StreamQp::Transfer transfer) {
         transfer.signalled = true;
         unsignalled_transfers_ = unsignalled_bytes_ = 0;
     }
-    link_->post(transfer);
+    qp_->post(transfer);
 }
 
 void DataPath::send_control(Control control) {

@@ -1,4 +1,4 @@
-// Moves a stream's bytes: the protocol, its memory and its link. The caller does all locking and
+// Moves a stream's bytes: the protocol, its memory and its queue pair. The caller does all locking and
 // waiting.
 //
 // It takes only bytes for which the peer has already promised room, so what it has taken will
@@ -10,8 +10,8 @@
 
 #include "common/verbs/pages.hpp"
 #include "librdmacm/rsocket/iovec_cursor.hpp"
-#include "librdmacm/rsocket/stream/stream_qp.hpp"
 #include "librdmacm/rsocket/stream/stream_protocol.hpp"
+#include "librdmacm/rsocket/stream/stream_qp.hpp"
 
 namespace hawser::rsocket {
 
@@ -21,11 +21,12 @@ public:
     static base::Result<std::unique_ptr<DataPath>> create(cm::Id& id, Sizes& sizes);
     static bool peer_gave_up(cm::Id& id);
 
+    [[nodiscard]] const verbs::TransportTraits& traits() const { return traits_; }
     [[nodiscard]] const StreamGreeting& greeting() const { return greeting_; }
     void meet(const StreamGreeting& theirs);
 
     // Before the id is destroyed. Afterwards only the calls up to read() may be made.
-    void drop_link();
+    void drop_qp();
 
     [[nodiscard]] StreamProtocol::PeerStage peer_stage() const { return protocol_.peer_stage(); }
     [[nodiscard]] bool peer_says_goodbye() const { return protocol_.peer_says_goodbye(); }
@@ -36,13 +37,13 @@ public:
     // Takes MSG_PEEK and MSG_TRUNC.
     void read(IovecCursor& space, int flags);
 
-    [[nodiscard]] PrivateCompletions& completions() const { return link_->completions(); }
-    void mute() { link_->mute(); }
-    void unmute() { link_->unmute(); }
-    [[nodiscard]] bool muted() const { return link_->muted(); }
+    [[nodiscard]] PrivateCompletions& completions() const { return qp_->completions(); }
+    void mute() { qp_->mute(); }
+    void unmute() { qp_->unmute(); }
+    [[nodiscard]] bool muted() const { return qp_->muted(); }
     // Handles completions, and returns the edges that they make.
     uint32_t progress();
-    [[nodiscard]] ibv_wc_status failure() const { return link_->failure(); }
+    [[nodiscard]] ibv_wc_status failure() const { return qp_->failure(); }
     [[nodiscard]] const char* violation() const { return violation_; }
 
     [[nodiscard]] bool writable() const { return write_room() > 0; }
@@ -65,16 +66,16 @@ public:
     // If the probe or its answer was lost, a packet behind it has the device recover before its own time-out.
     void repeat_probe();
     [[nodiscard]] bool probe_completed() const {
-        return !probe_ && !completion_wanted_ && receipt_ != Receipt::wanted && link_->ping_answered();
+        return !probe_ && !completion_wanted_ && receipt_ != Receipt::wanted && qp_->ping_answered();
     }
     [[nodiscard]] bool data_delivered() const {
         return !last_data_ && held_ == 0 && leave_ != Leave::due && (receipt_ == Receipt::had || !can_ping_);
     }
     // Then data_delivered() means only that our own TCP has the bytes.
     [[nodiscard]] bool receipt_is_unobtainable() const { return receipt_ != Receipt::had && !can_ping_; }
-    [[nodiscard]] bool all_completed() const { return link_->has_completed(link_->posted()); }
+    [[nodiscard]] bool all_completed() const { return qp_->has_completed(qp_->posted()); }
 
-    // connection_iomap.cpp
+    // data_path_iomap.cpp
     base::Result<uint64_t> map(void* buffer, size_t length, bool for_peer, uint64_t offset);
     base::Status unmap(const void* buffer, size_t length);
     [[nodiscard]] std::optional<RemoteBuffer> mapped_at(uint64_t offset) const {
@@ -123,7 +124,7 @@ private:
     const verbs::TransportTraits& traits_;  // static, so it outlives the device
     Sizes sizes_;
     verbs::Pages pages_;
-    std::unique_ptr<StreamQp> link_;
+    std::unique_ptr<StreamQp> qp_;
     std::vector<Mapping> mappings_;
     size_t unannounced_ = 0;
 

@@ -20,7 +20,7 @@ base::Result<uint64_t> DataPath::map(void* buffer, size_t length, bool for_peer,
             return base::Errno{ENOMEM};
         }
         mapping.index = static_cast<uint32_t>(free - taken.begin());
-        mapping.registration = HAWSER_TRY(link_->expose(buffer, length));
+        mapping.registration = HAWSER_TRY(qp_->expose(buffer, length));
     }
     mappings_.push_back(std::move(mapping));
     if (for_peer) {

@@ -9,7 +9,6 @@ namespace {
 
 std::atomic<bool> every_send_flushes = false;
 constexpr std::chrono::seconds last_send_limit{2};
-constexpr std::chrono::milliseconds longest_hold{200};  // as with TCP
 
 // Bytes already moved outweigh an error, which the next call will meet again.
 base::Result<size_t> partial(const IovecCursor& pieces, base::Status ended) {
@@ -27,25 +26,17 @@ void StreamSocket::flush_every_send() {
 
 // An error, or else the stream is live or being set up, or else `data` has been used up.
 base::Status StreamSocket::check_sendable(IovecCursor& data) {
-    if (setting_up() || (live() && !shut_write_ && !peer_gone_)) {
+    if (setting_up() || connection_.can_send()) {
         return {};
     }
-    if (state_ == State::connected && !shut_write_ && !broken_) {
-        // TCP takes one more send before the peer's reset comes back, unless its buffers are full.
-        if (data.done() > 0 || !connection_->peer_has_room()) {
-            break_off(ECONNRESET, nullptr);
-        } else {
-            data.pass_over(std::min<size_t>(data.left(), options_.sizes.send_buffer));
-            if (data.done() > 0) {
-                break_off(EPIPE, nullptr);
-            }
-            return base::Errno{data.done() > 0 ? EPIPE : 0};
-        }
+    if (state_ == State::connected && connection_.swallow_send(data)) {
+        return base::Errno{data.done() > 0 ? EPIPE : 0};
     }
     return data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
 }
 
-base::Result<size_t> StreamSocket::send(IovecCursor& data, int flags, const sockaddr* /*to*/, socklen_t /*length*/) {
+base::Result<size_t> StreamSocket::send(IovecCursor& data, int flags, const sockaddr* /*to*/,
+                                        socklen_t /*length*/) {
     if ((flags & MSG_OOB) != 0) {
         return base::Errno{EOPNOTSUPP};
     }
@@ -54,10 +45,8 @@ base::Result<size_t> StreamSocket::send(IovecCursor& data, int flags, const sock
     Patience patience = patience_for(flags, options_.send_timeout, signals);
     base::Status status = check_sendable(data);
     while (status && data.left() > 0) {
-        if (live() && connection_->writable()) {
-            connection_->write(data, (flags & MSG_MORE) != 0 || options_.cork != 0);
-            limit_holding();
-            probe_behind_sends();
+        if (live() && path().writable()) {
+            connection_.write(data, (flags & MSG_MORE) != 0 || options_.cork != 0);
             patience.moved_bytes();
             publish();
         } else {
@@ -66,26 +55,11 @@ base::Result<size_t> StreamSocket::send(IovecCursor& data, int flags, const sock
         }
     }
     if (every_send_flushes.load(std::memory_order_relaxed)) {
-        take_leave();
+        connection_.take_leave();
+        publish();
         await_delivery(lock, base::Deadline::after(last_send_limit));
     }
     return partial(data, status);
-}
-
-// The timer is not set again for each hold, so it may end a later one early.
-void StreamSocket::limit_holding() {
-    if (connection_->unsent() > 0 && push_at_.is_never()) {
-        push_at_ = base::Deadline::after(longest_hold);
-        ticket_.call_at(push_at_);
-    }
-}
-
-void StreamSocket::push() {
-    if (live() && connection_->unsent() > 0) {
-        connection_->push();
-        probe_behind_sends();
-        publish();
-    }
 }
 
 // Nothing more will come: an error once, or 0 for the end of the file.
@@ -93,7 +67,7 @@ base::Errno StreamSocket::end_of_input() {
     if (state_ != State::connected) {
         return take_error(connect_unreported_ ? 0 : ENOTCONN);
     }
-    return peer_finished_ ? base::Errno{0} : take_error(0);
+    return connection_.peer_finished() ? base::Errno{0} : take_error(0);
 }
 
 base::Result<Received> StreamSocket::receive(IovecCursor& space, int flags, SocketAddress* /*from*/) {
@@ -111,24 +85,24 @@ base::Result<Received> StreamSocket::receive(IovecCursor& space, int flags, Sock
     }
     enough = std::max<size_t>(enough, 1);
 
-    if (readable() < wanted) {
+    if (connection_.readable() < wanted) {
         patience.looked = true;
         refresh();
     }
     base::Status status;
     for (size_t seen = 0; status;) {
-        if (!peek && readable() > 0) {
-            connection_->read(space, flags);
+        if (!peek && connection_.readable() > 0) {
+            path().read(space, flags);
             publish();
         }
-        if (const size_t now = space.done() + readable(); now > std::exchange(seen, now)) {
+        if (const size_t now = space.done() + connection_.readable(); now > std::exchange(seen, now)) {
             patience.moved_bytes();
         }
-        if (space.done() + readable() >= enough) {
+        if (space.done() + connection_.readable() >= enough) {
             break;
         }
-        if (!setting_up() && (state_ != State::connected || read_ended())) {
-            status = space.done() + readable() > 0 ? base::Errno{0} : end_of_input();
+        if (!setting_up() && (state_ != State::connected || connection_.read_ended())) {
+            status = space.done() + connection_.readable() > 0 ? base::Errno{0} : end_of_input();
             break;
         }
         if (wanted == 0) {
@@ -136,8 +110,8 @@ base::Result<Received> StreamSocket::receive(IovecCursor& space, int flags, Sock
         }
         status = await(lock, POLLIN, patience);
     }
-    if (peek && readable() > 0) {
-        connection_->read(space, flags);
+    if (peek && connection_.readable() > 0) {
+        path().read(space, flags);
     }
     return Received{HAWSER_TRY(partial(space, status))};
 }
@@ -150,14 +124,14 @@ base::Result<uint64_t> StreamSocket::map(void* buffer, size_t length, bool for_p
     if (!live()) {
         return take_error(EPIPE);
     }
-    const auto mapped = connection_->map(buffer, length, for_peer, offset);
+    const auto mapped = path().map(buffer, length, for_peer, offset);
     publish();
     return mapped;
 }
 
 base::Status StreamSocket::unmap(const void* buffer, size_t length) {
     const Lock lock = HAWSER_TRY(enter());
-    HAWSER_TRY(connection_ ? connection_->unmap(buffer, length) : base::Errno{EINVAL});
+    HAWSER_TRY(connection_.path() != nullptr ? path().unmap(buffer, length) : base::Errno{EINVAL});
     publish();
     return {};
 }
@@ -169,16 +143,15 @@ base::Result<size_t> StreamSocket::write_mapped(IovecCursor& data, uint64_t offs
     base::Status status;
     bool looked_for_mapping = false;
     while (status && data.left() > 0) {
-        if (!setting_up() && (!live() || shut_write_ || peer_gone_)) {
+        if (!setting_up() && !connection_.can_send()) {
             status = data.done() > 0 ? base::Errno{EPIPE} : take_error(EPIPE);
             break;
         }
-        push();
-        if (!live() || !connection_->can_write_mapped()) {
+        connection_.push();
+        if (!live() || !path().can_write_mapped()) {
             status = await(lock, made_progress, patience);
-        } else if (const std::optional<RemoteBuffer> target = connection_->mapped_at(offset + data.done())) {
-            connection_->write_mapped(data, *target);
-            probe_behind_sends();
+        } else if (const std::optional<RemoteBuffer> target = path().mapped_at(offset + data.done())) {
+            connection_.write_mapped(data, *target);
             patience.moved_bytes();
         } else if (!std::exchange(looked_for_mapping, true)) {
             refresh();

@@ -51,20 +51,20 @@ base::Status StreamSocket::set_option(OptionName option, OptionValue value) {
     }
     const Sizes before = options_.sizes;
     HAWSER_TRY(options_.set(option, value));
-    if (connection_) {
+    if (connection_.path() != nullptr || (connector_ && connector_->has_buffers())) {
         options_.sizes = before;  // the buffers exist
     }
-    if (id_ && !iwarp_request_) {
+    if (id_ && !(connector_ && connector_->has_lent_id())) {
         static_cast<void>(configure_id(option));  // too late is no error for TCP
     }
     if (option == OptionName{SOL_SOCKET, SO_KEEPALIVE} || option == OptionName{IPPROTO_TCP, TCP_KEEPIDLE} ||
         option == OptionName{IPPROTO_TCP, TCP_USER_TIMEOUT}) {
-        restart_probes();
+        connection_.restart_probes();
     } else if ((option == OptionName{IPPROTO_TCP, TCP_NODELAY} && options_.no_delay != 0) ||
                (option == OptionName{IPPROTO_TCP, TCP_CORK} && options_.cork == 0)) {
-        push();
+        connection_.push();
     } else if (state_ == State::listening) {
-        answer_requests();
+        listener_->answer_requests();
     }
     publish();
     return {};
@@ -105,10 +105,10 @@ std::optional<int> StreamSocket::live_option(OptionName option) {
     }
     if (option == OptionName{SOL_RDMA, bytes_readable}) {
         refresh();
-        return readable();
+        return connection_.readable();
     }
     if (option == OptionName{SOL_RDMA, bytes_unsent}) {
-        return connection_ ? connection_->unsent() : 0;
+        return connection_.path() != nullptr ? path().unsent() : 0;
     }
     switch (option.level == SOL_SOCKET ? option.name : -1) {
         case SO_ERROR:
@@ -156,12 +156,8 @@ base::Status StreamSocket::get_tcp_info(OptionReply reply) const {
         info.tcpi_state = TCP_LISTEN;
     } else if (setting_up()) {
         info.tcpi_state = state_ == State::accepting ? TCP_ESTABLISHED : TCP_SYN_SENT;
-    } else if (state_ == State::fresh || broken_ || (shut_write_ && peer_finished_)) {
-        info.tcpi_state = TCP_CLOSE;
-    } else if (shut_write_) {
-        info.tcpi_state = TCP_FIN_WAIT2;
     } else {
-        info.tcpi_state = peer_finished_ ? TCP_CLOSE_WAIT : TCP_ESTABLISHED;
+        info.tcpi_state = state_ == State::fresh ? uint8_t{TCP_CLOSE} : connection_.tcp_state();
     }
     info.tcpi_snd_mss = info.tcpi_rcv_mss = info.tcpi_advmss = info.tcpi_pmtu = segment_size();
     info.tcpi_snd_cwnd = options_.sizes.send_queue;

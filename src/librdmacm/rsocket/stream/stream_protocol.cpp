@@ -14,7 +14,8 @@ uint16_t spare_credits(uint16_t credits, bool has_rnr_retry) {
 
 }  // namespace
 
-StreamProtocol::StreamProtocol(const StreamGreeting& ours, const StreamGreeting& theirs, Tables tables, bool has_rnr_retry)
+StreamProtocol::StreamProtocol(const StreamGreeting& ours, const StreamGreeting& theirs, Tables tables,
+                               bool has_rnr_retry)
     : sending(theirs.credits, spare_credits(theirs.credits, has_rnr_retry), theirs.first_buffer),
       receiving(ours.first_buffer.length, ours.credits, theirs.table_slots),
       theirs_(theirs),
@@ -99,7 +100,8 @@ std::optional<RemoteBuffer> StreamProtocol::mapped_at(uint64_t offset) const {
 }
 
 RemoteBuffer StreamProtocol::peer_slot(uint32_t index) const {
-    return {theirs_.table_address + uint64_t{index} * sizeof(RemoteBuffer), theirs_.table_key, sizeof(RemoteBuffer)};
+    return {theirs_.table_address + uint64_t{index} * sizeof(RemoteBuffer), theirs_.table_key,
+            sizeof(RemoteBuffer)};
 }
 
 RemoteBuffer StreamProtocol::peer_iomap_entry(uint32_t index) const {

@@ -24,7 +24,8 @@ public:
     };
 
     StreamProtocol() = default;
-    StreamProtocol(const StreamGreeting& ours, const StreamGreeting& theirs, Tables tables, bool has_rnr_retry);
+    StreamProtocol(const StreamGreeting& ours, const StreamGreeting& theirs, Tables tables,
+                   bool has_rnr_retry);
 
     // Null, or the rule that the peer broke. `had_payload` is false if nothing was written with the
     // message; on iWARP nobody can tell.

@@ -50,11 +50,12 @@ StreamQp::~StreamQp() {
 }
 
 base::Result<std::unique_ptr<StreamQp>> StreamQp::create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
-                                                 uint32_t* words) {
+                                                         uint32_t* words) {
     const uint32_t transfers = sizes.send_queue + spare_entries;
     const uint32_t receives = sizes.receive_queue + spare_entries;
     auto domain = HAWSER_TRY(id.device()->pooled_domain());
-    auto completions = HAWSER_TRY(PrivateCompletions::create(id.verbs, send_requests(id, transfers) + receives));
+    auto completions =
+        HAWSER_TRY(PrivateCompletions::create(id.verbs, send_requests(id, transfers) + receives));
     std::unique_ptr<StreamQp> link{new StreamQp{id, std::move(domain), std::move(completions)}};
     link->memory_ = HAWSER_TRY(
         link->expose(memory.data(), memory.size(), link->is_readable() ? IBV_ACCESS_REMOTE_READ : 0));

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "librdmacm/cm/id.hpp"
-#include "librdmacm/rsocket/private_completions.hpp"
 #include "librdmacm/rsocket/defaults.hpp"
+#include "librdmacm/rsocket/private_completions.hpp"
 #include "librdmacm/rsocket/stream/stream_wire.hpp"
 
 namespace hawser::rsocket {
@@ -46,12 +46,12 @@ public:
     // Creates the id's QP, with every receive posted. `words` lies in `memory`, and has an element
     // for each receive and one for pings. Stores the send queue and inline size that it got.
     static base::Result<std::unique_ptr<StreamQp>> create(cm::Id& id, Sizes& sizes, std::span<uint8_t> memory,
-                                                      uint32_t* words);
+                                                          uint32_t* words);
     ~StreamQp();
 
     // Lets the peer write there.
     base::Result<verbs::MemoryRegion> expose(void* start, size_t length, int more_access = 0) const;
-    // How the peer names a part of the link's own memory.
+    // How the peer names a part of the queue pair's own memory.
     [[nodiscard]] RemoteBuffer remote(const void* start, uint32_t length) const {
         return {memory_.address_of(start), memory_.mr->rkey, length};
     }
@@ -72,7 +72,7 @@ public:
     // On iWARP a write may complete without the peer, but a read can't. Does nothing on other fabrics.
     void ping();
     // Before the first ping. Soft iWARP ends a connection if an empty read arrives while it is sending,
-    // so a ping reads a byte, and the link's memory is readable wherever there are pings.
+    // so a ping reads a byte, and the queue pair's memory is readable wherever there are pings.
     void aim_pings(RemoteBuffer byte) { ping_target_ = byte; }
     [[nodiscard]] bool is_readable() const { return !traits_.completion_means_delivery; }
     [[nodiscard]] bool ping_answered() const { return !pinging_; }
@@ -85,7 +85,7 @@ public:
     }
     [[nodiscard]] uint32_t completed_mark() const { return completed_mark_; }
 
-    // IBV_WC_SUCCESS until the link breaks.
+    // IBV_WC_SUCCESS until the queue pair breaks.
     [[nodiscard]] ibv_wc_status failure() const { return failure_; }
 
 private:

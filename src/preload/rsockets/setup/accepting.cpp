@@ -6,9 +6,9 @@
 #include "librdmacm/api/private.h"
 #include "preload/rsockets/calls.hpp"
 #include "preload/rsockets/edge.hpp"
+#include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/setup/fork_mode.hpp"
 #include "preload/rsockets/setup/listening.hpp"
-#include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/waiting.hpp"
 
 namespace hawser::preload::rsockets {
@@ -46,7 +46,7 @@ base::Result<int> accept_over_rdma(SocketRecord& listener, sockaddr* address, so
         HAWSER_LOG(info, "preload: connection from %s uses RDMA", accepted->peer.text().c_str());
     }
     if (!native && address != nullptr) {
-        accepted->peer.in_family(listener.family).copy_to(address, length);
+        static_cast<void>(accepted->peer.as_seen_by(listener.family).to_caller(address, length));
     }
     return fd.release();
 }

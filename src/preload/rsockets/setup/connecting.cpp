@@ -7,11 +7,11 @@
 #include "common/base/text.hpp"
 #include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
-#include "preload/rsockets/setup/rsocket_keeper.hpp"
-#include "preload/rsockets/setup/listening.hpp"
 #include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/process_changes.hpp"
 #include "preload/rsockets/records.hpp"
+#include "preload/rsockets/setup/listening.hpp"
+#include "preload/rsockets/setup/rsocket_keeper.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {
@@ -100,11 +100,11 @@ base::Status dial(SocketRecord& socket, const SocketAddress& source, std::chrono
         // iWARP binds a TCP port of its own, and the kernel socket already has this one.
         const bool iwarp = (transports_at(socket, source) & HAWSER_OVER_IWARP) != 0;
         const SocketAddress bound = iwarp ? source.with_port(0) : source;
-        if (::rbind(socket.rsocket, bound.get(), bound.length()) < 0) {
+        if (::rbind(socket.rsocket, bound.get(), bound.size()) < 0) {
             return base::Errno{EADDRINUSE};
         }
     }
-    if (::rconnect(socket.rsocket, socket.peer.get(), socket.peer.length()) < 0 && errno != EINPROGRESS) {
+    if (::rconnect(socket.rsocket, socket.peer.get(), socket.peer.size()) < 0 && errno != EINPROGRESS) {
         return base::last_errno();
     }
     return {};

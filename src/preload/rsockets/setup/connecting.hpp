@@ -9,7 +9,8 @@ namespace hawser::preload::rsockets {
 base::Status start_connect(SocketRecord& socket, const SocketAddress& peer);
 
 // Opens the socket's rsocket and starts it towards socket.peer. A time-out of 0 means none.
-base::Status dial(SocketRecord& socket, const SocketAddress& source, std::chrono::milliseconds timeout, bool allow_iwarp);
+base::Status dial(SocketRecord& socket, const SocketAddress& source, std::chrono::milliseconds timeout,
+                  bool allow_iwarp);
 
 // EINPROGRESS until the dial has ended.
 base::Status dial_outcome(const SocketRecord& socket);

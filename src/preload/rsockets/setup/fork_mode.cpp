@@ -5,11 +5,11 @@
 #include "common/base/log.hpp"
 #include "librdmacm/api/private.h"
 #include "preload/libc.hpp"
-#include "preload/rsockets/setup/connecting.hpp"
-#include "preload/rsockets/setup/rsocket_keeper.hpp"
-#include "preload/rsockets/setup/listening.hpp"
 #include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/records.hpp"
+#include "preload/rsockets/setup/connecting.hpp"
+#include "preload/rsockets/setup/listening.hpp"
+#include "preload/rsockets/setup/rsocket_keeper.hpp"
 
 namespace hawser::preload::rsockets {
 namespace {

@@ -6,15 +6,15 @@
 #include <map>
 
 #include "common/base/c_edge.hpp"
-#include "common/base/threads/first_use.hpp"
 #include "common/base/log.hpp"
+#include "common/base/threads/first_use.hpp"
 #include "librdmacm/api/private.h"
-#include "preload/rsockets/setup/connecting.hpp"
-#include "preload/rsockets/setup/rsocket_keeper.hpp"
 #include "preload/rsockets/lock.hpp"
 #include "preload/rsockets/option_forwarding.hpp"
 #include "preload/rsockets/process_changes.hpp"
 #include "preload/rsockets/records.hpp"
+#include "preload/rsockets/setup/connecting.hpp"
+#include "preload/rsockets/setup/rsocket_keeper.hpp"
 #include "preload/settings.hpp"
 
 namespace hawser::preload::rsockets {
@@ -75,8 +75,8 @@ std::string obstacle_to_listen(const SocketRecord& socket) {
 
 base::Status listen_on_rdma_alone(SocketRecord& socket, int backlog) {
     if (socket.local.port() == 0) {
-        const SocketAddress any = socket.local.in_family(socket.family);
-        HAWSER_TRY(base::from_syscall(libc::bind(socket.fd(), any.get(), any.length())));
+        const SocketAddress any = socket.local.as_seen_by(socket.family);
+        HAWSER_TRY(base::from_syscall(libc::bind(socket.fd(), any.get(), any.size())));
         socket.local = SocketAddress::ask(libc::getsockname.address(), socket.fd());
     }
     std::string why = obstacle_to_listen(socket);
@@ -173,7 +173,7 @@ base::Status listen_over_rdma(SocketRecord& socket, const SocketAddress& local, 
         HAWSER_TRY(set_rsocket_option(socket.rsocket, IPPROTO_IPV6, IPV6_V6ONLY,
                                       kernel_option(socket.fd(), IPPROTO_IPV6, IPV6_V6ONLY)));
     }
-    HAWSER_TRY(base::from_syscall(::rbind(socket.rsocket, local.get(), local.length())));
+    HAWSER_TRY(base::from_syscall(::rbind(socket.rsocket, local.get(), local.size())));
     HAWSER_TRY(base::from_syscall(::rlisten(socket.rsocket, backlog)));
     return {};
 }

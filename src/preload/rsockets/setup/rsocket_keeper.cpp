@@ -11,8 +11,8 @@
 #include "common/base/c_edge.hpp"
 #include "common/base/log.hpp"
 #include "common/base/threads/quiet_thread.hpp"
-#include "preload/rsockets/mixed_epoll_set.hpp"
 #include "preload/rsockets/lock.hpp"
+#include "preload/rsockets/mixed_epoll_set.hpp"
 #include "preload/rsockets/records.hpp"
 
 namespace hawser::preload::rsockets::keeper {

@@ -41,7 +41,7 @@ uint8_t* AttachedQp::send_ring() const {
 }
 
 base::Result<std::unique_ptr<AttachedQp>> AttachedQp::create(rdma_cm_id& id, std::shared_ptr<ibv_pd> domain,
-                                                           verbs::Addressing addressing) {
+                                                             verbs::Addressing addressing) {
     auto completions = HAWSER_TRY(verbs::Completions::create(id.verbs, send_depth + moving::receive_depth));
     std::unique_ptr<AttachedQp> made{new AttachedQp{std::move(domain), std::move(completions)}};
     made->memory_ = HAWSER_TRY(verbs::Pages::map(pinned_size()));

@@ -14,7 +14,7 @@ class AttachedQp final : public moving::RdmaPort {
 public:
     // Gives the id a QP, which must be destroyed before this object.
     static base::Result<std::unique_ptr<AttachedQp>> create(rdma_cm_id& id, std::shared_ptr<ibv_pd> domain,
-                                                           verbs::Addressing addressing);
+                                                            verbs::Addressing addressing);
     static size_t pinned_size();
 
     [[nodiscard]] uint8_t* exposed() const { return memory_.bytes().data(); }

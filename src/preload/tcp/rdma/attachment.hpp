@@ -3,9 +3,9 @@
 
 #include <poll.h>
 
-#include "preload/tcp/rdma/kernel_port.hpp"
-#include "preload/tcp/rdma/attached_qp.hpp"
 #include "preload/tcp/move_log.hpp"
+#include "preload/tcp/rdma/attached_qp.hpp"
+#include "preload/tcp/rdma/kernel_port.hpp"
 
 namespace hawser::preload::tcp {
 
@@ -28,7 +28,8 @@ public:
     };
 
     // Needs the table's lock too. `bell` is an eventfd.
-    Attachment(TcpRecord& socket, const moving::Terms& terms, AttachedQp& queue_pair, int bell, unsigned slot);
+    Attachment(TcpRecord& socket, const moving::Terms& terms, AttachedQp& queue_pair, int bell,
+               unsigned slot);
 
     // Lets the protocol run. False if the socket is back on TCP, and so no longer has this attachment.
     bool advance(bool look_at_tcp = false);

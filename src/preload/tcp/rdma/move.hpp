@@ -8,8 +8,8 @@
 #include <map>
 
 #include "common/base/fd.hpp"
+#include "common/base/socket_address.hpp"
 #include "common/verbs/domain_pool.hpp"
-#include "preload/address.hpp"
 #include "preload/tcp/rdma/attachment.hpp"
 #include "preload/tcp/rdma/own_descriptors.hpp"
 
