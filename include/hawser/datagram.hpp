@@ -22,7 +22,8 @@ public:
 
 private:
     friend struct detail::Access;
-    explicit Destination(std::shared_ptr<detail::DestinationState> route) noexcept : state_(std::move(route)) {}
+    explicit Destination(std::shared_ptr<detail::DestinationState> route) noexcept
+        : state_(std::move(route)) {}
 
     std::shared_ptr<detail::DestinationState> state_;
 };

@@ -89,8 +89,8 @@ public:
     // Gets every message that no receive() waits for. An empty callback turns it off.
     void on_message(Callback<void(Message)> callback) noexcept;
 
-    // The same without a copy, in place of on_message. The bytes are valid until the callback returns, and
-    // may have any alignment.
+    // The same without a copy where that saves time, in place of on_message. The bytes are valid until the
+    // callback returns, and may have any alignment.
     void on_message_in_place(Callback<void(Bytes)> callback) noexcept;
 
     // Called once when the link has ended, after on_message has had the last message. The result is

@@ -86,6 +86,8 @@ hawser_parts = static_library(
   'stream/stream.cpp',
   'stream/stream_channel.cpp',
   'transfer/one_sided.cpp',
+  # Each of these saves instructions on every message.
+  cpp_args: cxx.get_supported_arguments('-fno-plt', '-fno-devirtualize-speculatively'),
   kwargs: internal_library,
 )
 

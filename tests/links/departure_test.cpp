@@ -88,6 +88,52 @@ TEST(a_large_window_of_stream_data_arrives_though_the_sender_never_calls_again) 
     }
 }
 
+// Each of these large messages is one frame, which is more than the kernel's buffers hold on TCP.
+TEST(a_send_beside_others_arrives_though_the_sender_never_calls_again) {
+    const size_t size = beneath() == Beneath::tcp ? 8'000'000 : 200'000;
+    const LinkOptions options = LinkOptions{}.buffer_size(size + 12).buffer_count(2).max_message(size);
+    for (const bool in_one_turn : {false, true}) {
+        Remote<Messages> remote{[&](Loop& loop, Messages& end) {
+                                    const Data data = pattern(size);
+                                    const auto send_both = [&]() -> Task<> {
+                                        (co_await end.send("first", ample)).value();
+                                        (co_await end.send(data, ample)).value();
+                                    };
+                                    if (in_one_turn) {
+                                        loop.run(send_both());
+                                        return;
+                                    }
+                                    Operation<> first = end.send(data, ample);
+                                    const Operation<> second = end.send(data, ample);
+                                    first.get();
+                                    pause();
+                                },
+                                options};
+        usleep(200'000);
+        if (in_one_turn) {
+            remote.end.receive(ample).get();
+        }
+        assert_pattern(remote.end.receive(ample).get().bytes(), 0, 0);
+    }
+}
+
+TEST(mesh_sends_alone_confirm_what_was_received) {
+    need_two_processes();
+    Cluster cluster{2};
+    const Child other{[&] {
+        Loop loop;
+        Mesh mesh = Mesh::join(loop, cluster.nodes, 1, ample).get();
+        expect_event(mesh, Kind::up, 0);
+        loop.run(500ms);
+        expect_event(mesh, Kind::message, 0, "question");
+        for (;; usleep(10'000)) {
+            mesh.send(0, "tick", ample).get();
+        }
+    }};
+    cluster.start(0).post(1, "question").value();
+    cluster[0].flush(1, ample).get();
+}
+
 TEST(mesh_sends_arrive_though_the_sender_never_calls_again) {
     expect_every_tick(true);
 }

@@ -9,6 +9,10 @@ listening() {
   if [ "${HAWSER_CARRIER:-}" = tcp ]; then [ -n "$(ss -Hltn "src $host:$1")" ]; else rdma_listening "$1"; fi
 }
 
+first_example() {
+  [ "$("$examples/both_ends" "$host:0")" = "ahoy, over ${HAWSER_CARRIER:-rdma}" ]
+}
+
 stream_example() {
   timeout 60 "$examples/stream" serve "$host:7481" &
   eventually 30 listening 7481
@@ -58,7 +62,8 @@ a_bad_node_file_is_explained() {
   grep 'bad: line 3: .* has no port. Fix: ' "$scratch/error"
 }
 
-for name in stream_example messages_example blocks_example three_nodes_greet_each_other a_bad_node_file_is_explained; do
+for name in first_example stream_example messages_example blocks_example \
+  three_nodes_greet_each_other a_bad_node_file_is_explained; do
   check "$name" "$name"
 done
 finish

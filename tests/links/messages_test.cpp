@@ -125,6 +125,28 @@ TEST(a_callback_may_destroy_its_own_link) {
     assert_int_equal(calls, 1);
 }
 
+TEST(a_callback_that_owns_its_link_may_be_removed_from_inside_or_outside) {
+    for (const bool inside : {true, false}) {
+        Pair<Messages> pair;
+        auto owned = std::make_shared<Messages>(std::move(pair.server));
+        Messages& server = *owned;
+        int calls = 0;
+        server.on_message([&, owned = std::move(owned)](Message) {
+            if (++calls == 3 && inside) {
+                owned->on_message({});
+            }
+        });
+        for (int sent = 1; sent <= 3; ++sent) {
+            pair.client.post("alone").value();
+            drive_until(pair.loop, [&] { return calls == sent; });
+        }
+        if (!inside) {
+            server.on_message({});
+        }
+        assert_fails(pair.client.closed(ample).wait(), connection_reset);
+    }
+}
+
 TEST(messages_of_every_size_are_given_in_place) {
     Pair<Messages> pair;
     const std::vector<size_t> sizes{0, 1, 64, 4084, 4085, 7, 300 * kib, 9};

@@ -69,6 +69,14 @@ void exchange(Loop& loop, Messages& end, Load load, unsigned own_seed, unsigned 
 
 template <class End>
 LinkStats cross_traffic(const LinkOptions& options, Load load) {
+    if (beneath() == Beneath::memory) {
+        Pair<End> pair{options};
+        exchange(pair.loop, pair.server, load, 2, 1);
+        exchange(pair.loop, pair.client, load, 1, 2);
+        pair.loop.finish();
+        pair.client.close(ample).get();
+        return pair.client.stats();
+    }
     const long not_ready_before = not_ready_count();
     const Baton done;
     Remote<End> remote{[&](Loop& loop, End& end) {

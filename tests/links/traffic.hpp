@@ -14,7 +14,8 @@ struct Load {
 void exchange(Loop& loop, Stream& end, Load load, unsigned own_seed, unsigned peer_seed);
 void exchange(Loop& loop, Messages& end, Load load, unsigned own_seed, unsigned peer_seed);
 
-// Each end has a process to itself, so that they really run at once. No receiver may be "not ready".
+// Where the carrier allows, each end has a process to itself, so that they really run at once. No receiver
+// may be "not ready".
 template <class End>
 LinkStats cross_traffic(const LinkOptions& options, Load load);
 

@@ -47,7 +47,8 @@ struct WorkRequest {
 };
 
 struct CarrierTraits {
-    size_t copies_frames_up_to = 0;  // the buffer of such a frame is free as soon as post() returns
+    size_t copies_frames_up_to = 0;     // the buffer of such a frame is free as soon as post() returns
+    bool may_hold_frames_back = false;  // see has_unsent_frames()
     bool done_means_delivered = false;
     bool writes_without_peer = false;  // a write is done whether or not the peer's loop runs
 };
@@ -94,6 +95,13 @@ public:
     // Each takes at most largest_batch, and returns 0 or an errno.
     virtual int post(std::span<const WorkRequest> batch) noexcept = 0;
     virtual int lend(std::span<const Buffer> receive_buffers) noexcept = 0;
+
+    // The same as post() for one frame that the carrier copies, so that it may lie anywhere.
+    virtual int post_copy(Bytes frame) noexcept {
+        const WorkRequest work{.size = static_cast<uint32_t>(frame.size()),
+                               .local_address = reinterpret_cast<uintptr_t>(frame.data())};
+        return post({&work, 1});
+    }
 
     // Has the loop report, ahead of its next internal jobs, what is done by now.
     virtual void collect() noexcept {}

@@ -32,6 +32,7 @@ public:
 protected:
     virtual void advance() = 0;
     [[nodiscard]] virtual bool has_transfers() const { return false; }
+    void on_lone_record(ByteView body) override { link_.keep_arrival(body); }
     Violation on_control_record(const Record& record) override;
 
     Link link_;

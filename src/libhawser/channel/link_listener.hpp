@@ -91,6 +91,7 @@ public:
     Operation<Handle> accept(const Until& until) { return accepts_.wait(until); }
 
     void on_connect(Callback<void(Handle)> callback) {
+        const std::shared_ptr<LinkListener> keep = shared_from_this();  // the old callback may own this
         on_connect_.set(std::move(callback));
         call_back_soon();
     }

@@ -2,93 +2,72 @@
 
 #include <sys/mman.h>
 
-#include <bit>
-
-#include "libhawser/access.hpp"
-
 namespace hawser::detail {
 namespace {
 
-constexpr size_t smallest_block = 128;
-constexpr size_t largest_kept_block = size_t{128} << 10;
 constexpr size_t kept_of_each_size = size_t{256} << 10;
 
-// Set once a thread's cache is gone, for messages that its later destructors free.
-thread_local bool block_cache_gone = false;
-
-class BlockCache {
-public:
-    ~BlockCache() {
-        block_cache_gone = true;
-        for (Shelf& shelf : shelves_) {
+// Shelves have room from the first block that a thread frees until that thread ends.
+struct OpenShelves {
+    OpenShelves() {
+        for (size_t index = 0; index < shelf_count; ++index) {
+            block_shelves[index].room = kept_of_each_size / (smallest_block << index);
+        }
+    }
+    ~OpenShelves() {
+        for (BlockShelf& shelf : block_shelves) {
             while (shelf.first != nullptr) {
                 ::operator delete(std::exchange(shelf.first, shelf.first->next));
             }
+            shelf.room = 0;
         }
     }
-
-    void* take(size_t footprint) {
-        Shelf& shelf = shelf_for(footprint);
-        if (shelf.first == nullptr) {
-            return ::operator new(footprint);
-        }
-        shelf.bytes -= footprint;
-        return std::exchange(shelf.first, shelf.first->next);
-    }
-
-    bool keep(MessageBlock* block) {
-        Shelf& shelf = shelf_for(block->footprint);
-        if (shelf.bytes >= kept_of_each_size) {
-            return false;
-        }
-        shelf.bytes += block->footprint;
-        block->next = std::exchange(shelf.first, block);
-        return true;
-    }
-
-private:
-    struct Shelf {
-        MessageBlock* first = nullptr;
-        size_t bytes = 0;
-    };
-
-    Shelf& shelf_for(size_t footprint) { return shelves_[std::countr_zero(footprint / smallest_block)]; }
-
-    std::array<Shelf, std::countr_zero(largest_kept_block / smallest_block) + 1> shelves_;
 };
 
-thread_local BlockCache block_cache;
-
-MessageBlock* make_block(size_t size) {
-    size_t footprint = sizeof(MessageBlock) + size;
-    void* memory = nullptr;
-    if (footprint <= largest_kept_block) {
-        footprint = std::bit_ceil(std::max(footprint, smallest_block));
-        memory = block_cache_gone ? ::operator new(footprint) : block_cache.take(footprint);
-    } else {
-        memory = mmap(nullptr, footprint, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (memory == MAP_FAILED) {
-            throw std::bad_alloc{};
-        }
+bool shelve(MessageBlock* block) {
+    if (block_shelves[block->shelf].room == 0) {
+        return false;
     }
-    return new (memory) MessageBlock{nullptr, size, footprint};
+    BlockShelf& shelf = block_shelves[block->shelf];
+    --shelf.room;
+    block->next = std::exchange(shelf.first, block);
+    return true;
+}
+
+[[gnu::noinline]] void release_block(MessageBlock* block) {
+    if (block->shelf >= shelf_count) {
+        munmap(block, block->footprint);
+        return;
+    }
+    static thread_local const OpenShelves opened;
+    if (!shelve(block)) {
+        ::operator delete(block);
+    }
 }
 
 void free_block(MessageBlock* block) {
-    if (block == nullptr) {
-        return;
+    if (block != nullptr && !shelve(block)) {
+        release_block(block);
     }
-    if (block->footprint > largest_kept_block) {
-        munmap(block, block->footprint);
-    } else if (block_cache_gone || !block_cache.keep(block)) {
-        ::operator delete(block);
+}
+
+MessageBlock* allocate_block(size_t size) {
+    const size_t shelf = shelf_for(sizeof(MessageBlock) + size);
+    const size_t footprint = shelf < shelf_count ? smallest_block << shelf : sizeof(MessageBlock) + size;
+    void* memory = shelf < shelf_count
+                       ? ::operator new(footprint)
+                       : mmap(nullptr, footprint, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        throw std::bad_alloc{};
     }
+    return new (memory) MessageBlock{nullptr, size, footprint, shelf};
 }
 
 }  // namespace
 
 Message make_message(size_t size) {
-    return Access::make<Message>(make_block(size));
+    MessageBlock* shelved = take_shelved_block(size);
+    return BlockAsMessage{shelved != nullptr ? shelved : allocate_block(size)};
 }
 
 Message copy_message(ByteView bytes) {
@@ -103,21 +82,9 @@ MessageQueue::~MessageQueue() {
     }
 }
 
-void MessageQueue::push(Message message) {
-    MessageBlock* block = std::exchange(Access::state(message), nullptr);
-    block->next = nullptr;
-    (empty() ? first_ : last_->next) = block;
-    last_ = block;
-    footprint_ += block->footprint;
-}
-
-Message MessageQueue::pop() {
-    footprint_ -= first_->footprint;
-    return Access::make<Message>(std::exchange(first_, first_->next));
-}
-
 void* DraftState::operator new(size_t size) {
-    return make_block(size)->data();
+    Message message = make_message(size);
+    return std::exchange(Access::state(message), nullptr)->data();
 }
 
 void DraftState::operator delete(void* state) {

@@ -57,6 +57,28 @@ Result<> Writer::check_room() const {
     return {};
 }
 
+Operation<> Writer::send_in_buffer(Bytes data, const Until& until) {
+    if (!until.stop_token().stop_requested() && append_quickly(data)) {
+        return link_.has_yet_to_depart() ? await_departure(until) : succeeded(link_.reactor());
+    }
+    return send_gathered({&data, 1}, until);
+}
+
+Result<> Writer::post_in_buffer(Bytes message) noexcept {
+    return append_quickly(message) ? Result<>{} : post_slowly(message, true);
+}
+
+bool Writer::append_quickly(Bytes data) {
+    std::byte* place = is_quick(data) ? link_.append(record_header_size + data.size()) : nullptr;
+    if (place == nullptr) {
+        return false;
+    }
+    put_record_header(place, whole_type_, data.size());
+    std::memcpy(place + record_header_size, data.data(), data.size());
+    link_.push();
+    return true;
+}
+
 // The send has been admitted.
 bool Writer::write_whole(std::span<const Bytes> pieces, size_t size) {
     if (!idle() || size > link_.largest_body()) {
@@ -108,7 +130,7 @@ Operation<> Writer::send_gathered(std::span<const Bytes> pieces, const Until& un
             HAWSER_CHECK(check_room());
             enqueue(pieces, promise, until).draft = std::move(draft);
             write_waiting();
-        } else if (link_.has_unsent_frames()) {
+        } else if (link_.has_yet_to_depart()) {
             enqueue({}, promise, until).begun = true;
         } else {
             promise.complete();
@@ -245,13 +267,13 @@ bool Writer::is_written(const Send& send) const {
 }
 
 // The last send that someone waits for also waits until its frame has left. Those before it may share that
-// frame.
+// frame, unless the carrier could then hold it back.
 void Writer::write_waiting() {
     while (write_owed() && !sends_.empty()) {
         Send& send = *sends_.front();
         if (is_written(send)) {
-            if (send.promise.pending() && sends_.size() == copies_ + 1 && !send.overdue &&
-                !link_.push_now()) {
+            const bool must_depart = sends_.size() == copies_ + 1 || link_.may_hold_frames_back();
+            if (send.promise.pending() && must_depart && !send.overdue && !link_.push_now()) {
                 return;
             }
             finish(send, {});

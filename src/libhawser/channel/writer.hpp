@@ -19,19 +19,20 @@ public:
     [[nodiscard]] bool idle() const { return sends_.empty() && owed_.empty() && !end_owed_; }
     [[nodiscard]] bool lost_some() const { return lost_some_; }  // sends that waited when the link ended
 
-    Operation<> send(Bytes data, const Until& until) {
-        if (!until.stop_token().stop_requested() && write_quickly(data)) [[likely]] {
-            return link_.has_unsent_frames() ? await_departure(until)
-                                             : ready<void>(link_.reactor(), Result<>{});
+    [[gnu::always_inline]] Operation<> send(Bytes data, const Until& until) {
+        if (!until.stop_token().stop_requested() && is_quick(data) && link_.send_alone(whole_type_, data))
+            [[likely]] {
+            return succeeded(link_.reactor());
         }
-        return send_gathered({&data, 1}, until);
+        return send_in_buffer(data, until);
     }
     Operation<> send_gathered(std::span<const Bytes> pieces, const Until& until,
                               std::unique_ptr<DraftState> draft = {});
     Operation<> flush(const Until& until);
 
-    Result<> post(Bytes message) noexcept {
-        return write_quickly(message) ? Result<>{} : post_slowly(message, true);
+    [[gnu::always_inline]] Result<> post(Bytes message) noexcept {
+        return is_quick(message) && link_.send_alone(whole_type_, message) ? Result<>{}
+                                                                           : post_in_buffer(message);
     }
     Result<> post_past_limits(Bytes message) noexcept { return post_slowly(message, false); }
     bool try_post(Bytes message) {
@@ -62,28 +63,20 @@ private:
 
     enum class Direct { no, asking, writing };
 
-    // For a send that fits one record and has nothing ahead of it. After false, try write_whole().
-    bool write_quickly(Bytes data) {
-        const size_t size = data.size();
-        if (size - 1 >= largest_quick_send_ || link_.reactor().inherited()) {
-            return false;
-        }
-        std::byte* place = link_.append(record_header_size + size);
-        if (place == nullptr) {
-            return false;
-        }
-        put_record_header(place, whole_type_, size);
-        std::memcpy(place + record_header_size, data.data(), size);
-        link_.push();
-        return true;
+    // Whether it is known to fit one record, and to have nothing ahead of it.
+    [[nodiscard]] bool is_quick(Bytes data) const {
+        return data.size() - 1 < largest_quick_send_ && !link_.reactor().inherited();
     }
+    bool append_quickly(Bytes data);  // after false, try write_whole()
+    [[gnu::noinline]] Operation<> send_in_buffer(Bytes data, const Until& until);
+    [[gnu::noinline]] Result<> post_in_buffer(Bytes message) noexcept;
     bool write_whole(std::span<const Bytes> pieces, size_t size);
 
     [[nodiscard]] bool messages() const { return whole_type_ == RecordType::message; }
     [[nodiscard]] Result<> admit(size_t size) const;
     [[nodiscard]] Result<> check_room() const;
     Operation<> await_departure(const Until& until);
-    Result<> post_slowly(Bytes message, bool limited) noexcept;
+    [[gnu::noinline]] Result<> post_slowly(Bytes message, bool limited) noexcept;
     bool pack(Bytes message);
     Send& enqueue(std::span<const Bytes> pieces, Promise<>& promise, const Until& until);
     void owe(const SmallRecord& record);

@@ -10,8 +10,9 @@ constexpr int poll_batch = 32;
 // A queue serves many connections, so a failed poll or arming is tried again and blamed on none of them.
 constexpr std::chrono::milliseconds retry_interval{10};
 
-// One less than powers of two, to which devices round up. Each new queue is four times the last.
-constexpr unsigned smallest_queue = 255;
+// One less than powers of two, to which devices round up. The first has room for two links, and each new
+// queue is four times the last.
+constexpr unsigned smallest_queue = 1023;
 constexpr unsigned largest_shared_queue = 32767;
 
 }  // namespace
@@ -142,6 +143,7 @@ void CompletionQueue::detach(uint32_t qp_number) noexcept {
     if (const auto member = members_.find(qp_number); member != members_.end()) {
         reserved_ -= member->second.entries;
         members_.erase(member);
+        recent_[qp_number % recent_.size()] = {};
         may_hold_stale_ = true;
     }
 }
@@ -170,46 +172,72 @@ void CompletionQueue::arm() {
     }
 }
 
-int CompletionQueue::fetch(ibv_wc* batch) {
+inline int CompletionQueue::fetch(ibv_wc* batch) {
     const int got = ibv_poll_cq(cq_.get(), poll_batch, batch);
-    if (got < 0) {
+    if (got < 0) [[unlikely]] {
         retry_.set_after(retry_interval);
+        return 0;
     }
-    return std::max(0, got);
+    return got;
 }
 
-bool CompletionQueue::refill() {
-    next_ = 0;
-    end_ = fetch(polled_.data());
-    return end_ != 0;
+inline CompletionSink* CompletionQueue::sink_of(uint32_t qp_number) {
+    const RecentMember& recent = recent_[qp_number % recent_.size()];
+    return recent.qp_number == qp_number ? recent.sink : find_sink(qp_number);
+}
+
+[[gnu::noinline]] CompletionSink* CompletionQueue::find_sink(uint32_t qp_number) {
+    const auto member = members_.find(qp_number);
+    if (member == members_.end()) {
+        return nullptr;
+    }
+    recent_[qp_number % recent_.size()] = {qp_number, member->second.sink};
+    return member->second.sink;
+}
+
+bool CompletionQueue::poll() {
+    if (next_ != end_) [[unlikely]] {
+        deliver_many(false);
+        return true;
+    }
+    std::array<ibv_wc, poll_batch> fresh;
+    const int got = fetch(fresh.data());
+    if (got == 1) {
+        if (CompletionSink* sink = sink_of(fresh[0].qp_num)) {
+            sink->on_completion(fresh[0]);
+        }
+        return true;
+    }
+    if (got != 0) {
+        next_ = 0;
+        end_ = std::copy_n(fresh.begin(), got, polled_.begin()) - polled_.begin();
+        deliver_many(got < poll_batch);
+    }
+    return got != 0;
 }
 
 // Delivers at least all that were there at the start, yet ends however fast more arrive.
-bool CompletionQueue::poll() {
-    bool emptied = false;
-    if (next_ == end_) {
-        if (!refill()) {
-            return false;
-        }
-        emptied = end_ < poll_batch;
-    }
+[[gnu::noinline]] void CompletionQueue::deliver_many(bool emptied) {
     bool destroyed = false;
     destroyed_ = &destroyed;
     size_t budget = end_ - next_ + capacity_;
     do {
-        const ibv_wc completion = polled_[next_++];
-        if (const auto member = members_.find(completion.qp_num); member != members_.end()) {
-            member->second.sink->on_completion(completion);
+        const ibv_wc completion = polled_[next_++];  // a copy, since the sink may destroy this queue
+        if (CompletionSink* sink = sink_of(completion.qp_num)) {
+            sink->on_completion(completion);
             if (destroyed) {
-                return true;
+                return;
             }
         }
-    } while (--budget != 0 && (next_ != end_ || (!emptied && refill())));
+        if (next_ == end_ && !emptied) {
+            next_ = 0;
+            end_ = fetch(polled_.data());
+        }
+    } while (--budget != 0 && next_ != end_);
     destroyed_ = nullptr;
     if (budget == 0) {
         poll_soon();
     }
-    return true;
 }
 
 }  // namespace hawser::detail

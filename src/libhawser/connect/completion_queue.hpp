@@ -2,6 +2,7 @@
 // few queues as will hold its QPs' work; all of it goes when the last QP does.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -32,10 +33,17 @@ private:
         unsigned entries;
     };
 
+    struct RecentMember {
+        uint32_t qp_number = UINT32_MAX;
+        CompletionSink* sink = nullptr;
+    };
+
     bool poll() override;
+    void deliver_many(bool emptied);
+    CompletionSink* sink_of(uint32_t qp_number);
+    CompletionSink* find_sink(uint32_t qp_number);
     void arm() override;
     int fetch(ibv_wc* batch);
-    bool refill();
     void discard_stale();
 
     std::shared_ptr<DeviceQueues> device_;
@@ -43,7 +51,8 @@ private:
     unsigned capacity_;
     unsigned reserved_ = 0;
     std::unordered_map<uint32_t, Member> members_;
-    std::vector<ibv_wc> polled_;  // those from next_ to end_ are not yet delivered
+    std::array<RecentMember, 16> recent_;  // by the low bits of their numbers
+    std::vector<ibv_wc> polled_;           // those from next_ to end_ are not yet delivered
     size_t next_ = 0;
     size_t end_ = 0;
     bool may_hold_stale_ = false;

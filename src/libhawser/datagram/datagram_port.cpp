@@ -191,7 +191,7 @@ Result<> DatagramPort::check_open(Step step) const {
 }
 
 Result<std::shared_ptr<DestinationState>> DatagramPort::route_to(const rdma_ud_param& peer,
-                                                      const Site& site) const noexcept {
+                                                                 const Site& site) const noexcept {
     return or_out_of_memory(site.step, [&]() -> Result<std::shared_ptr<DestinationState>> {
         auto route = std::make_shared<DestinationState>();
         route->domain = domain_;

@@ -63,7 +63,7 @@ public:
     [[nodiscard]] Result<> check_open(Step step) const;
     void add_user(PortUser& user) { users_.push_back(user); }
     [[nodiscard]] Result<std::shared_ptr<DestinationState>> route_to(const rdma_ud_param& peer,
-                                                          const Site& site) const noexcept;
+                                                                     const Site& site) const noexcept;
     std::vector<Address>& groups() { return groups_; }
 
     [[nodiscard]] const std::shared_ptr<Reactor>& reactor() const { return reactor_; }

@@ -41,6 +41,11 @@ Buffer BufferPool::take_extra() {
     return {};
 }
 
+std::span<const Buffer> BufferPool::take_with_extra(size_t count) {
+    std::generate_n(taken_.begin(), count, [this] { return take(); });
+    return {taken_.data(), count};
+}
+
 bool BufferPool::grow_to(unsigned total) noexcept {
     if (total <= count_) {
         return true;

@@ -23,11 +23,16 @@ public:
 
     // Its data is null if all are in use.
     Buffer take() { return free_count_ != 0 ? free_[--free_count_] : take_extra(); }
+    // These buffers must be there, and at most largest_batch. The view lasts until the next call.
+    std::span<const Buffer> take(size_t count) {
+        return count <= free_count_ ? std::span{free_.data() + (free_count_ -= count), count}
+                                    : take_with_extra(count);
+    }
     void give(const Buffer& buffer) {
-        if (buffer.slab == 0) {
+        if (buffer.slab == 0) [[likely]] {
             free_[free_count_++] = buffer;
         } else {
-            slabs_[buffer.slab - 1].free.push_back(buffer);
+            give_extra(buffer);
         }
     }
 
@@ -47,10 +52,15 @@ private:
     };
 
     Buffer take_extra();
+    [[gnu::noinline]] void give_extra(const Buffer& buffer) {
+        slabs_[buffer.slab - 1].free.push_back(buffer);
+    }
+    std::span<const Buffer> take_with_extra(size_t count);
     Result<> add_slab(unsigned count);
 
     std::vector<Buffer> free_;  // of the first buffers
     size_t free_count_ = 0;
+    std::array<Buffer, largest_batch> taken_{};
     std::shared_ptr<MemoryDomain> domain_;
     size_t buffer_size_ = 0;
     unsigned count_ = 0;

@@ -14,7 +14,7 @@ int Inbox::start(CarrierConnection& carrier, BufferPool& pool, unsigned most_fra
     frames_.reserve(most_frames);
     carrier_ = &carrier;
     pool_ = &pool;
-    return lend(pool.count());
+    return lend_many(pool.count());
 }
 
 bool Inbox::stop(bool keep_unread) noexcept {
@@ -45,16 +45,10 @@ int Inbox::grow_and_replenish() {
     return replenish();
 }
 
-int Inbox::lend(unsigned count) {
+int Inbox::lend_many(unsigned count) {
     int error = 0;
-    while (count > 0 && error == 0) {
-        std::array<Buffer, largest_batch> batch;
-        const size_t size = std::min<size_t>(count, batch.size());
-        for (size_t index = 0; index < size; ++index) {
-            batch[index] = lent_.push(pool_->take());
-        }
-        error = carrier_->lend({batch.data(), size});
-        count -= static_cast<unsigned>(size);
+    for (; count > 0 && error == 0; count -= std::min<unsigned>(count, largest_batch)) {
+        error = lend_batch(std::min<unsigned>(count, largest_batch));
     }
     return error;
 }

@@ -21,7 +21,10 @@ public:
     bool stop(bool keep_unread) noexcept;
 
     // Each returns 0 or an errno. The second also doubles the window if the peer has run out of credits.
-    int replenish() { return lend(window_.take_receives_to_post()); }
+    int replenish() {
+        const unsigned count = window_.take_receives_to_post();
+        return count - 1 < largest_batch ? lend_batch(count) : lend_many(count);
+    }
     int grow_and_replenish();
 
     // Call it at intervals while the pool has grown. It frees what the traffic since the last call didn't
@@ -29,7 +32,12 @@ public:
     void shrink_by_use();
 
     // Buffers are filled in the order of lending. Each must be kept or recycled.
+    [[nodiscard]] const std::byte* filled_bytes() { return lent_.front().data; }
     Buffer take_filled() { return lent_.pop(); }
+    void recycle_filled() {
+        recycle(lent_.front());
+        lent_.pop();
+    }
     void recycle(const Buffer& buffer) { pool_->give(buffer); }
     void keep(const Buffer& buffer, ByteView records) {
         frames_.push({buffer, records});
@@ -100,7 +108,12 @@ private:
         }
     }
 
-    int lend(unsigned count);
+    int lend_batch(unsigned count) {
+        const std::span<const Buffer> batch = pool_->take(count);
+        lent_.push_reserved(batch);
+        return carrier_->lend(batch);
+    }
+    int lend_many(unsigned count);
 
     Window& window_;
     CarrierConnection* carrier_ = nullptr;

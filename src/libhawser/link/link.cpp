@@ -15,22 +15,35 @@ bool Link::write(const SmallRecord& record, bool matters) {
     return place != nullptr;
 }
 
+void Link::review_lone_sends() {
+    const bool allowed =
+        came_up() && !ended() && !corked_ && post_error_ == 0 && !carrier_->traits().may_hold_frames_back;
+    const size_t largest = allowed ? std::min(queue_.largest_copy(), lone_frame_.size()) : 0;
+    sizes_sent_alone_ = std::max(largest + 1, lone_headers) - lone_headers;
+}
+
+// A frame that follows this carries the credits.
+void Link::replenish() {
+    if (const int error = inbox_.replenish()) [[unlikely]] {
+        check_posts(error);
+    }
+}
+
 void Link::push() {
-    int error = 0;
     if (corked_) [[unlikely]] {
         progress_job_.schedule();
-    } else if (reactor_->is_driven() &&
-               std::exchange(last_push_turn_, reactor_->turn_number()) == reactor_->turn_number()) {
+    } else if (shares_turn()) {
         pump_job_.schedule();
     } else {
-        if (window_.receives_due() && !ended()) {  // so that this frame carries their credits
-            error = inbox_.replenish();
+        last_push_turn_ = reactor_->turn_number();
+        if (window_.receives_due() && !ended()) {
+            replenish();
         }
         outbox_.seal();
     }
     queue_.submit();
-    if (error != 0 || queue_.error() != 0 || (memory_ && memory_->sends.grown())) [[unlikely]] {
-        check_posts(error);
+    if (queue_.error() != 0 || (memory_ && memory_->sends.grown())) [[unlikely]] {
+        check_posts(0);
     }
 }
 
@@ -45,6 +58,7 @@ bool Link::push_now() {
 
 void Link::cork(bool corked) {
     corked_ = corked;
+    review_lone_sends();
     if (!corked) {
         pump();
     }
@@ -134,6 +148,7 @@ void Link::check_posts(int error) {
     }
     if (post_error_ == 0 && (error != 0 || queue_.error() != 0)) {
         post_error_ = error != 0 ? error : queue_.error();
+        review_lone_sends();
         look_soon();
     }
     if ((memory_->receives.grown() || memory_->sends.grown()) && !shrink_timer_.is_set()) {
@@ -164,6 +179,30 @@ void Link::progress() {
 }
 
 void Link::on_frame(size_t size) {
+    const std::byte* frame = inbox_.filled_bytes();
+    if (!record_order_.is_one_plain({frame + frame_header_size, size - frame_header_size}) ||
+        awaits_carrier_ || !window_.arrived_plainly(frame)) [[unlikely]] {
+        check_frame(size);
+        return;
+    }
+    liveness_.note_heard();
+    user_.on_lone_record({frame + lone_headers, size - lone_headers});
+}
+
+void Link::keep_arrival(ByteView body) {
+    window_.hold_data_frame();
+    keep_plain(inbox_.take_filled(), {body.data() - record_header_size, record_header_size + body.size()},
+               false);
+}
+
+void Link::keep_plain(const Buffer& buffer, ByteView records, bool more_has_changed) {
+    inbox_.keep(buffer, records);
+    if (more_has_changed || !user_.on_plain_data()) {
+        progress_job_.schedule();
+    }
+}
+
+void Link::check_frame(size_t size) {
     const Buffer buffer = inbox_.take_filled();
     const ByteView frame{buffer.data, std::min(size, settings_.buffer_size)};
     FrameHeader header;
@@ -175,17 +214,13 @@ void Link::on_frame(size_t size) {
         return;
     }
     liveness_.note_heard();
-    outbox_.confirm(outbox_.data_frames() - window_.unseen());
 
     const ByteView records = frame.subspan(frame_header_size);
     if (header.lane != Lane::data || !came_up() || !record_order_.are_plain(records)) [[unlikely]] {
         on_other_frame(buffer, header, records);
         return;
     }
-    inbox_.keep(buffer, records);
-    if (awaits_carrier_ || header.flags != 0 || !user_.on_plain_data()) {
-        progress_job_.schedule();
-    }
+    keep_plain(buffer, records, awaits_carrier_ || header.flags != 0);
 }
 
 void Link::on_other_frame(const Buffer& buffer, const FrameHeader& header, ByteView records) {
@@ -193,6 +228,7 @@ void Link::on_other_frame(const Buffer& buffer, const FrameHeader& header, ByteV
     Violation violation = check_records(header.lane, records);
     if (violation == nullptr) {
         stage_ = Stage::up;
+        review_lone_sends();
         violation = take_records(header.lane, records);
     }
     if (violation != nullptr) {
@@ -284,6 +320,7 @@ bool Link::ask_to_write(uint32_t size) {
 }
 
 void Link::shrink_by_use() {
+    pump();  // so that no buffer is freed while a receive is owed
     memory_->sends.trim(memory_->lent + 1);
     inbox_.shrink_by_use();
     pump();

@@ -20,6 +20,10 @@ public:
     // a job, once for many changes, and may destroy the link.
     virtual void on_link_progress() = 0;
 
+    // A frame has come with one whole message or run of stream bytes, and nothing else has changed. This must
+    // answer with free_arrival() or keep_arrival(), and must not destroy the link.
+    virtual void on_lone_record(ByteView body) = 0;
+
     // Whole messages or stream bytes have come, and nothing else has changed. Returns whether they have been
     // seen to; if not, on_link_progress() follows. It must not destroy the link.
     virtual bool on_plain_data() { return false; }
@@ -66,6 +70,27 @@ public:
     }
     bool write(const SmallRecord& record, bool matters = true);
 
+    // A short cut for append() and push() of one small record that would be posted at once. Its frame needs
+    // no buffer, since the carrier copies it. False for any other record.
+    [[gnu::always_inline]] bool send_alone(RecordType type, Bytes body) {
+        if (body.size() >= sizes_sent_alone_ || outbox_.has_open_frame() || !window_.has_data_credit() ||
+            queue_.room() <= 1 || shares_turn()) [[unlikely]] {
+            return false;
+        }
+        last_push_turn_ = reactor_->turn_number();
+        put_record_header(lone_frame_.data() + frame_header_size, type, body.size());
+        std::memcpy(lone_frame_.data() + lone_headers, body.data(), body.size());
+        if (window_.receives_due()) {
+            replenish();
+        }
+        put_frame_header(lone_frame_.data(), window_.next_data_header());
+        outbox_.count_lone_frame();
+        if (queue_.post_copy({lone_frame_.data(), lone_headers + body.size()}) != 0) [[unlikely]] {
+            check_posts(0);
+        }
+        return true;
+    }
+
     // The first push of a turn posts at once, as does any from outside the loop. Later ones share frames,
     // which go at the end of the turn.
     void push();
@@ -80,6 +105,18 @@ public:
         return unsent;
     }
 
+    // The same for a frame that is still open, on a carrier that might then hold it back.
+    [[nodiscard]] bool may_hold_frames_back() const {
+        return !corked_ && carrier_->traits().may_hold_frames_back;
+    }
+    bool has_yet_to_depart() {
+        const bool open = outbox_.has_open_frame() && may_hold_frames_back();
+        if (open) {
+            progress_job_.schedule();
+        }
+        return open || has_unsent_frames();
+    }
+
     // A send buffer for the program to fill, if one can be spared.
     [[nodiscard]] Buffer lend_buffer();
     bool send_lent(const Buffer& buffer, size_t size);
@@ -87,6 +124,14 @@ public:
     void send_control(const SmallRecord& record) noexcept;
     [[nodiscard]] size_t control_waiting() const { return outbox_.control_waiting(); }
     void start_transfer(Transfer& transfer, const Transfer::Plan& plan);
+
+    // The answers to on_lone_record(). The first says that the record has been read, and is only for a link
+    // with no other to read. The second leaves it to be read like any other.
+    void free_arrival() {
+        inbox_.recycle_filled();
+        return_credits();
+    }
+    [[gnu::noinline]] void keep_arrival(ByteView body);
 
     // Receiving: read records, then return_credits().
     [[nodiscard]] bool has_record() const { return !inbox_.empty(); }
@@ -152,6 +197,7 @@ public:
 private:
     // The end that accepts may send nothing before the first frame has come, so it is up only then.
     enum class Stage : uint8_t { shaking_hands, awaiting_first_frame, up };
+    static constexpr size_t lone_headers = frame_header_size + record_header_size;
 
     Result<HandshakeBytes> on_prepare(CarrierConnection& carrier) override;
     void on_connected() override;
@@ -165,13 +211,20 @@ private:
     void agree_terms(bool speaks_first);
     void on_not_connected(const Error& why);
 
+    [[nodiscard]] bool shares_turn() const {
+        return last_push_turn_ == reactor_->turn_number() && reactor_->is_driven();
+    }
+    [[gnu::noinline]] void replenish();
+    void review_lone_sends();
+    [[gnu::noinline]] void check_frame(size_t size);
+    void keep_plain(const Buffer& buffer, ByteView records, bool more_has_changed);
     void on_other_frame(const Buffer& buffer, const FrameHeader& header, ByteView records);
     Violation take_records(Lane lane, ByteView records);
     void answer_want(const Grant& answer);
     void progress();
-    void pump_soon();
+    [[gnu::noinline]] void pump_soon();
     void add_probe();
-    void check_posts(int error);
+    [[gnu::noinline]] void check_posts(int error);
 
     void watch_peer();
     void shrink_by_use();
@@ -190,6 +243,8 @@ private:
     bool awaits_carrier_ = false;  // something waits for a credit, a buffer or a place in the send queue
     unsigned last_push_turn_ = 0;
     int post_error_ = 0;
+    size_t sizes_sent_alone_ = 0;  // from 0 up
+    std::array<std::byte, min_buffer_size> lone_frame_{};
 
     Window window_;
     RecordOrder record_order_;

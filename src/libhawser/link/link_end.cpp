@@ -133,6 +133,7 @@ void Link::end(const Error& why, std::optional<Goodbye> tell_peer, Ending how) n
     }
     ending_ = how;
     failure_ = why;
+    review_lone_sends();
     const bool inherited = reactor_->inherited();
     if (tell_peer && came_up() && !closing_.said_farewell() && queue_.room() > 0 && !inherited) {
         outbox_.add_farewell(*tell_peer);

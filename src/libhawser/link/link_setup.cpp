@@ -112,6 +112,7 @@ void Link::on_connected() {
     }
     agree_terms(true);
     stage_ = Stage::up;
+    review_lone_sends();
     progress_job_.schedule();
     pump();
 }

@@ -28,6 +28,10 @@ public:
         return std::exchange(next_, next_ + size);
     }
 
+    // Counts a frame that the link has built and posted by itself.
+    [[nodiscard]] bool has_open_frame() const { return next_ != nullptr; }
+    void count_lone_frame() { last_that_matters_ = ++data_frames_; }
+
     // Adds the open frame, if there is one, to the queue. This comes before anything else is added.
     void seal() {
         if (next_ != nullptr) {
@@ -53,7 +57,9 @@ public:
     void add_farewell(Goodbye reason);
 
     void confirm(uint64_t frames) { confirmed_ = std::max(confirmed_, frames); }
-    [[nodiscard]] bool delivered() const { return confirmed_ >= last_that_matters_; }
+    [[nodiscard]] bool delivered() const {
+        return std::max(confirmed_, data_frames_ - window_.unseen()) >= last_that_matters_;
+    }
     [[nodiscard]] uint64_t data_frames() const { return data_frames_; }
     [[nodiscard]] uint64_t all_frames() const { return data_frames_ + control_frames_; }
 
@@ -80,7 +86,7 @@ private:
 
     void add_data_frame(const Buffer& buffer, size_t size) {
         const bool filler = size == frame_header_size;
-        const bool copied = queue_.copies(size);
+        const bool copied = size <= queue_.largest_copy();
         put_frame_header(buffer.data, window_.next_data_header(filler));
         ++data_frames_;
         queue_.add(request_for(buffer, size, !copied));

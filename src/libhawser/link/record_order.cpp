@@ -2,7 +2,26 @@
 
 namespace hawser::detail {
 
+RecordOrder::RecordOrder(bool messages, uint32_t limit)
+    : messages_(messages),
+      limit_(limit),
+      plain_word_(record_word(messages ? RecordType::message : RecordType::bytes, 0)),
+      least_plain_(messages ? 0 : 1) {
+    allow_plain_records();
+}
+
+void RecordOrder::allow_plain_records() {
+    const size_t sizes = messages_ ? std::min(limit_, largest_record_body) + 1 : largest_record_body;
+    plain_sizes_ = ended_ || missing_ != 0 || wanted_ != 0 ? 0 : sizes;
+}
+
 Violation RecordOrder::check(const Record& record) {
+    const Violation violation = check_next(record);
+    allow_plain_records();
+    return violation;
+}
+
+Violation RecordOrder::check_next(const Record& record) {
     if (ended_) {
         return "data after its end";
     }

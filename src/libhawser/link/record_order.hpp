@@ -16,20 +16,20 @@ public:
 
     Violation check(const Record& record);
 
-    // A quick test for the usual frame. True if these unchecked bytes are one or more whole messages, or runs
-    // of stream bytes, that may come now. They then need no other check, and change nothing here.
+    // Quick tests for the usual frames. True if these unchecked bytes are exactly one, or one or more, whole
+    // messages or runs of stream bytes that may come now. They then need no other check, and change nothing
+    // here.
+    [[nodiscard]] bool is_one_plain(ByteView records) const {
+        const size_t body = records.size() - record_header_size;  // wraps, and so fails, if they are too few
+        return body - least_plain_ < plain_sizes_ &&
+               base::load_big_endian<uint32_t>(records.data()) == plain_word_ + body;
+    }
     [[nodiscard]] bool are_plain(ByteView records) const {
-        if (ended_ || (missing_ | wanted_) != 0) {
-            return false;
-        }
-        const uint32_t lowest =
-            messages_ ? record_word(RecordType::message, 0) : record_word(RecordType::bytes, 1);
-        const uint32_t range = messages_ ? std::min(limit_, largest_record_body) : largest_record_body - 1;
         while (records.size() >= record_header_size) {
-            const auto word = base::load_big_endian<uint32_t>(records.data());
-            const size_t size = record_header_size + (word & largest_record_body);
-            if (word - lowest > range || size >= records.size()) {
-                return word - lowest <= range && size == records.size();
+            const size_t size =
+                record_header_size + (base::load_big_endian<uint32_t>(records.data()) & largest_record_body);
+            if (size >= records.size() || !is_one_plain(records.first(size))) {
+                return is_one_plain(records);
             }
             records = records.subspan(size);
         }
@@ -37,7 +37,9 @@ public:
     }
 
 private:
-    RecordOrder(bool messages, uint32_t limit) : messages_(messages), limit_(limit) {}
+    RecordOrder(bool messages, uint32_t limit);
+    Violation check_next(const Record& record);
+    void allow_plain_records();
     Violation start_message(size_t size, bool whole);
     Violation take_payload(size_t size);
 
@@ -46,6 +48,9 @@ private:
     uint32_t limit_;
     uint32_t missing_ = 0;  // of the message that has begun
     uint32_t wanted_ = 0;
+    size_t plain_word_;       // the header of an empty plain record
+    size_t least_plain_;      // its body may have this size,
+    size_t plain_sizes_ = 0;  // or one of this many from there; none while another record is due
 };
 
 }  // namespace hawser::detail

@@ -26,7 +26,7 @@ public:
     void stop();  // all work now counts as done
 
     [[nodiscard]] size_t room() const { return static_cast<size_t>(send_queue_depth - (added_ - done_)); }
-    [[nodiscard]] bool copies(size_t frame_size) const { return frame_size <= copies_frames_up_to_; }
+    [[nodiscard]] size_t largest_copy() const { return copies_frames_up_to_; }
     [[nodiscard]] bool has_unsent_frames() const {
         return carrier_ != nullptr && carrier_->has_unsent_frames();
     }
@@ -59,6 +59,12 @@ public:
         while (copied_count_ != 0) {
             send_buffers_->give(copied_[--copied_count_]);
         }
+    }
+
+    // For a frame that the carrier copies, when no batch is being collected and no post has failed.
+    int post_copy(Bytes frame) {
+        ++added_;
+        return error_ = carrier_->post_copy(frame);
     }
 
     void note_done(uint64_t count) { done_ = count; }

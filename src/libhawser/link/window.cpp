@@ -24,19 +24,12 @@ FrameHeader Window::next_header(Lane lane) {
     return make_header(lane, 0);
 }
 
-unsigned Window::take_receives_to_post() {
-    const unsigned in_use = held_ + distance(data_arrived_, data_posted_);
-    const unsigned data = size_ > in_use ? size_ - in_use : 0;
-    const auto control = static_cast<uint8_t>(control_arrived_ + control_credits - control_posted_);
-    data_posted_ = static_cast<uint16_t>(data_posted_ + data);
-    control_posted_ = static_cast<uint8_t>(control_posted_ + control);
-    return data + control;
-}
-
-// A batch is less than the half window at which credits need a frame of their own.
+// Receives are posted before credits need a frame of their own, so that a frame with data can carry them.
+// Credits must fall due even while one frame is being read in place.
 void Window::set_size(unsigned size) {
     size_ = size;
-    receive_batch_ = std::clamp<unsigned>(size / 3, 1, largest_batch);
+    receives_due_at_ = size - std::clamp<unsigned>(size / 2, 1, largest_batch);
+    credits_due_at_ = size < 4 ? size / 2 : (size - 1) / 2;
 }
 
 void Window::grow_to(unsigned size) {

@@ -28,11 +28,13 @@ public:
     // Sending.
     [[nodiscard]] bool open() const { return open_; }
     [[nodiscard]] unsigned data_credits() const { return open_ ? distance(data_sent_, data_allowed_) : 0; }
+    [[nodiscard]] bool has_data_credit() const { return data_sent_ != data_allowed_; }  // once it is open
     [[nodiscard]] bool can_send_control() const;
     // Whether a frame should go even if it has nothing else to say. Answering a single control frame would
     // have the two ends answer each other for ever.
     [[nodiscard]] bool update_due() const {
-        return must_speak_ || control_owed() > 1 || 2 * distance(data_told_, data_posted_) >= size_;
+        return must_speak_ || control_owed() > 1 ||
+               distance(data_told_, data_posted_) + credits_due_at_ >= size_;
     }
     FrameHeader next_header(Lane lane);  // for a control frame or the farewell
     FrameHeader next_data_header(bool filler = false) {
@@ -45,17 +47,28 @@ public:
 
     // Receiving.
     inline Violation arrived(const FrameHeader& header);
+    // The same for the usual header: a data frame with no flags and no new control credits. Its frame is not
+    // yet counted as unread. For any other header this returns false, and changes nothing.
+    inline bool arrived_plainly(const std::byte* header);
+    void hold_data_frame() { ++held_; }
     [[nodiscard]] uint64_t frames_arrived() const { return frames_arrived_; }
     void release_data_frame() { --held_; }
     // Whether enough receives are missing to post them together, and enough credits to send a frame for them.
     [[nodiscard]] bool receives_due() const {
-        return held_ + distance(data_arrived_, data_posted_) + receive_batch_ <= size_;
+        return held_ + distance(data_arrived_, data_posted_) <= receives_due_at_;
     }
     [[nodiscard]] bool credits_due() const {
-        return 2 * (held_ + distance(data_arrived_, data_told_)) <= size_;
+        return held_ + distance(data_arrived_, data_told_) <= credits_due_at_;
     }
     // How many receives to post now. They count as posted, and the next header offers them.
-    unsigned take_receives_to_post();
+    unsigned take_receives_to_post() {
+        const unsigned in_use = held_ + distance(data_arrived_, data_posted_);
+        const unsigned data = size_ > in_use ? size_ - in_use : 0;
+        const auto control = static_cast<uint8_t>(control_arrived_ + control_credits - control_posted_);
+        data_posted_ = static_cast<uint16_t>(data_posted_ + data);
+        control_posted_ = static_cast<uint8_t>(control_posted_ + control);
+        return data + control;
+    }
 
     // The size of the window: data receives posted or unread.
     [[nodiscard]] unsigned size() const { return size_; }
@@ -89,7 +102,8 @@ private:
     uint8_t next_flags_ = 0;
     bool peer_gone_ = false;
     unsigned size_ = 0;
-    unsigned receive_batch_ = 1;
+    unsigned receives_due_at_ = 0;  // these two count the frames that are unread or may yet come
+    unsigned credits_due_at_ = 0;
     unsigned held_ = 0;
     unsigned fillers_due_ = 0;
 
@@ -119,6 +133,24 @@ Violation Window::arrived(const FrameHeader& header) {
     open_ = true;
     const Violation violation = take_credits(header);
     return violation != nullptr ? violation : count_arrival(header);
+}
+
+bool Window::arrived_plainly(const std::byte* header) {
+    const uint32_t expected = uint32_t{static_cast<uint8_t>(Lane::data)} << 24 |
+                              uint32_t{static_cast<uint8_t>(frames_arrived_)} << 8 | control_allowed_;
+    const auto limit = base::load_big_endian<uint16_t>(header + 4);
+    const auto seen = base::load_big_endian<uint16_t>(header + 6);
+    const unsigned credits = distance(data_sent_, limit);
+    if (base::load_big_endian<uint32_t>(header) != expected || !open_ || data_arrived_ == data_told_ ||
+        credits < distance(data_sent_, data_allowed_) || credits > terms_.peer_most ||
+        distance(seen, data_sent_) > unseen()) [[unlikely]] {
+        return false;
+    }
+    ++frames_arrived_;
+    ++data_arrived_;
+    data_allowed_ = limit;
+    data_seen_by_peer_ = seen;
+    return true;
 }
 
 Violation Window::take_credits(const FrameHeader& header) {

@@ -17,19 +17,27 @@ public:
     }
 
     explicit operator bool() const { return filled_; }
+    [[nodiscard]] bool is_running() const { return running_; }
 
     // The caller keeps this object alive, and doesn't call again from inside.
     template <class Argument>
     void operator()(Argument&& argument) {
+        call_with([&]() -> Argument&& { return std::forward<Argument>(argument); });
+    }
+
+    // The same with what make() returns, which saves a move.
+    template <class Make>
+    void call_with(Make make) {
         running_ = true;
         const base::ScopeExit afterwards{[this] {
-            running_ = false;
-            if (replaced_) [[unlikely]] {
+            // The old callback's captures may own the caller, so it counts as running until they have gone.
+            while (replaced_) [[unlikely]] {
                 replaced_ = false;
                 current_ = std::move(next_);
             }
+            running_ = false;
         }};
-        current_(std::forward<Argument>(argument));
+        current_(make());
     }
 
 private:

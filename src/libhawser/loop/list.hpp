@@ -32,6 +32,7 @@ class List {
 public:
     [[nodiscard]] bool empty() const { return !head_.linked(); }
     [[nodiscard]] T* front() const { return empty() ? nullptr : static_cast<T*>(head_.next_); }
+    [[nodiscard]] T& first() const { return static_cast<T&>(*head_.next_); }  // of a list that is not empty
     [[nodiscard]] T* back() const { return empty() ? nullptr : static_cast<T*>(head_.previous_); }
     [[nodiscard]] bool has_several() const { return head_.next_ != head_.previous_; }
 

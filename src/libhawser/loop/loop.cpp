@@ -16,16 +16,15 @@ void refuse_inside_callback(const detail::Reactor& reactor) {
 }
 
 // Takes the reactor by value, since a callback may destroy the Loop.
+template <class Done>
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-bool run_stoppably(std::shared_ptr<detail::Reactor> reactor, const Until& until,
-                   bool (*done)(detail::Reactor&)) {
+bool run_stoppably(std::shared_ptr<detail::Reactor> reactor, const Until& until, Done done) {
     refuse_inside_callback(*reactor);
     detail::Background& background = reactor->background();
     bool finished = false;  // not asked again afterwards, since another thread may post at any time
     reactor->run_until(
-        [&] {
-            finished = !reactor->closed() && done(*reactor);
-            return finished || reactor->closed() || background.stop_requested();
+        [&finished, &done, &background, &running = *reactor] {
+            return running.closed() || (finished = done(running)) || background.stop_requested();
         },
         until);
     background.clear_stop();

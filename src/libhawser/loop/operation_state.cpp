@@ -10,7 +10,7 @@ namespace {
 constexpr size_t most_idle_states = 1024;
 
 bool is_real(const OperationState* state) {
-    return state != nullptr && state != OperationState::out_of_memory();
+    return reinterpret_cast<uintptr_t>(state) > reinterpret_cast<uintptr_t>(OperationState::out_of_memory());
 }
 
 }  // namespace
@@ -24,14 +24,19 @@ OperationState::OperationState(Reactor& reactor)
 bool OperationState::add_idle(Reactor& reactor) noexcept {
     auto* state = new (std::nothrow) OperationState{reactor};
     if (state != nullptr) {
-        reactor.operations().idle.push_back(*state);
+        state->next_idle_ = std::exchange(reactor.operations().idle, state);
         ++reactor.operations().idle_count;
     }
     return state != nullptr;
 }
 
+void OperationState::delete_idle(OperationLists& lists) noexcept {
+    while (lists.idle != nullptr) {
+        delete std::exchange(lists.idle, lists.idle->next_idle_);
+    }
+}
+
 void OperationState::on_ended() noexcept {
-    deadline_.cancel();
     if (stop_callback_) {
         stop_callback_.reset();
         stop_signal_.cancel();
@@ -54,7 +59,7 @@ void OperationState::interrupt(std::errc why) noexcept {
         return;
     }
     ++owners_;
-    if (Interrupt handler = std::move(on_interrupt_)) {
+    if (Interrupt handler = std::move(on_interrupt_); handler && limited_) {
         handler(why);
         if (why == std::errc::timed_out && deadline_.is_set()) {  // it has called extend()
             on_interrupt_ = std::move(handler);
@@ -69,12 +74,7 @@ void OperationState::interrupt(std::errc why) noexcept {
     drop_owner();
 }
 
-// Even a result that is ready may be that of a send whose frame is held for the end of the turn.
-bool OperationState::drive(const Until& until) {
-    if (ready()) {
-        reactor_.flush();
-        return true;
-    }
+bool OperationState::drive_loop(const Until& until) {
     // A callback may destroy the Operation that is being waited for.
     ++owners_;
     const base::ScopeExit let_go{[this] { drop_owner(); }};
@@ -134,31 +134,27 @@ void OperationState::run_callback() {
     }
 }
 
-void OperationState::release() noexcept {
+void OperationState::release_slowly() noexcept {
     if (callback_ || !ready()) {
         const Callback<void()> unwanted = std::move(callback_);
         callback_job_.cancel();
         interrupt(std::errc::operation_canceled);
     }
-    if (stage_ != Stage::interrupted) {
-        stage_ = Stage::interrupted;
-        destroy_result_(storage_);
+    stage_ = Stage::interrupted;
+    if (destroy_result_ != nullptr) {
+        std::exchange(destroy_result_, nullptr)(storage_);
     }
-    if (limited_) {
-        limited_ = false;
+    if (std::exchange(handler_needs_destroying_, false)) {
         const Interrupt handler = std::move(on_interrupt_);  // it may own the Promise, which owns this
     }
     drop_owner();
 }
 
-void OperationState::drop_owner() noexcept {
-    if (--owners_ != 0) {
-        return;
-    }
+void OperationState::recycle() noexcept {
     Reactor& reactor = reactor_;
-    if (OperationLists& lists = reactor.operations(); lists.idle_count < most_idle_states) {
+    if (OperationLists& lists = reactor.operations(); lists.idle_count < most_idle_states) [[likely]] {
         ++lists.idle_count;
-        lists.idle.push_back(*this);
+        next_idle_ = std::exchange(lists.idle, this);
     } else {
         delete this;
     }
@@ -207,7 +203,7 @@ void cancel(OperationState* state) noexcept {
     }
 }
 
-void release(OperationState* state) noexcept {
+[[gnu::flatten]] void release(OperationState* state) noexcept {
     if (is_real(state)) {
         state->release();
     }

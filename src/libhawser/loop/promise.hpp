@@ -40,13 +40,19 @@ public:
         return Access::make<Operation<T>>(state_ != nullptr ? state_ : OperationState::out_of_memory());
     }
 
+    // The same for a promise that is empty, when the loop has an idle state.
+    Operation<T> start_at_once(Reactor& reactor, Step step) noexcept {
+        return Access::make<Operation<T>>(state_ = OperationState::take_idle(reactor, step));
+    }
+
     [[nodiscard]] bool pending() const { return state_ != nullptr && !state_->ready(); }
 
     // `on_interrupt` is never called from here. It gets timed_out at the deadline, or operation_canceled on
     // a stop request or when the Operation is cancelled or destroyed. When it returns the work must have
     // stopped, unless it has called extend(). It may complete or destroy this promise; if it gives no
     // result, the operation ends with a plain error of that code.
-    void limit(const Until& until, OperationState::Interrupt on_interrupt = {}) noexcept {
+    template <class OnInterrupt = OperationState::Interrupt>
+    void limit(const Until& until, OnInterrupt on_interrupt = {}) noexcept {
         if (pending()) {
             state_->limit(until, std::move(on_interrupt));
         }
@@ -100,6 +106,15 @@ Operation<T> ready(Reactor& reactor, Outcome&& outcome) noexcept {
     Operation<T> operation = promise.start(reactor, Step::wait);
     promise.complete(std::forward<Outcome>(outcome));
     return operation;
+}
+
+[[gnu::flatten]] inline Operation<> succeeded(Reactor& reactor) noexcept {
+    OperationState* state = OperationState::create(reactor, Step::wait);
+    if (state == nullptr) [[unlikely]] {
+        return Access::make<Operation<>>(OperationState::out_of_memory());
+    }
+    state->store_success();
+    return Access::make<Operation<>>(state);
 }
 
 // Runs begin(promise), which completes or keeps the promise, or else returns an error or throws bad_alloc.

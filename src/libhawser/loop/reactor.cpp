@@ -14,12 +14,7 @@
 namespace hawser::detail {
 namespace {
 
-// A busy loop looks at its descriptors only this often, to keep system calls off the data path.
-constexpr unsigned turns_between_looks = 64;
-constexpr std::chrono::milliseconds time_between_looks{10};
 constexpr unsigned spins_between_looks = 512;
-
-constexpr int callbacks_in_a_turn = 32;
 
 // process() gives the foreign loop its turn after this much work.
 constexpr unsigned rounds_in_process = 32;
@@ -51,9 +46,7 @@ Reactor::~Reactor() {
     while (!services_.empty()) {
         services_.pop_back();
     }
-    while (OperationState* state = operations_.idle.pop_front()) {
-        delete state;
-    }
+    OperationState::delete_idle(operations_);
 }
 
 Result<std::shared_ptr<Reactor>> Reactor::create() noexcept {
@@ -74,15 +67,12 @@ base::Status Reactor::open() {
     return alarm_watch_.start(alarm_.get());
 }
 
-Reactor::Driving::~Driving() {
-    if (--reactor_.driving_depth_ == 0) {
-        reactor_.flush();
-        if (reactor_.closing_) {
-            reactor_.drop_background_work();
-        }
-        reactor_.note_new_work();
+void Reactor::finish_driving() {
+    flush();
+    if (closing_) {
+        drop_background_work();
     }
-    reactor_.release();
+    note_new_work();
 }
 
 void Reactor::close() noexcept {
@@ -100,25 +90,21 @@ void Reactor::drop_background_work() noexcept {
     }
 }
 
-void Reactor::turn(Clock::time_point limit) {
-    const auto dispatching = set_for_scope(dispatching_, true);
-    if (!run_due_work()) {
-        if (!spin(std::min(limit, next_timer())) && !arm_pollers()) {
-            // A poller may just have set a timer, to try again what failed.
-            wait_for_descriptors(base::Deadline{std::min(limit, next_timer())}.poll_timeout());
-        }
-    } else if (woken_.load(std::memory_order_relaxed)) {
-        run_signals();
-        wait_for_descriptors(0);
-    } else if (turns_without_looking_++ == 0) {
-        busy_since_ = now_;
-    } else if (turns_without_looking_ >= turns_between_looks || now_ - busy_since_ >= time_between_looks) {
-        wait_for_descriptors(0);
+void Reactor::wait_for_work(Clock::time_point limit) {
+    if (!spin(std::min(limit, next_timer())) && !arm_pollers()) {
+        // A poller may just have set a timer, to try again what failed.
+        wait_for_descriptors(base::Deadline{std::min(limit, next_timer())}.poll_timeout());
     }
 }
 
+void Reactor::look_around() {
+    if (woken_.load(std::memory_order_relaxed)) {
+        run_signals();
+    }
+    wait_for_descriptors(0);
+}
+
 void Reactor::last_turn() {
-    const auto dispatching = set_for_scope(dispatching_, true);
     wait_for_descriptors(0);
     run_due_work();
 }
@@ -152,29 +138,6 @@ void Reactor::advance_if_neglected() {
     }
 }
 
-bool Reactor::run_due_work() {
-    ++turn_number_;
-    bool worked = poll_pollers();
-    if (!jobs_.empty()) {
-        run_all(jobs_);
-        worked = true;
-    }
-    now_ = Clock::now();
-    if (next_timer() <= now_) [[unlikely]] {
-        run_timers();
-        worked = true;
-    }
-    if (!user_jobs_.empty() && !in_user_job_ && !closing_) {
-        run_user_jobs();
-        worked = true;
-    }
-    if (!flush_jobs_.empty()) {
-        run_all(flush_jobs_);
-        worked = true;
-    }
-    return worked;
-}
-
 // Jobs that are scheduled meanwhile wait for the next turn.
 void Reactor::run_all(List<Job>& jobs) {
     List<Job> due;
@@ -193,17 +156,12 @@ void Reactor::run_flush_jobs() {
 void Reactor::run_user_jobs() {
     List<Job> due;
     due.append(user_jobs_);
-    in_user_job_ = true;
-    dispatching_ = false;
     const base::ScopeExit afterwards{[&] {
-        in_user_job_ = false;
-        dispatching_ = true;
         if (!due.empty()) {
             due.append(user_jobs_);
             user_jobs_.append(due);
         }
     }};
-    callbacks_left_ = callbacks_in_a_turn;
     do {
         due.pop_front()->body_();
     } while (!due.empty() && !closing_ && may_call_back());
@@ -245,10 +203,7 @@ void Reactor::poll_soon(Poller& poller) {
     }
 }
 
-bool Reactor::poll_pollers() {
-    if (!pollers_.has_several()) {
-        return !pollers_.empty() && pollers_.front()->poll();
-    }
+bool Reactor::poll_several() {
     bool found = false;
     pollers_.for_each([&](Poller& poller) { found |= poller.poll(); });
     return found;
@@ -289,7 +244,7 @@ bool Reactor::spin(Clock::time_point limit) {
 }
 
 bool Reactor::wait_for_descriptors(int timeout_ms) {
-    turns_without_looking_ = 0;
+    turns_until_look_ = turns_between_looks;
     event_count_ = ::epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()), timeout_ms);
     for (int i = 0; i < event_count_; ++i) {
         if (auto* watch = static_cast<Watch*>(events_[i].data.ptr)) {

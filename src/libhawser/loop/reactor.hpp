@@ -6,12 +6,14 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include <hawser/result.hpp>
 
 #include "common/base/fd.hpp"
+#include "common/base/scope_exit.hpp"
 #include "libhawser/loop/fork_guard.hpp"
 #include "libhawser/loop/sources.hpp"
 
@@ -22,8 +24,8 @@ class OperationState;
 
 // The states of a loop's operations that no Operation holds.
 struct OperationLists {
-    List<OperationState> idle;
-    List<OperationState> detached;  // given to then()
+    OperationState* idle = nullptr;  // the first of a chain
+    List<OperationState> detached;   // given to then()
     size_t idle_count = 0;
 };
 
@@ -35,7 +37,7 @@ public:
     void retain() noexcept { holders_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept {
         if (holders_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-            delete this;
+            destroy();
         }
     }
 
@@ -47,7 +49,13 @@ public:
             reactor.retain();
             ++reactor.driving_depth_;
         }
-        ~Driving();
+        ~Driving() {
+            if (--reactor_.driving_depth_ == 0 &&
+                (!reactor_.flush_jobs_.empty() || reactor_.closing_ || reactor_.has_foreign_loop_)) {
+                reactor_.finish_driving();
+            }
+            reactor_.release();
+        }
         Driving(const Driving&) = delete;
         Driving& operator=(const Driving&) = delete;
 
@@ -120,20 +128,32 @@ private:
     friend class Watch;
     friend class Signal;
 
+    // A busy loop looks at its descriptors only this often, to keep system calls off the data path.
+    static constexpr unsigned turns_between_looks = 64;
+    static constexpr std::chrono::milliseconds time_between_looks{10};
+    static constexpr int callbacks_in_a_turn = 32;
+
     Reactor();
     ~Reactor();
 
     base::Status open();
     [[nodiscard]] bool can_drive() const { return !dispatching_ && !inherited(); }
-    void turn(Clock::time_point limit);
+    [[gnu::noinline]] void destroy() noexcept { delete this; }
+    void finish_driving();
+    inline void turn(Clock::time_point limit);
+    void look_around();
     void last_turn();
-    bool run_due_work();
+    inline bool run_due_work();
+    [[gnu::noinline]] void wait_for_work(Clock::time_point limit);
     static void run_all(List<Job>& jobs);
-    void run_user_jobs();
+    [[gnu::noinline]] void run_user_jobs();
     void run_flush_jobs();
     void run_timers();
     void run_signals();
-    bool poll_pollers();
+    bool poll_pollers() {
+        return pollers_.has_several() ? poll_several() : !pollers_.empty() && pollers_.first().poll();
+    }
+    [[gnu::noinline]] bool poll_several();
     bool arm_pollers();
     bool spin(Clock::time_point limit);
     bool wait_for_descriptors(int timeout_ms);
@@ -145,7 +165,7 @@ private:
             tell_foreign_loop();
         }
     }
-    void tell_foreign_loop();
+    [[gnu::noinline]] void tell_foreign_loop();
     void drop_background_work() noexcept;
 
     std::atomic<size_t> holders_{1};  // all shared_ptrs together count as one
@@ -167,10 +187,10 @@ private:
     std::atomic<bool> woken_{false};  // tells a busy loop what wake_ tells a sleeping one
 
     Clock::duration spin_time_{};
-    Clock::time_point now_;         // as the last turn read it
-    Clock::time_point busy_since_;  // when the first turn after a look at the descriptors ran
+    Clock::time_point now_;      // as the last turn read it
+    Clock::time_point look_at_;  // set by the first busy turn after a look at the descriptors
     unsigned turn_number_ = 0;
-    unsigned turns_without_looking_ = 0;
+    unsigned turns_until_look_ = turns_between_looks;
     unsigned driving_depth_ = 0;
     int callbacks_left_ = 0;
     bool dispatching_ = false;  // the library's own handlers are running, and can't be re-entered
@@ -188,6 +208,55 @@ private:
     std::vector<std::pair<const void*, std::shared_ptr<void>>> services_;
 };
 
+[[gnu::always_inline]] inline bool Reactor::run_due_work() {
+    ++turn_number_;
+    bool worked = poll_pollers();
+    if (!jobs_.empty()) {
+        run_all(jobs_);
+        worked = true;
+    }
+    timespec now;
+    ::clock_gettime(CLOCK_MONOTONIC, &now);  // which is what Clock::now() calls
+    now_ = Clock::time_point{std::chrono::seconds{now.tv_sec} + std::chrono::nanoseconds{now.tv_nsec}};
+    if (timers_.earliest() != nullptr && timers_.earliest()->when <= now_) [[unlikely]] {
+        run_timers();
+        worked = true;
+    }
+    if (!user_jobs_.empty() && !in_user_job_ && !closing_) {
+        in_user_job_ = true;
+        dispatching_ = false;
+        const base::ScopeExit afterwards{[this] {
+            in_user_job_ = false;
+            dispatching_ = true;
+        }};
+        callbacks_left_ = callbacks_in_a_turn;
+        if (user_jobs_.has_several()) {
+            run_user_jobs();
+        } else {
+            user_jobs_.pop_front()->body_();
+        }
+        worked = true;
+    }
+    if (!flush_jobs_.empty()) {
+        run_all(flush_jobs_);
+        worked = true;
+    }
+    return worked;
+}
+
+[[gnu::always_inline]] inline void Reactor::turn(Clock::time_point limit) {
+    if (!run_due_work()) [[unlikely]] {
+        wait_for_work(limit);
+        return;
+    }
+    if (turns_until_look_ == turns_between_looks) {
+        look_at_ = now_ + time_between_looks;
+    }
+    if (--turns_until_look_ == 0 || now_ >= look_at_ || woken_.load(std::memory_order_relaxed)) [[unlikely]] {
+        look_around();
+    }
+}
+
 template <class Done>
 bool Reactor::run_until(Done done, const Until& until) {
     if (done()) {
@@ -198,12 +267,19 @@ bool Reactor::run_until(Done done, const Until& until) {
     }
     const Driving driving{*this};
     const std::stop_token& stop = until.stop_token();
-    const std::stop_callback wake_on_stop{stop, [this] { wake(); }};
+    const auto wake_up = [this] { wake(); };
+    std::optional<std::stop_callback<decltype(wake_up)>> wake_on_stop;
+    if (stop.stop_possible()) [[unlikely]] {
+        wake_on_stop.emplace(stop, wake_up);
+    }
+    const Clock::time_point deadline = until.deadline();
     if (until.has_deadline()) {
         now_ = Clock::now();
     }
-    while (now_ < until.deadline() && !stop.stop_requested()) {
-        turn(until.deadline());
+    dispatching_ = true;
+    const base::ScopeExit afterwards{[this] { dispatching_ = false; }};
+    while (now_ < deadline && !stop.stop_requested()) {
+        turn(deadline);
         if (done()) {
             return true;
         }
@@ -212,9 +288,18 @@ bool Reactor::run_until(Done done, const Until& until) {
     return done();
 }
 
-inline void Job::schedule() {
+[[gnu::always_inline]] inline void Job::schedule() {
     if (!scheduled()) {
         queue_.push_back(*this);
+        reactor_.note_new_work();
+    }
+}
+
+inline void Timer::set(Clock::time_point moment) {
+    cancel();
+    if (moment != Clock::time_point::max()) {
+        when = moment;
+        reactor_.timers_.insert(*this);
         reactor_.note_new_work();
     }
 }

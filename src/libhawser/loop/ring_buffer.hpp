@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <memory>
+#include <span>
 #include <utility>
 
 namespace hawser::detail {
@@ -40,6 +41,16 @@ public:
     T& push(T value) {
         make_room();
         return slots_[tail_++ & mask_] = std::move(value);
+    }
+
+    // There must be room for them all.
+    void push_reserved(std::span<const T> values) {
+        T* const slots = slots_.get();
+        const size_t mask = mask_;
+        size_t tail = std::exchange(tail_, tail_ + values.size());
+        for (const T& value : values) {
+            slots[tail++ & mask] = value;
+        }
     }
 
     T pop() { return std::move(slots_[head_++ & mask_]); }

@@ -9,13 +9,8 @@ Job::Job(Reactor& reactor, Callback<void()> body, Kind kind)
                                    : reactor.jobs_),
       body_(std::move(body)) {}
 
-void Timer::set(Clock::time_point moment) {
-    cancel();
-    if (moment != Clock::time_point::max()) {
-        when = moment;
-        reactor_.timers_.insert(*this);
-        reactor_.note_new_work();
-    }
+void Timer::set_after(Clock::duration wait) {
+    set(base::Deadline::after(wait).when());
 }
 
 base::Status Watch::start(int fd, uint32_t events) {

@@ -51,8 +51,8 @@ public:
     Timer(const Timer&) = delete;
     Timer& operator=(const Timer&) = delete;
 
-    void set(Clock::time_point moment);  // replaces an earlier setting
-    void set_after(Clock::duration wait) { set(base::Deadline::after(wait).when()); }
+    inline void set(Clock::time_point moment);  // replaces an earlier setting
+    void set_after(Clock::duration wait);
     inline void cancel();
     [[nodiscard]] bool is_set() const { return in_heap; }
 

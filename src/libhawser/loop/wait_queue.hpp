@@ -63,11 +63,19 @@ public:
     Waiter& push(Promise<T>& promise, const Until& until) {
         Waiter& waiter = spare();
         waiter.promise = std::move(promise);
-        waiter.overdue = false;
-        waiting_.push_back(waiter);
-        ++size_;
-        waiter.promise.limit(until, [this, &waiter](std::errc why) { interrupt(waiter, why); });
+        enter(waiter, until);
         return waiter;
+    }
+
+    // A short cut that starts an operation and adds it, for when both have their memory at hand.
+    [[nodiscard]] bool can_start_at_once() const {
+        return !idle_.empty() && reactor_.operations().idle != nullptr;
+    }
+    Operation<T> start(const Until& until) noexcept {
+        Waiter& waiter = *idle_.back();
+        Operation<T> operation = waiter.promise.start_at_once(reactor_, step_);
+        enter(waiter, until);
+        return operation;
     }
 
     // The outcome is a value, an Error or a Result.
@@ -137,6 +145,13 @@ public:
     }
 
 private:
+    void enter(Waiter& waiter, const Until& until) {
+        waiter.overdue = false;
+        waiting_.push_back(waiter);
+        ++size_;
+        waiter.promise.limit(until, [this, &waiter](std::errc why) { interrupt(waiter, why); });
+    }
+
     void interrupt(Waiter& waiter, std::errc why) {
         if (on_interrupt_) {
             on_interrupt_(waiter, why);

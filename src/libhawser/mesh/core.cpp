@@ -194,6 +194,7 @@ Operation<MeshEvent> MeshCore::receive(const Until& until) {
 }
 
 void MeshCore::on_event(Callback<void(MeshEvent)> callback) {
+    const std::shared_ptr<MeshCore> keep = shared_from_this();  // the old callback may own this
     on_event_.set(std::move(callback));
     deliver();
 }

@@ -94,6 +94,7 @@ private:
 
     [[nodiscard]] Result<> check_node(NodeId node, Step step) const;
     [[nodiscard]] Result<> admit(NodeId node, size_t size) const;
+    void catch_up();
     bool queue_at_once(Node& node, Bytes message);
     void begin(Call wanted, std::optional<NodeId> only, Promise<>& promise, const Until& until);
     void serve(Node& node);

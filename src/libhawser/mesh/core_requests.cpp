@@ -48,6 +48,14 @@ Result<> MeshCore::admit(NodeId node, size_t size) const {
     return {};
 }
 
+// For a call that may succeed without driving the loop.
+void MeshCore::catch_up() {
+    if (!reactor_->is_driven()) {
+        confirm_given();
+        reactor_->advance_if_neglected();
+    }
+}
+
 bool MeshCore::queue_at_once(Node& node, Bytes message) {
     if (!node.line.empty() || !node.peer.session().has_room()) {
         return false;
@@ -76,7 +84,7 @@ Result<> MeshCore::post(NodeId node, Bytes message) noexcept {
 Operation<> MeshCore::send(NodeId node, Bytes message, const Until& until) {
     return start_operation<void>(*reactor_, Step::send, [&](Promise<>& promise) -> Result<> {
         HAWSER_CHECK(admit(node, message.size()));
-        reactor_->advance_if_neglected();
+        catch_up();
         begin({Purpose::send, message}, node, promise, until);
         return {};
     });
@@ -94,7 +102,7 @@ Operation<> MeshCore::broadcast(Bytes message, const Until& until, std::vector<N
             }
         }
         HAWSER_CHECK(admit(terms_.self, message.size()));
-        reactor_->advance_if_neglected();
+        catch_up();
         begin({Purpose::broadcast, message, missed}, std::nullopt, promise, until);
         return {};
     });
@@ -103,6 +111,7 @@ Operation<> MeshCore::broadcast(Bytes message, const Until& until, std::vector<N
 Operation<> MeshCore::flush(std::optional<NodeId> node, const Until& until) {
     return start_operation<void>(*reactor_, Step::send, [&](Promise<>& promise) -> Result<> {
         HAWSER_CHECK(admit(node.value_or(terms_.self), 0));
+        catch_up();
         begin({Purpose::flush}, node, promise, until);
         return {};
     });

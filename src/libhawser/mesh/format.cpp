@@ -4,8 +4,7 @@ namespace hawser::detail {
 namespace {
 
 constexpr uint32_t node_tag_magic = 0x4d455348;  // "MESH"
-constexpr uint8_t hello_type = 1;
-constexpr uint8_t trailer_type = 2;
+constexpr uint8_t hello_type = 1;                // where other messages have Trailer::type
 
 }  // namespace
 
@@ -60,21 +59,6 @@ std::optional<MeshHello> decode_hello(Bytes message) {
                           fields.get<uint64_t>(), fields.get<uint32_t>(), fields.get<uint32_t>()};
     const bool whole = fields.get<uint8_t>() == hello_type && fields.ended_exactly();
     return whole && hello.incarnation != 0 && hello.queue_size != 0 ? std::optional{hello} : std::nullopt;
-}
-
-void encode_trailer(const Trailer& trailer, std::byte* to) {
-    FieldWriter{to}.put(trailer.number).put(trailer.confirmed).put(trailer_type);
-}
-
-std::optional<Trailer> decode_trailer(Bytes message) {
-    if (message.size() < Trailer::size) {
-        return std::nullopt;
-    }
-    FieldReader fields{message.last(Trailer::size)};
-    const Trailer trailer{fields.get<uint64_t>(), fields.get<uint64_t>()};
-    const bool valid =
-        fields.get<uint8_t>() == trailer_type && (trailer.number != 0 || message.size() == Trailer::size);
-    return valid ? std::optional{trailer} : std::nullopt;
 }
 
 }  // namespace hawser::detail

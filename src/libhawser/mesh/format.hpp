@@ -36,17 +36,6 @@ using HelloBytes = std::array<std::byte, 41>;
 HelloBytes encode_hello(const MeshHello& hello);
 std::optional<MeshHello> decode_hello(Bytes message);
 
-// It ends every later message, so that the program's bytes stay aligned where they arrive.
-struct Trailer {
-    static constexpr size_t size = 17;
-
-    uint64_t number = 0;     // of this message, from 1; 0 if there is none
-    uint64_t confirmed = 0;  // the last one that the sender's program has had
-};
-
-void encode_trailer(const Trailer& trailer, std::byte* to);
-std::optional<Trailer> decode_trailer(Bytes message);
-
 // A link's limit on messages is the mesh's and this much.
 constexpr size_t format_allowance = 64;
 

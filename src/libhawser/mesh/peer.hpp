@@ -7,6 +7,7 @@
 
 #include <random>
 
+#include "libhawser/mesh/format.hpp"
 #include "libhawser/session/session.hpp"
 
 namespace hawser::detail {

@@ -3,8 +3,8 @@
 namespace hawser::detail {
 namespace {
 
-constexpr size_t most_read_ahead = size_t{1} << 20;  // and the message that passes it
 constexpr std::chrono::milliseconds message_lull{5};
+constexpr size_t least_in_place = 2048;  // a shorter message costs less to copy than to keep in its buffer
 constexpr int calls_before_other_links = 16;
 
 }  // namespace
@@ -21,7 +21,12 @@ MessageChannel::MessageChannel(const std::shared_ptr<Reactor>& reactor, const Li
       lull_timer_(*reactor, [this] { on_lull_timer(); }) {}
 
 void MessageChannel::drop() noexcept {
+    if (on_message_.is_running()) {
+        dropped_in_callback_ = shared_from_this();
+    }
+    has_more_to_call_with_ = true;
     on_progress = {};
+    sizes_to_copy_ = 0;
     on_message_.set({});
     in_place_.set({});
     on_disconnect_ = {};
@@ -75,14 +80,6 @@ bool MessageChannel::assemble() {
     return whole;
 }
 
-Message MessageChannel::take_message() {
-    ++taken_;
-    if (!ready_.empty() && ready_.footprint() >= most_read_ahead) {
-        link_.look_soon();  // there may be room to read ahead again
-    }
-    return ready_.pop();
-}
-
 Error MessageChannel::end_error() const {
     if (out_of_memory_) {
         return Error{std::errc::not_enough_memory, Step::receive};
@@ -92,7 +89,15 @@ Error MessageChannel::end_error() const {
                                   : link_.failure(Step::receive);
 }
 
-Operation<Message> MessageChannel::receive(const Until& until) {
+[[gnu::flatten]] Operation<Message> MessageChannel::receive(const Until& until) {
+    if (!ready_.empty() || has_input() || link_.ended() || link_.reactor().inherited() ||
+        !receives_.can_start_at_once()) {
+        return receive_slowly(until);
+    }
+    return receives_.start(until);
+}
+
+Operation<Message> MessageChannel::receive_slowly(const Until& until) {
     return start_operation<Message>(link_.reactor(), Step::receive,
                                     [&](Promise<Message>& promise) -> Result<> {
                                         link_.end_if_inherited();
@@ -113,6 +118,27 @@ void MessageChannel::serve_receives() {
     }
 }
 
+// A message that is waited for is copied as it arrives, if its memory is at hand.
+[[gnu::flatten]] void MessageChannel::on_lone_record(ByteView body) {
+    const bool wanted =
+        !receives_.empty() || (body.size() < sizes_to_copy_ && !link_.reactor().in_user_job());
+    MessageBlock* block =
+        wanted && ready_.empty() && !link_.has_record() ? take_shelved_block(body.size()) : nullptr;
+    if (block == nullptr) [[unlikely]] {
+        link_.keep_arrival(body);
+        return;
+    }
+    std::memcpy(block->data(), body.data(), body.size());
+    if (receives_.empty()) {
+        ready_.push(block);
+        callback_job_.schedule();
+    } else {
+        ++taken_;
+        receives_.finish(*receives_.front(), BlockAsMessage{block});
+    }
+    link_.free_arrival();
+}
+
 // While a callback blocks, the next can't be made, and advance() must see to reading ahead.
 bool MessageChannel::on_plain_data() {
     if (!receives_.empty()) {
@@ -122,7 +148,7 @@ bool MessageChannel::on_plain_data() {
     if (!has_callback() || link_.reactor().in_user_job()) {
         return false;
     }
-    callback_job_.schedule();
+    call_back_soon();
     return true;
 }
 
@@ -135,7 +161,7 @@ void MessageChannel::advance() {
         on_progress();
     }
     if ((has_callback() && has_message_to_call_with()) || (on_disconnect_ && link_.ended())) {
-        callback_job_.schedule();
+        call_back_soon();
     }
     if (link_.peer_wants_to_write() || partial_.data() != nullptr) {
         read_ahead();
@@ -149,7 +175,7 @@ void MessageChannel::read_ahead() {
     while (ready_.footprint() < most_read_ahead && assemble()) {
     }
     if (has_callback() && !ready_.empty()) {
-        callback_job_.schedule();
+        call_back_soon();
     }
 }
 
@@ -161,26 +187,38 @@ void MessageChannel::on_lull_timer() {
     }
 }
 
+// In these three, the old callback may own the link.
 void MessageChannel::on_message(Callback<void(Message)> callback) {
+    const std::shared_ptr<Channel> keep = shared_from_this();
+    sizes_to_copy_ = callback ? SIZE_MAX : 0;
     in_place_.set({});
     on_message_.set(std::move(callback));
+    has_more_to_call_with_ = true;
     link_.look_soon();
 }
 
 void MessageChannel::on_message_in_place(Callback<void(Bytes)> callback) {
+    const std::shared_ptr<Channel> keep = shared_from_this();
+    sizes_to_copy_ = callback ? least_in_place : 0;
     on_message_.set({});
+    if (callback) {
+        on_message_.set([this](const Message& copy) { in_place_(copy.bytes()); });
+    }
     in_place_.set(std::move(callback));
+    has_more_to_call_with_ = true;
     link_.look_soon();
 }
 
 void MessageChannel::on_disconnect(Callback<void(Result<>)> callback) {
+    const std::shared_ptr<Channel> keep = shared_from_this();
     on_disconnect_ = std::move(callback);
-    callback_job_.schedule();
+    call_back_soon();
 }
 
 bool MessageChannel::next_is_in_place() const {
     return in_place_ && ready_.empty() && link_.has_record() &&
-           link_.next_record().type == RecordType::message;
+           link_.next_record().type == RecordType::message &&
+           link_.next_record().body.size() >= least_in_place;
 }
 
 void MessageChannel::call_in_place() {
@@ -195,19 +233,38 @@ void MessageChannel::call_in_place() {
     in_place_(Bytes{bytes});
 }
 
-void MessageChannel::call_back() {
+void MessageChannel::call_back_soon() {
+    has_more_to_call_with_ = true;
+    callback_job_.schedule();
+}
+
+inline void MessageChannel::call_back() {
+    if (has_more_to_call_with_ || ready_.empty() || !receives_.empty()) [[unlikely]] {
+        call_back_with_all();
+        return;
+    }
+    const base::ScopeExit afterwards{[this] {
+        if (dropped_in_callback_) [[unlikely]] {
+            const std::shared_ptr<Channel> last = std::move(dropped_in_callback_);
+        }
+    }};
+    ++taken_;
+    on_message_.call_with([this] { return ready_.pop(); });
+}
+
+[[gnu::noinline]] void MessageChannel::call_back_with_all() {
     const std::shared_ptr<Channel> keep = shared_from_this();
-    base::ScopeExit go_on_later{[this] { callback_job_.schedule(); }};
+    const base::ScopeExit let_go{[this] { dropped_in_callback_.reset(); }};
+    has_more_to_call_with_ = false;
+    base::ScopeExit go_on_later{[this] { call_back_soon(); }};
     for (int calls = 0; has_callback() && receives_.empty() && has_message_to_call_with(); ++calls) {
         if (calls != 0 && (calls == calls_before_other_links || !link_.reactor().may_call_back())) {
             return;
         }
-        if (on_message_) {
-            on_message_(take_message());
-        } else if (ready_.empty()) {
+        if (ready_.empty()) {
             call_in_place();
         } else {
-            in_place_(take_message().bytes());
+            on_message_(take_message());
         }
     }
     go_on_later.dismiss();

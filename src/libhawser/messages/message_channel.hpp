@@ -38,21 +38,33 @@ public:
     }  // false unless it has gone into a frame
     bool all_sent() { return !link_.ended() && writer_.idle() && !link_.has_unsent_frames(); }
     bool has_message() { return !ready_.empty() || (has_input() && assemble()); }
-    Message take_message();
+    Message take_message() {
+        ++taken_;
+        if (ready_.footprint() >= most_read_ahead) [[unlikely]] {
+            link_.look_soon();  // there may be room to read ahead again
+        }
+        return ready_.pop();
+    }
 
 private:
+    static constexpr size_t most_read_ahead = size_t{1} << 20;  // and the message that passes it
+
     void advance() override;
+    void on_lone_record(ByteView body) override;
     bool on_plain_data() override;
     [[nodiscard]] bool has_input() const { return link_.has_record() || link_.peer_wants_to_write(); }
-    [[nodiscard]] bool has_callback() const { return on_message_ || in_place_; }
+    [[nodiscard]] bool has_callback() const { return static_cast<bool>(on_message_); }
     [[nodiscard]] bool next_is_in_place() const;
     [[nodiscard]] bool has_message_to_call_with() { return next_is_in_place() || has_message(); }
     void serve_receives();
+    [[gnu::noinline]] Operation<Message> receive_slowly(const Until& until);
     bool assemble();
     bool take_record(const Record& record);
     void read_ahead();
     void on_lull_timer();
-    void call_back();
+    [[gnu::always_inline]] inline void call_back();
+    void call_back_with_all();
+    void call_back_soon();
     void call_in_place();
     [[nodiscard]] Error end_error() const;
 
@@ -62,10 +74,13 @@ private:
     bool out_of_memory_ = false;
     WaitQueue<Message> receives_;
     CallbackSlot<void(Message)> on_message_;
-    CallbackSlot<void(Bytes)> in_place_;
+    CallbackSlot<void(Bytes)> in_place_;  // if it is set, on_message_ passes copies on to it
+    size_t sizes_to_copy_ = 0;            // from 0 up, for on_message_
     Callback<void(Result<>)> on_disconnect_;
     uint64_t taken_ = 0;
     uint64_t taken_before_lull_ = 0;
+    bool has_more_to_call_with_ = false;  // or else the job is due only to give a lone record to on_message_
+    std::shared_ptr<Channel> dropped_in_callback_;  // itself, until that callback returns
     Job callback_job_;
     Timer lull_timer_;
 };

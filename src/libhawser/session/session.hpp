@@ -3,7 +3,9 @@
 
 #include <list>
 
-#include "libhawser/mesh/format.hpp"
+#include <hawser/mesh.hpp>
+
+#include "libhawser/session/trailer.hpp"
 
 namespace hawser::detail {
 

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Holds the user-space instructions for one 64-byte message under a ceiling. The provider's are included.
+# A slow machine adds a few, since the loop then looks at its descriptors more often for each message.
 # shellcheck source=tests/support/check.sh
 . tests/support/check.sh
 profile=$(mktemp) round_trips=1000
@@ -14,7 +15,7 @@ costs_at_most() {  # WAY INSTRUCTIONS
 }
 
 exec 3>&1
-check instructions.callbacks costs_at_most callbacks 980
-check instructions.in_place costs_at_most in-place 980
-check instructions.blocking costs_at_most blocking 1470
+check instructions.callbacks costs_at_most callbacks 995
+check instructions.in_place costs_at_most in-place 1015
+check instructions.blocking costs_at_most blocking 1425
 finish

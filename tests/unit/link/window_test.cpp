@@ -228,10 +228,47 @@ TEST(a_window_grows_to_the_smaller_limit_and_gives_its_buffers_back) {
     link.a.reading = true;
     link.run_until_quiet();
 
-    link.a.window.shrink();
-    link.run_until_quiet();
+    for (int round = 0; round < 2; ++round) {  // the first also tells the peer of credits that it didn't have
+        link.a.window.shrink();
+        link.run_until_quiet();
+    }
     assert_true(link.a.receives <= 2 + reserved_receives);
     assert_int_equal(link.a.data_received, 1000);
+}
+
+TEST(the_quick_check_of_a_header_agrees_with_the_full_one) {
+    std::mt19937 random{1};
+    const auto near = [&](unsigned value) { return random() % 4 == 0 ? value + random() % 5 - 2 : value; };
+    Window window = open_window();
+    FrameHeader last{Lane::data, 0, 255, control_credits, 2, 0};
+    unsigned accepted = 0;
+    for (int round = 0; round < 200'000; ++round) {
+        const FrameHeader header{static_cast<Lane>(near(1)),
+                                 static_cast<uint8_t>(near(0)),
+                                 static_cast<uint8_t>(near(last.sequence + 1)),
+                                 static_cast<uint8_t>(near(last.control_limit)),
+                                 static_cast<uint16_t>(near(last.data_limit + random() % 2)),
+                                 static_cast<uint16_t>(near(last.data_seen + random() % 2))};
+        std::array<std::byte, frame_header_size> bytes{};
+        put_frame_header(bytes.data(), header);
+        Window checked = window;
+        const bool plain =
+            header.lane == Lane::data && header.flags == 0 && checked.arrived(header) == nullptr;
+        assert_int_equal(window.arrived_plainly(bytes.data()), plain);
+        if (plain) {
+            assert_int_equal(window.data_credits(), checked.data_credits());
+            assert_int_equal(window.unseen(), checked.unseen());
+            last = header;
+            ++accepted;
+        }
+        window.take_receives_to_post();
+        if (window.data_credits() > 0 && random() % 4 != 0) {
+            window.next_data_header();
+        } else if (random() % 2 == 0) {
+            window.next_header(Lane::farewell);  // which gives credits, and takes none
+        }
+    }
+    assert_true(accepted > 20'000);
 }
 
 TEST(headers_that_break_the_rules_are_named) {

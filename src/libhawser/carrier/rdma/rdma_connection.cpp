@@ -11,7 +11,7 @@ constexpr uint64_t lent_buffer_id = uint64_t{1} << 62;
 constexpr unsigned wished_inline_size = 80;
 
 // Well under the depth, so that a full queue always has a completion on its way.
-constexpr unsigned most_unsignalled = 16;
+constexpr unsigned most_unsignalled = send_queue_depth / 2;
 
 // A large piece is reported by itself, so that the next can be posted while others are in flight.
 constexpr uint32_t signalled_piece_size = 64 << 10;
@@ -85,6 +85,14 @@ Result<> RdmaConnection::on_prepare() {
     traits_ = {.copies_frames_up_to = endpoint_->queue_pair().capacity().max_inline_data,
                .done_means_delivered = device.completion_means_delivery,
                .writes_without_peer = true};
+    qp_ = endpoint_->qp();
+    inline_piece_.lkey = verbs::key_for_empty_transfer;  // which no device looks at
+    inline_send_ = {.sg_list = &inline_piece_, .num_sge = 1, .opcode = IBV_WR_SEND};
+    for (size_t index = 0; index < largest_batch; ++index) {
+        receive_pieces_[index].length = buffer_size_;
+        receives_[index] = {lent_buffer_id, index + 1 < largest_batch ? &receives_[index + 1] : nullptr,
+                            &receive_pieces_[index], 1};
+    }
     endpoint_->set_private_data(HAWSER_CHECK(user_->on_prepare(*this)));
     return {};
 }
@@ -110,18 +118,27 @@ void RdmaConnection::collect() noexcept {
     }
 }
 
+// It uses the end of the chain of requests.
 int RdmaConnection::lend(std::span<const Buffer> receive_buffers) noexcept {
-    std::array<ibv_recv_wr, largest_batch> requests;
-    std::array<ibv_sge, largest_batch> pieces;
-    size_t count = 0;
+    const size_t first = largest_batch - receive_buffers.size();
+    ibv_sge* piece = &receive_pieces_[first];
     for (const Buffer& buffer : receive_buffers) {
-        pieces[count] = {reinterpret_cast<uintptr_t>(buffer.data), buffer_size_, buffer.key};
-        requests[count] = {lent_buffer_id, requests.data() + count + 1, &pieces[count], 1};
-        ++count;
+        piece->addr = reinterpret_cast<uintptr_t>(buffer.data);
+        piece++->lkey = buffer.key;
     }
-    requests[count - 1].next = nullptr;
-    ibv_recv_wr* refused = nullptr;
-    return ibv_post_recv(endpoint_->qp(), requests.data(), &refused);
+    return ibv_post_recv(qp_, &receives_[first], &refused_receive_);
+}
+
+int RdmaConnection::post_copy(Bytes frame) noexcept {
+    inline_piece_.addr = reinterpret_cast<uintptr_t>(frame.data());
+    inline_piece_.length = static_cast<uint32_t>(frame.size());
+    inline_send_.wr_id = posted_++;
+    inline_send_.send_flags = IBV_SEND_INLINE;
+    if (++unsignalled_ >= most_unsignalled) [[unlikely]] {
+        inline_send_.send_flags |= IBV_SEND_SIGNALED;
+        unsignalled_ = 0;
+    }
+    return ibv_post_send(qp_, &inline_send_, &refused_send_);
 }
 
 // Only the fields that the opcode uses are filled in.
@@ -154,8 +171,7 @@ int RdmaConnection::post(std::span<const WorkRequest> batch) noexcept {
         last.send_flags |= IBV_SEND_SIGNALED;
         unsignalled_ = 0;
     }
-    ibv_send_wr* refused = nullptr;
-    return ibv_post_send(endpoint_->qp(), requests.data(), &refused);
+    return ibv_post_send(qp_, requests.data(), &refused_send_);
 }
 
 // A probe reads a byte and not nothing, since Soft-RoCE takes a repeated empty read for a bad key.

@@ -19,6 +19,7 @@ public:
     Result<> accept(const CarrierSettings& settings, CarrierUser& user) noexcept override;
     void reject(const HandshakeBytes& why) noexcept override { static_cast<void>(endpoint_->reject(why)); }
     int post(std::span<const WorkRequest> batch) noexcept override;
+    int post_copy(Bytes frame) noexcept override;
     int lend(std::span<const Buffer> receive_buffers) noexcept override;
     void collect() noexcept override;
     void stop() noexcept override { endpoint_.reset(); }
@@ -54,6 +55,16 @@ private:
     uint64_t done_ = 0;
     uint64_t open_reads_ = 0;
     uint64_t raw_keys_ = 0;
+
+    // Filled in once, as far as they can be.
+    ibv_qp* qp_ = nullptr;
+    ibv_send_wr inline_send_{};
+    ibv_sge inline_piece_{};
+    std::array<ibv_recv_wr, largest_batch> receives_{};
+    std::array<ibv_sge, largest_batch> receive_pieces_{};
+
+    ibv_send_wr* refused_send_ = nullptr;
+    ibv_recv_wr* refused_receive_ = nullptr;
 
     std::unique_ptr<Endpoint> endpoint_;
 };

@@ -31,7 +31,7 @@ TcpConnection::TcpConnection(std::shared_ptr<Reactor> reactor)
       watch_(*reactor_, [this] { on_ready(); }),
       report_job_(*reactor_, [this] { report(); }),
       check_timer_(*reactor_, [this] { check_acknowledgements(); }) {
-    traits_.copies_frames_up_to = SIZE_MAX;
+    traits_ = {.copies_frames_up_to = SIZE_MAX, .may_hold_frames_back = true};
 }
 
 TcpConnection::TcpConnection(std::shared_ptr<Reactor> reactor, TcpSocket socket, const Address& peer,
