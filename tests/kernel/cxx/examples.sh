@@ -49,14 +49,14 @@ plain_c_server_on_the_systems_library() {
 }
 
 library_path_chooses_the_librdmacm() {
-  ldd "$examples/hello_client" | grep 'librdmacm.*/rdmacm/librdmacm'
+  ldd "$examples/hello_client" | grep "librdmacm.*=> $BUILD/"
   LD_LIBRARY_PATH=$system_libraries ldd "$BUILD/tests/kernel/cxx/cxx-any" | grep "librdmacm.*=> $system_libraries"
 }
 
 only_the_public_api_is_exported() {
   nm -D --defined-only -C "$BUILD/src/libhawser/libhawser.so" | cut -d' ' -f3- >"$out"
   grep '^hawser::connect(' "$out"
-  fails grep -E '^(std|hawser::(base|cxx|diagnose|kernel|transport))::' "$out"
+  fails grep -E '^(std|hawser::(base|diagnose|kernel|verbs))::' "$out"
   nm -D --undefined-only "$BUILD/src/libhawser/libhawser.so" >"$out"
   fails grep -E 'RDMACM_(1\.[4-9]|PRIVATE)|ibv_get_async_event' "$out"
 }
