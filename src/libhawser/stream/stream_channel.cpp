@@ -17,7 +17,7 @@ StreamChannel::StreamChannel(const std::shared_ptr<Reactor>& reactor, const Link
     : Channel(reactor, LinkKind::stream, settings),
       receives_(*reactor, Step::receive,
                 [this](Receive& receive, std::errc why) { interrupt(receive, why); }),
-      lull_timer_(*reactor, [this] { link_.decline(); }) {}
+      lull_timer_(*reactor, [this] { on_lull(); }) {}
 
 // Takes one record, or what fits of it. A direct write has put its bytes at `into` already.
 size_t StreamChannel::read_some(ByteSpan into) {
@@ -56,6 +56,7 @@ Operation<size_t> StreamChannel::receive(std::span<const ByteSpan> pieces, bool 
 
 void StreamChannel::serve_receives() {
     while (!receives_.empty() && serve(*receives_.front())) {
+        served_lately_ = true;
     }
     link_.return_credits();
     if (!link_.peer_wants_to_write() || !receives_.empty()) {
@@ -64,6 +65,15 @@ void StreamChannel::serve_receives() {
         lull_timer_.set_after(stream_lull);
     }
     show_readable();
+}
+
+// A program whose receive has just finished may not have had its turn to start the next.
+void StreamChannel::on_lull() {
+    if (std::exchange(served_lately_, false)) {
+        lull_timer_.set_after(stream_lull);
+    } else {
+        link_.decline();
+    }
 }
 
 // Returns whether it has finished.

@@ -37,6 +37,7 @@ private:
     [[nodiscard]] bool at_end() const;
     [[nodiscard]] bool readable() const;
     void serve_receives();
+    void on_lull();
     bool serve(Receive& receive);
     void answer_want(const Receive& receive);
     void interrupt(Receive& receive, std::errc why);
@@ -49,6 +50,7 @@ private:
     base::Fd readable_fd_;
     bool shown_readable_ = false;
     Timer lull_timer_;
+    bool served_lately_ = false;
 };
 
 }  // namespace hawser::detail
