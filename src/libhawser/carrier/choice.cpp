@@ -91,17 +91,16 @@ private:
     void on_failed(Half& half, const Error& why) {
         half.listener.reset();
         const bool port_taken = why == std::errc::address_in_use;
+        const bool only_tcp_port_taken = port_taken && &half != &rdma_ && rdma_.listener;
         if (&half == &rdma_ && (tcp_.listener || (!port_taken && local_.empty() && tcp_may_help(why)))) {
             note_only(Carrier::tcp, why);
             if (!tcp_.listener) {
                 start_tcp();
             }
-        } else if (&half == &rdma_ || !rdma_.listener || !port_taken) {
-            user_.on_listen_failed(why);
-        } else if (rdma_may_take_tcp_ports()) {
+        } else if (only_tcp_port_taken && rdma_may_take_tcp_ports()) {
             note_only(Carrier::rdma, why);
             announce();
-        } else if (!address_.ends_with(":0") || ++ports_tried_ == most_port_choices) {
+        } else if (!only_tcp_port_taken || !address_.ends_with(":0") || ++ports_tried_ == most_port_choices) {
             user_.on_listen_failed(why);
         } else if (const Result<> again = start(); !again) {
             user_.on_listen_failed(again.error());

@@ -11,6 +11,7 @@ Result<> ChosenCarrier::connect(Carrier carrier, const std::shared_ptr<Reactor>&
     reason_ = carrier == Carrier::any ? "RDMA works, and is preferred"
                                       : "it is the only carrier that this end allows";
     if (carrier == Carrier::any) {
+        // NOLINTNEXTLINE(modernize-make-unique): a Timer can't be moved
         fallback_.reset(new Fallback{reactor, std::string{target}, settings, deadline, user,
                                      Timer{*reactor, [this] { start_tcp(); }}});
         fallback_->timer.set(rdma_attempt_ends(deadline));

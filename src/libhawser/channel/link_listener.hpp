@@ -65,7 +65,7 @@ public:
         using Made = Result<std::shared_ptr<LinkListener>>;
         return start_handle<Listener>(
             loop, Step::listen, until, [&](const std::shared_ptr<Reactor>& reactor) -> Made {
-                const std::shared_ptr<LinkListener> listener =
+                std::shared_ptr<LinkListener> listener =
                     std::make_shared<HandleListener>(reactor, kind, Access::settings(options), make);
                 HAWSER_CHECK(listener->listen(address));
                 return listener;

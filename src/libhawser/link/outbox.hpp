@@ -76,8 +76,11 @@ private:
             return false;
         }
         open_ = memory_->sends.take();
-        if (open_.data == nullptr && (open_ = find_buffer()).data == nullptr) [[unlikely]] {
-            return false;
+        if (open_.data == nullptr) [[unlikely]] {
+            open_ = find_buffer();
+            if (open_.data == nullptr) {
+                return false;
+            }
         }
         next_ = open_.data + frame_header_size;
         end_ = open_.data + frame_size_;

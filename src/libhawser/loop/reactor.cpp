@@ -51,6 +51,7 @@ Reactor::~Reactor() {
 
 Result<std::shared_ptr<Reactor>> Reactor::create() noexcept {
     return or_out_of_memory(Step::set_up, []() -> Result<std::shared_ptr<Reactor>> {
+        // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): or_out_of_memory() catches it
         std::shared_ptr<Reactor> reactor{new Reactor, [](Reactor* unwanted) { unwanted->release(); }};
         if (const base::Status opened = reactor->open(); !opened) {
             return call_error(opened.error(), {Step::set_up});

@@ -123,6 +123,7 @@ TEST(busy_links_leave_locked_memory_for_new_ones) {
         add_link();
     }
     const long idle = pinned_kib();
+    sends.reserve(clients.size());
     for (Stream& client : clients) {
         sends.push_back(client.send(data, forever));
     }

@@ -50,7 +50,7 @@ private:
 std::string naming(const Region& region, int64_t offset) {
     char text[32];
     snprintf(text, sizeof text, "%016llx %08x",
-             static_cast<unsigned long long>(region.remote().address + offset), region.remote().key);
+             static_cast<unsigned long long>(region.remote().address) + offset, region.remote().key);
     return text;
 }
 

@@ -24,8 +24,8 @@ TEST(a_node_file_reads_the_same_however_it_was_saved) {
         "192.0.2.1:7000\n[2001:db8::1]:7000\ndb-3:7001",
         windows,
         "\xef\xbb\xbf" + windows,
-        "\xef\xbb\xbf# caf\xc3\xa9\n\n192.0.2.1:7000#a:1\n \t\n  # b\n[2001:db8::1]:7000 # "
-        "c\n\ndb-3:7001\n\n#",
+        ("\xef\xbb\xbf# caf\xc3\xa9\n\n192.0.2.1:7000#a:1\n \t\n  # b\n[2001:db8::1]:7000 # "
+         "c\n\ndb-3:7001\n\n#"),
         "192.0.2.1:7000\r[2001:db8::1]:7000\rdb-3:7001\r",
         " \t192.0.2.1 : 7000\xc2\xa0\n\xef\xbb\xbf[2001:DB8:0::1]:\t7000 \nDB-3:07001\t\n",
     };

@@ -83,9 +83,10 @@ size_t PacketStream::gather(std::span<iovec> into) {
     };
     for (size_t index = 0; index < output_.size() && count + 2 <= into.size(); ++index) {
         const Outgoing& packet = output_[index];
-        const std::byte* payload = packet.payload;
-        if (packet.type == Type::read_data &&
-            (payload = keys_.find(packet.source, packet.size, remote_read)) == nullptr) {
+        const bool answers_read = packet.type == Type::read_data;
+        const std::byte* payload =
+            answers_read ? keys_.find(packet.source, packet.size, remote_read) : packet.payload;
+        if (answers_read && payload == nullptr) {
             fault_ = Fault::trespass;
             break;
         }
