@@ -35,7 +35,7 @@ HAWSER_EXPORT int rdma_ack_cm_event(rdma_cm_event* event) {
         report_failure({__func__}, EINVAL);
         return base::to_c(base::Errno{EINVAL});
     }
-    delete static_cast<cm::Event*>(event);
+    delete static_cast<cm::IdEvent*>(event);
     return 0;
 }
 
@@ -46,5 +46,5 @@ HAWSER_EXPORT int rdma_write_cm_event(rdma_cm_id* id, rdma_cm_event_type event, 
 }
 
 HAWSER_EXPORT const char* rdma_event_str(rdma_cm_event_type event) {
-    return cm::Event::name_of(base::number_of(event));
+    return cm::IdEvent::name_of(base::number_of(event));
 }

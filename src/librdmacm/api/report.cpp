@@ -102,7 +102,7 @@ void report_failure(const Call& call, int error) {
                               .local = call.local,
                               .peer = call.peer,
                               .private_data_length = call.private_data_length};
-    const auto* awaited = call.id != nullptr ? static_cast<const cm::Event*>(call.id->event) : nullptr;
+    const auto* awaited = call.id != nullptr ? static_cast<const cm::IdEvent*>(call.id->event) : nullptr;
     if (awaited != nullptr && awaited->outcome().error() == error) {
         failure.event = awaited->event;
         failure.status = awaited->status;
@@ -116,7 +116,7 @@ void report_event(const rdma_cm_event& event) {
         return;
     }
     if (const auto step = base::log_enabled(base::LogLevel::error) ? step_that_failed(event) : std::nullopt) {
-        report(cm::Event::name_of(event.event),
+        report(cm::IdEvent::name_of(event.event),
                {.step = *step,
                 .event = event.event,
                 .status = event.status,

@@ -13,18 +13,18 @@ constexpr uint32_t no_event_yet = UINT32_MAX;
 
 }  // namespace
 
-Event::Event() : rdma_cm_event{} {
+IdEvent::IdEvent() : rdma_cm_event{} {
     raw_.event = no_event_yet;
 }
 
-Event::~Event() {
+IdEvent::~IdEvent() {
     if (holder_ != nullptr && holder_->event == this) {
         holder_->event = nullptr;
     }
     settle();
 }
 
-const char* Event::name_of(unsigned type) {
+const char* IdEvent::name_of(unsigned type) {
     static constexpr const char* names[] = {
         "RDMA_CM_EVENT_ADDR_RESOLVED",  "RDMA_CM_EVENT_ADDR_ERROR",        "RDMA_CM_EVENT_ROUTE_RESOLVED",
         "RDMA_CM_EVENT_ROUTE_ERROR",    "RDMA_CM_EVENT_CONNECT_REQUEST",   "RDMA_CM_EVENT_CONNECT_RESPONSE",
@@ -36,7 +36,7 @@ const char* Event::name_of(unsigned type) {
     return type < std::size(names) ? names[type] : "UNKNOWN EVENT";
 }
 
-base::Status Event::outcome() const {
+base::Status IdEvent::outcome() const {
     if (event == RDMA_CM_EVENT_DEVICE_REMOVAL) {  // whose status is 0
         return base::Errno{ENODEV};
     }
@@ -46,17 +46,17 @@ base::Status Event::outcome() const {
     return base::Errno{status < 0 ? -status : status};
 }
 
-bool Event::was_filled() const {
+bool IdEvent::was_filled() const {
     return raw_.event != no_event_yet;
 }
 
-uint64_t Event::argument() const {
+uint64_t IdEvent::argument() const {
     uint64_t value = 0;
     std::memcpy(&value, raw_.param.arg32, sizeof value);
     return value;
 }
 
-void Event::show_parameters(bool datagram) {
+void IdEvent::show_parameters(bool datagram) {
     if (datagram) {
         const ucma_abi_ud_param& from = raw_.param.ud;
         param.ud.private_data = from.private_data_len > 0 ? from.private_data : nullptr;
@@ -80,14 +80,14 @@ void Event::show_parameters(bool datagram) {
     };
 }
 
-void Event::fail_as(rdma_cm_event_type type, base::Status cause) {
+void IdEvent::fail_as(rdma_cm_event_type type, base::Status cause) {
     if (!cause) {
         event = type;
         status = -cause.error();
     }
 }
 
-void Event::charge(base::EventCount& id_count, base::EventCount* group_count) {
+void IdEvent::charge(base::EventCount& id_count, base::EventCount* group_count) {
     id_count_ = &id_count;
     group_count_ = group_count;
     generation_ = Process::generation();
@@ -99,7 +99,7 @@ void Event::charge(base::EventCount& id_count, base::EventCount* group_count) {
 }
 
 // The group goes first, since destroying the id frees its groups.
-void Event::settle() {
+void IdEvent::settle() {
     for (base::EventCount* count :
          {std::exchange(group_count_, nullptr), std::exchange(id_count_, nullptr)}) {
         // In a forked child nobody waits for the count, and its lock may have been held at the fork.

@@ -11,12 +11,12 @@
 
 namespace hawser::cm {
 
-class Event : public rdma_cm_event {
+class IdEvent : public rdma_cm_event {
 public:
-    Event();
-    ~Event();
-    Event(const Event&) = delete;
-    Event& operator=(const Event&) = delete;
+    IdEvent();
+    ~IdEvent();
+    IdEvent(const IdEvent&) = delete;
+    IdEvent& operator=(const IdEvent&) = delete;
 
     static const char* name_of(unsigned type);
 
@@ -48,6 +48,6 @@ private:
     rdma_cm_id* holder_ = nullptr;  // the synchronous id whose `event` this is
 };
 
-using EventPtr = std::unique_ptr<Event>;
+using EventPtr = std::unique_ptr<IdEvent>;
 
 }  // namespace hawser::cm

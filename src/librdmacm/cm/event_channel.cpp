@@ -56,13 +56,13 @@ base::Result<EventPtr> EventChannel::next_event() {
     // A blocked read keeps the kernel's ids alive, so they must stay within reach of rdma_destroy_id.
     const Hold reading = hold();
     for (;;) {
-        auto event = std::make_unique<Event>();  // first, so that a shortage of memory loses no event
+        auto event = std::make_unique<IdEvent>();  // first, so that a shortage of memory loses no event
         HAWSER_TRY(read(*event));
         if (dispatch(*event, true)) {
             if (event->event == RDMA_CM_EVENT_INTERNAL) {
                 return base::Errno{EBADE};
             }
-            const char* name = Event::name_of(event->event);
+            const char* name = IdEvent::name_of(event->event);
             DTRACE_PROBE3(hawser, event, event->id, name, event->status);
             HAWSER_LOG(debug, "event %s for id %p, status %d", name, static_cast<void*>(event->id),
                        event->status);
@@ -71,7 +71,7 @@ base::Result<EventPtr> EventChannel::next_event() {
     }
 }
 
-base::Status EventChannel::read(Event& event) {
+base::Status EventChannel::read(IdEvent& event) {
     // Cancellation can strike just after the kernel has counted an event, which must then be
     // acknowledged, or destroying its id would wait for ever.
     base::ScopeExit cancelled{[&] {
@@ -87,7 +87,7 @@ base::Status EventChannel::read(Event& event) {
 }
 
 // The kernel has counted the event against its id, which keeps that id alive until we settle.
-bool EventChannel::dispatch(Event& event, bool wanted) {
+bool EventChannel::dispatch(IdEvent& event, bool wanted) {
     round_trip::arrive();
     const ucma_abi_event_resp& raw = event.raw_;
     void* target = reinterpret_cast<void*>(static_cast<uintptr_t>(raw.uid));

@@ -46,8 +46,8 @@ private:
     friend class Id;
 
     void let_go();
-    base::Status read(Event& event);
-    bool dispatch(Event& event, bool wanted);
+    base::Status read(IdEvent& event);
+    bool dispatch(IdEvent& event, bool wanted);
     void track_request(uint32_t handle, Id* id);  // NULL ends it
     void keep(Id& abandoned);                     // frees it with the channel
 

@@ -89,7 +89,7 @@ base::Status Id::destroy() {
             query->id = nullptr;
         }
         const base::CancelShield uninterrupted;
-        events_.wait_for(reported, "rdma_destroy_id", Event::name_of);
+        events_.wait_for(reported, "rdma_destroy_id", IdEvent::name_of);
         held->lock();  // a synchronous call settles its event while it still holds the lock
         if (reply.error() == EACCES) {
             abandon(*std::move(held));
@@ -149,7 +149,7 @@ base::Status Id::migrate(EventChannel* target) {
     const uint32_t reported = HAWSER_TRY(move_to(std::move(home), target == nullptr));
     hold(nullptr);
     held.unlock();
-    events_.wait_for(reported, "rdma_migrate_id", Event::name_of);
+    events_.wait_for(reported, "rdma_migrate_id", IdEvent::name_of);
     return {};
 }
 
@@ -216,7 +216,7 @@ base::Result<EventPtr> Id::next_outcome(EventChannel& own) {
 
 // The program never acknowledges this event, so nobody should wait for that.
 void Id::hold(EventPtr latest) {
-    delete static_cast<Event*>(std::exchange(event, nullptr));
+    delete static_cast<IdEvent*>(std::exchange(event, nullptr));
     if (latest) {
         latest->settle();
         latest->holder_ = this;

@@ -178,7 +178,7 @@ private:
     base::Status request_route(const std::optional<AcmAnswer>& cached, int timeout_ms);
     void announce_route_error(int error);
     bool dismiss_messenger();  // whether its event had not been read
-    bool on_messenger_event(Event& incoming);
+    bool on_messenger_event(IdEvent& incoming);
 
     // id_queues.cpp
     base::Status choose_domain(ibv_pd*& domain) const;
@@ -196,20 +196,20 @@ private:
     base::Status send_ready_to_use();
 
     // id_events.cpp: false if the program is not to see the event.
-    bool receive(Event& incoming, Group* group, bool wanted);
-    bool translate(Event& incoming);
-    [[nodiscard]] bool is_neighbour_change(const Event& incoming) const;
-    bool on_request(Event& incoming, bool wanted);
-    base::Status adopt_request(Event& incoming, const std::shared_ptr<EventChannel>& home);
-    void on_reply(Event& incoming);
+    bool receive(IdEvent& incoming, Group* group, bool wanted);
+    bool translate(IdEvent& incoming);
+    [[nodiscard]] bool is_neighbour_change(const IdEvent& incoming) const;
+    bool on_request(IdEvent& incoming, bool wanted);
+    base::Status adopt_request(IdEvent& incoming, const std::shared_ptr<EventChannel>& home);
+    void on_reply(IdEvent& incoming);
 
     // id_multicast.cpp
-    void on_multicast(Event& incoming, Group& group);
+    void on_multicast(IdEvent& incoming, Group& group);
     void detach(const Group& group);
 
     // id_lookup.cpp
     base::Status start_service_lookup(const char* service);
-    void on_lookup(Event& incoming);
+    void on_lookup(IdEvent& incoming);
 
     base::EventCount events_;
     const unsigned generation_;

@@ -13,7 +13,7 @@ namespace hawser::cm {
 
 namespace commands = kernel::rdma_cm;
 
-bool Id::receive(Event& incoming, Group* group, bool wanted) {
+bool Id::receive(IdEvent& incoming, Group* group, bool wanted) {
     const std::lock_guard held{mutex_};
     ++events_read_;
     incoming.charge(events_, group != nullptr ? &group->events : nullptr);
@@ -39,7 +39,7 @@ bool Id::receive(Event& incoming, Group* group, bool wanted) {
     return on_messenger_event(incoming) || translate(incoming);
 }
 
-bool Id::translate(Event& incoming) {
+bool Id::translate(IdEvent& incoming) {
     const auto try_refresh = [&] { return base::guarded([&] { return refresh(); }); };
     switch (incoming.event) {
         case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -104,7 +104,7 @@ bool Id::translate(Event& incoming) {
 
 // On RoCE, a change of the peer's neighbour entry gives the side that connects the same event as a request
 // that has timed out. Only after a time-out does the kernel stop giving a connection's QP attributes.
-bool Id::is_neighbour_change(const Event& incoming) const {
+bool Id::is_neighbour_change(const IdEvent& incoming) const {
     if (!incoming.is_timeout() || port_.fabric != Fabric::roce || passive_) {
         return false;
     }
@@ -114,7 +114,7 @@ bool Id::is_neighbour_change(const Event& incoming) const {
     return !is_datagram() && kernel::execute(fd(), commands::InitQpAttr{0, handle_, IBV_QPS_INIT});
 }
 
-void Id::on_reply(Event& incoming) {
+void Id::on_reply(IdEvent& incoming) {
     answered_ = true;
     ece_.remote = incoming.raw_.ece;
     reply_pending_ = true;
@@ -134,7 +134,7 @@ void Id::on_reply(Event& incoming) {
     }
 }
 
-bool Id::on_request(Event& incoming, bool wanted) {
+bool Id::on_request(IdEvent& incoming, bool wanted) {
     const uint32_t request = incoming.raw_.id;
     std::shared_ptr<EventChannel> home = channel_;
     for (const EventChannel::Hold& former : former_channels_) {
@@ -157,7 +157,7 @@ bool Id::on_request(Event& incoming, bool wanted) {
 }
 
 // On any failure the kernel's id is destroyed, which rejects the peer.
-base::Status Id::adopt_request(Event& incoming, const std::shared_ptr<EventChannel>& home) {
+base::Status Id::adopt_request(IdEvent& incoming, const std::shared_ptr<EventChannel>& home) {
     const uint32_t request = incoming.raw_.id;
     base::ScopeExit refuse{
         [&] { static_cast<void>(kernel::execute(home->fd, commands::DestroyId{.id = request})); }};

@@ -101,7 +101,7 @@ base::Status Id::start_service_lookup(const char* service) {
     return commands::execute_if_supported(fd(), command);
 }
 
-void Id::on_lookup(Event& incoming) {
+void Id::on_lookup(IdEvent& incoming) {
     if (incoming.event == RDMA_CM_EVENT_INTERNAL) {
         if (incoming.argument() != RDMA_CM_EVENT_ADDRINFO_RESOLVED) {
             return;  // not ours; the channel refuses it

@@ -60,11 +60,11 @@ base::Status Id::leave(const sockaddr* address) {
     std::list<Group> leaving;
     leaving.splice(leaving.begin(), groups_, group);
     held.unlock();
-    group->events.wait_for(reply.events_reported, "rdma_leave_multicast", Event::name_of);
+    group->events.wait_for(reply.events_reported, "rdma_leave_multicast", IdEvent::name_of);
     return {};
 }
 
-void Id::on_multicast(Event& incoming, Group& group) {
+void Id::on_multicast(IdEvent& incoming, Group& group) {
     incoming.param.ud.private_data = group.context;
     if (incoming.event != RDMA_CM_EVENT_MULTICAST_JOIN) {
         return;

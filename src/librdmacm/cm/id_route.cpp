@@ -132,7 +132,7 @@ bool Id::dismiss_messenger() {
     return reported == 0;
 }
 
-bool Id::on_messenger_event(Event& incoming) {
+bool Id::on_messenger_event(IdEvent& incoming) {
     if (messenger_.error == 0 || incoming.raw_.id != messenger_.handle) {
         return false;
     }

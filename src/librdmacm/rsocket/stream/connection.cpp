@@ -100,7 +100,7 @@ void SocketConnection::on_last_event(rdma_cm_event_type type) {
     if (type == RDMA_CM_EVENT_DISCONNECTED || peer_gone_) {
         lose_peer();
     } else {
-        break_off(ECONNRESET, cm::Event::name_of(type));
+        break_off(ECONNRESET, cm::IdEvent::name_of(type));
     }
 }
 
