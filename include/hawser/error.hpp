@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -56,6 +57,10 @@ public:
 
     // How many bytes a transfer had accepted or delivered before it failed.
     [[nodiscard]] std::size_t transferred() const noexcept { return transferred_; }
+
+    // Of a batch: how many of its first entries are done, and the entry for which it was refused.
+    [[nodiscard]] std::size_t entries_done() const noexcept;
+    [[nodiscard]] std::optional<std::size_t> bad_entry() const noexcept;
 
     // All of the above on one line, safe to print.
     [[nodiscard]] std::string message() const;

@@ -4,6 +4,8 @@
 #include <hawser/blocks.hpp>
 #include <hawser/connection.hpp>
 #include <hawser/datagram.hpp>
+#include <hawser/event.hpp>
+#include <hawser/link_listener.hpp>
 #include <hawser/listener.hpp>
 #include <hawser/loop.hpp>
 #include <hawser/mesh.hpp>

@@ -6,7 +6,9 @@
 #include <memory>
 
 #include <hawser/loop.hpp>
+#include <hawser/memory_group.hpp>
 #include <hawser/options.hpp>
+#include <hawser/pages.hpp>
 #include <hawser/region.hpp>
 
 namespace hawser {
@@ -16,7 +18,10 @@ class Channel;
 struct LinkSettings;
 }  // namespace detail
 
+class LinkRequest;
+
 inline constexpr std::chrono::seconds default_connect_time{3};
+inline constexpr std::chrono::seconds default_revoke_time{1};
 
 // Sixteen bytes of the program's own that travel in the handshake.
 using LinkTag = std::array<std::byte, 16>;
@@ -53,6 +58,9 @@ public:
     LinkOptions& source(std::string_view address);  // to connect from; numeric, the port is optional
     LinkOptions& backlog(unsigned links);           // that a listener holds for accept(); default 128
     LinkOptions& tag(const LinkTag& tag);
+
+    // The link uses that group's memory without registering it again.
+    LinkOptions& memory(const MemoryGroup& group);
 
     // Takes the source, TOS, time-outs, retry count and address reuse; the link sets the rest.
     LinkOptions& connection(const Options& options);
@@ -92,12 +100,41 @@ public:
     [[nodiscard]] Result<Region> allocate(std::size_t size,
                                           RemoteAccess access = RemoteAccess::none) noexcept;
 
+    // The same for the program's own memory, which must outlive the Region. Memory of the link's group is not
+    // registered again.
+    [[nodiscard]] Result<Region> expose(std::span<std::byte> memory, RemoteAccess access) noexcept;
+    [[nodiscard]] Result<Region> expose_read_only(Bytes memory) noexcept;
+
+    // Whether it uses its group's registrations. It doesn't on TCP, or where that would need more trust.
+    [[nodiscard]] bool shares_memory() const noexcept;
+
+    // Tells the peer of a region of this link, under a number of your choice. At most 1024 at once.
+    Result<> offer(std::uint32_t name, Region& region) noexcept;
+
+    // Withdraws the region's offers. However this ends, the peer then reads and writes no further byte of it.
+    // If the peer has not agreed by the deadline, or this is cancelled, the link is ended to make sure.
+    Operation<> revoke(Region& region, const Until& until = default_revoke_time);
+
+    // Waits until the peer has offered a region of that name.
+    Operation<RemoteHandle> find_offer(std::uint32_t name, const Until& until);
+
+    // One-sided: on RDMA the peer's program takes no part. A write succeeds when it has landed.
+    Operation<> write(Bytes from, const RemoteHandle& to, std::uint64_t offset, const Until& until);
+    Operation<> read(std::span<std::byte> into, const RemoteHandle& from, std::uint64_t offset,
+                     const Until& until);
+
+    // The same for a batch. A note is sent like any message, or stream bytes, once every page has landed.
+    Operation<> write_pages(Bytes from, const RemoteHandle& to, const PageList& pages, const Until& until,
+                            Bytes note = {});
+    Operation<> read_pages(std::span<std::byte> into, const RemoteHandle& from, const PageList& pages,
+                           const Until& until, Bytes note = {});
+
     // Between these two calls small sends share frames, and succeed without waiting for theirs to leave.
     // A frame leaves when it is full, at uncork() or flush(), and whenever the loop is driven.
     void cork() noexcept;
     void uncork() noexcept;
 
-    // Waits until all that was sent before has been handed to the device.
+    // Waits until earlier sends are with the carrier, and earlier reads and writes have finished.
     Operation<> flush(const Until& until);
 
     // Asks the peer's device, now, whether the link is alive.

@@ -6,7 +6,11 @@
 // object and the Loop included. A callback may block; other callbacks are held until it returns.
 #pragma once
 
+#include <array>
 #include <memory>
+#include <span>
+#include <tuple>
+#include <vector>
 
 #include <hawser/operation.hpp>
 #include <hawser/task.hpp>
@@ -53,6 +57,30 @@ public:
     // Succeeds at the deadline; a stop request ends it with operation_canceled.
     Operation<> sleep(const Until& until);
 
+    // Each waits for operations of this loop to be ready, however they end, and takes no result from them.
+    // They go on if the wait is given up. when_any gives the index of one whose result has not been taken. It
+    // passes over those that are empty, or were started on an empty handle.
+    Operation<> when_all(std::span<const OperationRef> operations, const Until& until);
+    Operation<std::size_t> when_any(std::span<const OperationRef> operations, const Until& until);
+
+    template <class... T>
+    Operation<> when_all(std::tuple<Operation<T>&...> operations, const Until& until) {  // from std::tie
+        return when_all(refs_to(operations), until);
+    }
+    template <class... T>
+    Operation<std::size_t> when_any(std::tuple<Operation<T>&...> operations, const Until& until) {
+        return when_any(refs_to(operations), until);
+    }
+
+    template <class T>
+    Operation<> when_all(const std::vector<Operation<T>>& operations, const Until& until) {
+        return when_all(std::vector<OperationRef>(operations.begin(), operations.end()), until);
+    }
+    template <class T>
+    Operation<std::size_t> when_any(const std::vector<Operation<T>>& operations, const Until& until) {
+        return when_any(std::vector<OperationRef>(operations.begin(), operations.end()), until);
+    }
+
     // Polls for this long after the last completion before sleeping. The default is zero.
     void spin_for(std::chrono::nanoseconds time) noexcept;
 
@@ -64,6 +92,11 @@ private:
     friend struct detail::Access;
     HAWSER_INTERNAL explicit Loop(std::shared_ptr<detail::Reactor> reactor) noexcept;
     void run_coroutine(std::coroutine_handle<> coroutine);
+
+    template <class... T>
+    static std::array<OperationRef, sizeof...(T)> refs_to(std::tuple<Operation<T>&...> operations) {
+        return std::apply([](const auto&... each) { return std::array{OperationRef{each}...}; }, operations);
+    }
 
     std::shared_ptr<detail::Reactor> state_;
 };

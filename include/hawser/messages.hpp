@@ -4,13 +4,13 @@
 // afterwards. A message is delivered whole or not at all.
 #pragma once
 
-#include <hawser/link.hpp>
+#include <hawser/link_listener.hpp>
 
 namespace hawser {
 
 namespace detail {
 class DraftState;
-class LinkListener;
+class LinkAcceptor;
 struct MessageBlock;
 }  // namespace detail
 
@@ -67,6 +67,12 @@ public:
                                              const Until& until = default_connect_time,
                                              const LinkOptions& options = {});
 
+    // For a request from a LinkListener, on any loop. Without options, the link gets the listener's.
+    static Operation<Messages> accept(Loop& loop, LinkRequest request,
+                                      const Until& until = default_connect_time);
+    static Operation<Messages> accept(Loop& loop, LinkRequest request, const Until& until,
+                                      const LinkOptions& options);
+
     // The smaller of the two ends' limits. A longer message fails with message_size.
     [[nodiscard]] std::size_t max_message() const noexcept;
 
@@ -93,6 +99,10 @@ public:
     // callback returns, and may have any alignment.
     void on_message_in_place(Callback<void(Bytes)> callback) noexcept;
 
+    // Between these two calls the callback gets no message. The peer's sends soon wait.
+    void pause_messages() noexcept;
+    void resume_messages() noexcept;
+
     // Called once when the link has ended, after on_message has had the last message. The result is
     // a success if either end closed it.
     void on_disconnect(Callback<void(Result<>)> callback) noexcept;
@@ -118,9 +128,9 @@ public:
 
 private:
     friend struct detail::Access;
-    HAWSER_INTERNAL explicit MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
+    HAWSER_INTERNAL explicit MessageListener(std::shared_ptr<detail::LinkAcceptor> listener) noexcept;
 
-    std::shared_ptr<detail::LinkListener> state_;
+    std::shared_ptr<detail::LinkAcceptor> state_;
 };
 
 }  // namespace hawser

@@ -70,6 +70,7 @@ public:
 
 private:
     friend struct detail::Access;
+    friend class OperationRef;
     explicit Operation(detail::OperationState* state) : state_(state) {}
 
     static Result<T> take(detail::OperationState* state) {
@@ -80,6 +81,20 @@ private:
     }
 
     detail::OperationState* state_ = nullptr;
+};
+
+// Names an operation of any type, for Loop::when_all and Loop::when_any.
+class OperationRef {
+public:
+    template <class T>
+    OperationRef(const Operation<T>& operation) noexcept : state_(operation.state_) {}
+    template <class T>
+    OperationRef(const Operation<T>&&) = delete;  // it would be cancelled at once
+
+private:
+    friend struct detail::Access;
+
+    detail::OperationState* state_;
 };
 
 }  // namespace hawser

@@ -12,7 +12,7 @@ namespace detail {
 class RegionState;
 }  // namespace detail
 
-// A region that the peer has offered.
+// A region that the peer has offered, with its raw address and key.
 struct RemoteRegion {
     RemoteMemory start;
     std::uint64_t size = 0;

@@ -4,12 +4,12 @@
 // afterwards. When one fails, Error::transferred() says how many bytes it had moved.
 #pragma once
 
-#include <hawser/link.hpp>
+#include <hawser/link_listener.hpp>
 
 namespace hawser {
 
 namespace detail {
-class LinkListener;
+class LinkAcceptor;
 }
 
 class StreamListener;
@@ -24,6 +24,12 @@ public:
     static Operation<StreamListener> listen(Loop& loop, std::string_view address,
                                             const Until& until = default_connect_time,
                                             const LinkOptions& options = {});
+
+    // For a request from a LinkListener, on any loop. Without options, the link gets the listener's.
+    static Operation<Stream> accept(Loop& loop, LinkRequest request,
+                                    const Until& until = default_connect_time);
+    static Operation<Stream> accept(Loop& loop, LinkRequest request, const Until& until,
+                                    const LinkOptions& options);
 
     // Succeeds when every byte is on its way. Several may wait, and go in order.
     Operation<> send(Bytes data, const Until& until);
@@ -50,16 +56,14 @@ public:
     // then. It is made at first use and belongs to the stream.
     [[nodiscard]] Result<int> fd();
 
-    // Registers the program's own memory, which must outlive the Region, for the peer to use.
+    // These two are LinkEnd's.
     [[nodiscard]] Result<Region> expose(std::span<std::byte> memory, RemoteAccess access) noexcept;
-
-    // Tells the peer of a region of this stream, under a number of your choice. At most 1024 at once.
     Result<> offer(std::uint32_t name, Region& region) noexcept;
 
-    // Waits until the peer has offered a region of that name.
+    // As find_offer(), write() and read() are, for a program that wants to see the raw address and key.
     Operation<RemoteRegion> find_region(std::uint32_t name, const Until& until);
-
-    // One-sided: the peer's program takes no part. Bytes sent after a write has finished arrive after it.
+    using LinkEnd::read;
+    using LinkEnd::write;
     Operation<> write(Bytes from, const RemoteRegion& to, std::uint64_t offset, const Until& until);
     Operation<> read(std::span<std::byte> into, const RemoteRegion& from, std::uint64_t offset,
                      const Until& until);
@@ -86,9 +90,9 @@ public:
 
 private:
     friend struct detail::Access;
-    HAWSER_INTERNAL explicit StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept;
+    HAWSER_INTERNAL explicit StreamListener(std::shared_ptr<detail::LinkAcceptor> listener) noexcept;
 
-    std::shared_ptr<detail::LinkListener> state_;
+    std::shared_ptr<detail::LinkAcceptor> state_;
 };
 
 }  // namespace hawser

@@ -24,7 +24,10 @@ public:
           local_(local),
           remote_(remote),
           job_(*reactor_, [this] { report(); }) {
-        traits_ = {.copies_frames_up_to = 80, .done_means_delivered = true, .writes_without_peer = true};
+        traits_ = {.copies_frames_up_to = 80,
+                   .done_means_delivered = true,
+                   .write_done_means_landed = true,
+                   .writes_without_peer = true};
         ++open_connections;
     }
     ~MemoryConnection() override { stop(); }
@@ -53,6 +56,9 @@ public:
     }
 
     void reject(const HandshakeBytes& why) noexcept override { answer(why, Stage::rejected); }
+    Result<std::unique_ptr<CarrierRequest>> leave_loop() override {
+        return Error{std::errc::operation_not_supported, Step::accept};
+    }
 
     int lend(std::span<const Buffer> receive_buffers) noexcept override {
         lent_.insert(lent_.end(), receive_buffers.begin(), receive_buffers.end());

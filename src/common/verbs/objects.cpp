@@ -52,6 +52,10 @@ base::Status destroy(ibv_mr* mr) {
     return destroy_with(ibv_dereg_mr, mr);
 }
 
+base::Status destroy(ibv_mw* mw) {
+    return destroy_with(ibv_dealloc_mw, mw);
+}
+
 base::Status destroy(ibv_ah* ah) {
     return destroy_with(ibv_destroy_ah, ah);
 }

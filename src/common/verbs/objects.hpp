@@ -22,6 +22,7 @@ base::Status destroy(ibv_cq* cq);
 base::Status destroy(ibv_qp* qp);
 base::Status destroy(ibv_srq* srq);
 base::Status destroy(ibv_mr* mr);
+base::Status destroy(ibv_mw* mw);
 base::Status destroy(ibv_ah* ah);
 
 struct Destroy {

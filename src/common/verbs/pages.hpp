@@ -26,8 +26,8 @@ public:
         }
     }
 
-    static base::Result<Pages> map(size_t size) {
-        void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    static base::Result<Pages> map(size_t size, int protection = PROT_READ | PROT_WRITE) {
+        void* start = ::mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (start == MAP_FAILED) {
             return base::Errno{ENOMEM};
         }

@@ -6,6 +6,7 @@ namespace hawser::verbs {
 namespace {
 
 constexpr uint32_t soft_iwarp_vendor = 0x626d74;
+constexpr uint32_t soft_roce_vendor = 0xffffff;
 
 // A device with fewer domains than this would run out long before it runs out of QPs.
 constexpr int ample_domains = 16384;
@@ -44,10 +45,15 @@ const TransportTraits& TransportTraits::of(const ibv_context* device) {
 
 Traits Traits::of(const ibv_context& device, const ibv_device_attr& limits) {
     Traits traits{TransportTraits::of(&device)};
+    traits.advertises_windows = (limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0 &&
+                                limits.max_mw > 0 &&
+                                (traits.read_target_access & IBV_ACCESS_REMOTE_WRITE) == 0;
+    traits.ignores_window_bounds = limits.vendor_id == soft_roce_vendor;
     if (limits.vendor_id == soft_iwarp_vendor) {
         traits.faults_on_foreign_reply = true;
         traits.receive_needs_entry = true;
         traits.has_bad_mapping_offset = true;
+        traits.overtakes_reads = true;
         traits.blames_interrupted_send = true;
         traits.signal_from = static_cast<uint32_t>(page_size());
     } else if (limits.max_pd < ample_domains) {

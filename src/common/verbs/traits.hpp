@@ -62,6 +62,15 @@ struct Traits : TransportTraits {
     // unsignalled one to TCP, which may read them long after a later request has completed.
     uint32_t signal_from = UINT32_MAX;
 
+    // Soft iWARP lets a later request complete before an earlier read.
+    bool overtakes_reads = false;
+
+    // A memory window can give the peer of one QP part of a registration that no other peer can reach. That
+    // fails where the target of a read needs remote write access.
+    bool advertises_windows = false;
+    // On Soft-RoCE the key of a window reaches all of its registration.
+    bool ignores_window_bounds = false;
+
     // How many protection domains a library may take for its connections. 0 means one for each.
     unsigned domain_budget = 0;
 
@@ -74,6 +83,9 @@ struct Traits : TransportTraits {
         return status == IBV_WC_WR_FLUSH_ERR || (blames_interrupted_send && status == IBV_WC_LOC_QP_OP_ERR);
     }
 };
+
+// The provider of mlx5 refuses to bind a longer one.
+constexpr size_t largest_window = size_t{1} << 31;
 
 // No device checks the key of an empty read or write, but iWARP cards reserve key 0.
 constexpr uint32_t key_for_empty_transfer = 1;

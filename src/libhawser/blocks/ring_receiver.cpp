@@ -40,6 +40,25 @@ std::vector<ByteSpan> offered_parts(const Ring& ring) {
     return parts;
 }
 
+// Blocks that adjoin share a registration. Nothing between or beside them is covered.
+std::vector<ByteSpan> adjoining_runs(const std::vector<ByteSpan>& blocks) {
+    std::vector<ByteSpan> runs;
+    for (const ByteSpan block : blocks) {
+        if (!runs.empty() && runs.back().data() + runs.back().size() == block.data() &&
+            runs.back().size() + block.size() <= verbs::largest_window) {
+            runs.back() = {runs.back().data(), runs.back().size() + block.size()};
+        } else {
+            runs.push_back(block);
+        }
+    }
+    return runs;
+}
+
+LinkSettings in_group(LinkSettings settings, std::shared_ptr<GroupState> group) {
+    settings.connection.group = std::move(group);
+    return settings;
+}
+
 }  // namespace
 
 Operation<BlockReceiver> RingReceiver::listen(Loop& loop, std::string_view address, const Ring& ring,
@@ -61,19 +80,35 @@ RingReceiver::RingReceiver(std::shared_ptr<Reactor> reactor, std::vector<ByteSpa
                            const LinkSettings& settings)
     : reactor_(std::move(reactor)),
       blocks_(std::move(blocks)),
+      has_own_group_(!settings.connection.group),
+      group_(has_own_group_ ? std::make_shared<GroupState>(false) : settings.connection.group),
       ledger_(blocks_.front().size(), blocks_.size(), senders),
       joined_(*reactor_, Step::receive),
       completed_(*reactor_, Step::receive),
       controls_(*reactor_, Step::receive),
-      listener_(std::make_shared<LinkListener>(reactor_, LinkKind::blocks, settings,
-                                               LinkListener::factory<NoteChannel>)),
+      listener_(std::make_shared<LinkAcceptor>(reactor_, LinkKind::blocks, in_group(settings, group_),
+                                               LinkAcceptor::factory<NoteChannel>)),
       job_(*reactor_, [this] { advance(); }) {
+    share_ring();
     listener_->on_settled = [this](Result<> outcome) { std::exchange(on_settled, {})(std::move(outcome)); };
     listener_->on_link = [this](std::shared_ptr<Channel> channel) { admit(std::move(channel)); };
     listener_->on_failure = [this] { job_.schedule(); };
     listener_->has_room = [this, most = size_t{senders} + settings.backlog](size_t held) {
         return held + peers_.size() < most && completed_.unclaimed() < blocks_.size() + most_unread_senders;
     };
+}
+
+// The program's group may have the memory already. It is registered when a sender joins, so that a failure
+// can be reported by receive().
+void RingReceiver::share_ring() {
+    for (const ByteSpan run : adjoining_runs(blocks_)) {
+        auto memory = std::make_shared<GroupMemory>();
+        memory->bytes = run;
+        memory->registered_at_first_use = true;
+        if (Result<SharedRegion> added = group_->add(memory)) {
+            shared_.push_back(std::move(*added));
+        }
+    }
 }
 
 RingReceiver::Peer::Peer(Reactor& reactor, std::shared_ptr<NoteChannel> its_channel)
@@ -97,6 +132,9 @@ void RingReceiver::advance() noexcept {
     try {
         peers_.remove_if([this](Peer& peer) { return read_notes(peer); });
         deliver();
+        if (peers_.empty() && has_own_group_ && !listener_->is_shaking_hands()) {
+            group_->forget(nullptr);  // so that a ring without senders holds no device
+        }
     } catch (const std::bad_alloc&) {
         peers_.clear();
         listener_->drop();
@@ -140,6 +178,9 @@ Violation RingReceiver::on_note(Peer& peer, const Note& received) {
         return ledger_.filled(*peer.seat, filled->sequence, filled->bytes);
     } else if (std::holds_alternative<note::Finish>(received)) {
         peer.done = true;
+        for (Region& region : peer.regions) {
+            Access::state(region)->close();
+        }
         peer.regions.clear();
         ledger_.finish(*peer.seat);
         peer.patience.set_after(peer.channel->link().settings().peer_timeout);
@@ -184,20 +225,17 @@ void RingReceiver::refuse(Peer& peer, std::string_view why) {
     peer.channel->start_closing();
 }
 
-// Blocks that adjoin share a registration. Nothing between or beside them is covered.
 Result<note::Welcome> RingReceiver::expose_ring(Peer& peer) {
     const size_t size = blocks_.front().size();
     note::Welcome welcome{size, 0, ledger_.limit(), {}};
-    for (size_t first = 0, end = 0; first < blocks_.size(); first = end) {
-        do {
-            ++end;
-        } while (end < blocks_.size() && blocks_[end].data() == blocks_[end - 1].data() + size);
-        peer.regions.push_back(HAWSER_CHECK(RegionState::expose(peer.channel->link().regions(),
-                                                                {blocks_[first].data(), (end - first) * size},
-                                                                RemoteAccess::write)));
-        const RemoteMemory start = peer.regions.back().remote();
-        for (size_t index = first; index < end; ++index) {
-            welcome.places.push_back({start.address + (index - first) * size, start.key});
+    for (const ByteSpan run : adjoining_runs(blocks_)) {
+        peer.regions.push_back(
+            HAWSER_CHECK(RegionState::expose(peer.channel->link().regions(), run, RemoteAccess::write)));
+    }
+    for (Region& region : peer.regions) {
+        const RemoteMemory start = HAWSER_CHECK(Access::state(region)->open());
+        for (size_t offset = 0; offset < region.size(); offset += size) {
+            welcome.places.push_back({start.address + offset, start.key});
         }
     }
     return welcome;

@@ -3,7 +3,7 @@
 
 #include "libhawser/blocks/ledger.hpp"
 #include "libhawser/blocks/note_channel.hpp"
-#include "libhawser/channel/link_listener.hpp"
+#include "libhawser/channel/link_acceptor.hpp"
 
 namespace hawser::detail {
 
@@ -37,6 +37,7 @@ private:
         Timer patience;
     };
 
+    void share_ring();
     void admit(std::shared_ptr<Channel> channel) noexcept;
     void advance() noexcept;
     bool read_notes(Peer& peer);
@@ -50,12 +51,15 @@ private:
 
     std::shared_ptr<Reactor> reactor_;
     std::vector<ByteSpan> blocks_;
+    bool has_own_group_;
+    std::shared_ptr<GroupState> group_;
+    std::vector<SharedRegion> shared_;
     Ledger ledger_;
     WaitQueue<SenderInfo> joined_;
     WaitQueue<Block> completed_;
     WaitQueue<ControlMessage> controls_;
     std::list<Peer> peers_;
-    std::shared_ptr<LinkListener> listener_;
+    std::shared_ptr<LinkAcceptor> listener_;
     Job job_;
 };
 

@@ -191,7 +191,7 @@ void RingSender::review(Write& write, uint64_t live) {
 }
 
 void RingSender::interrupt(Write& write, std::errc why) {
-    if (write.allow_grace(why)) {
+    if (why == std::errc::timed_out && write.allow_grace()) {
         job_.schedule();
         return;
     }

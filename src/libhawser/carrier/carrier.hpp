@@ -19,8 +19,11 @@ constexpr size_t handshake_size = 56;
 using HandshakeBytes = std::array<std::byte, handshake_size>;
 
 // At most this many requests are posted and not yet done.
-constexpr unsigned send_queue_depth = 64;
-constexpr size_t largest_batch = 16;
+constexpr unsigned send_queue_depth = 120;
+
+// The most that one call may post, and lend.
+constexpr size_t largest_batch = 40;
+constexpr size_t largest_loan = 16;
 
 // Registered memory for one frame.
 struct Buffer {
@@ -35,6 +38,7 @@ struct WorkRequest {
         probe,  // done once the peer's host has all that was posted before. It may read `remote`, one byte
         write,
         read,
+        bind,  // of the MemoryWindow at `local_address`
     };
 
     Kind kind = Kind::frame;
@@ -50,6 +54,7 @@ struct CarrierTraits {
     size_t copies_frames_up_to = 0;     // the buffer of such a frame is free as soon as post() returns
     bool may_hold_frames_back = false;  // see has_unsent_frames()
     bool done_means_delivered = false;
+    bool write_done_means_landed = false;
     bool writes_without_peer = false;  // a write is done whether or not the peer's loop runs
 };
 
@@ -84,15 +89,26 @@ protected:
     ~CarrierUser() = default;
 };
 
+// A request that belongs to no loop. Destroying it unanswered rejects it.
+class CarrierRequest {
+public:
+    virtual ~CarrierRequest() = default;
+
+    virtual void reject(const HandshakeBytes& why) noexcept = 0;
+    // Gives it as a listener of that loop would have. May throw bad_alloc.
+    virtual Result<std::unique_ptr<CarrierConnection>> open(const std::shared_ptr<Reactor>& reactor) = 0;
+};
+
 class CarrierConnection {
 public:
     virtual ~CarrierConnection() = default;
 
-    // A request from a listener gets one of these two. Destroying it unanswered rejects it.
+    // A request from a listener gets one of these three. Destroying it unanswered rejects it.
     virtual Result<> accept(const CarrierSettings& settings, CarrierUser& user) noexcept = 0;
     virtual void reject(const HandshakeBytes& why) noexcept = 0;
+    virtual Result<std::unique_ptr<CarrierRequest>> leave_loop() = 0;  // may throw bad_alloc
 
-    // Each takes at most largest_batch, and returns 0 or an errno.
+    // Each returns 0 or an errno.
     virtual int post(std::span<const WorkRequest> batch) noexcept = 0;
     virtual int lend(std::span<const Buffer> receive_buffers) noexcept = 0;
 
@@ -112,7 +128,8 @@ public:
     // The error for giving up on connecting now, naming the step that was under way.
     [[nodiscard]] virtual Error interruption(std::errc why) const noexcept = 0;
 
-    // These three are valid until stop().
+    // These four are valid until stop().
+    [[nodiscard]] virtual std::string_view device_name() const { return {}; }
     [[nodiscard]] virtual Bytes peer_handshake() const = 0;
     [[nodiscard]] virtual Site site(Step step) const = 0;
     [[nodiscard]] virtual std::shared_ptr<MemoryDomain> domain() const = 0;

@@ -8,13 +8,15 @@ Channel::Channel(std::shared_ptr<Reactor> reactor, LinkKind kind, const LinkSett
       waiters_(link_.reactor(), Step::wait,
                [this](Waiter& waiter, std::errc why) { interrupt(waiter, why); }) {}
 
-Violation Channel::on_control_record(const Record& /*record*/) {
-    return "an offer of memory on a link that takes none";
+Violation Channel::on_control_record(const Record& record) {
+    return link_.peer().kind == LinkKind::blocks ? "an offer of memory on a link that takes none"
+                                                 : one_sided_.offers().on_record(record);
 }
 
 void Channel::on_link_progress() {
     const std::shared_ptr<Channel> keep = shared_from_this();
     if (link_.came_up() || link_.ended()) {
+        one_sided_.offers().watch_regions();
         if (on_settled) {
             std::exchange(on_settled, {})(link_.came_up() ? Result<>{} : link_.failure());
         }
@@ -33,7 +35,9 @@ void Channel::give_up(std::errc why) {
 void Channel::advance_all() {
     advance();
     writer_.advance();
-    if (closing_ && writer_.idle() && !has_transfers()) {
+    one_sided_.advance();
+    writer_.note_moves_settled(one_sided_.settled());
+    if (closing_ && writer_.idle() && !one_sided_.busy()) {
         link_.close();
     }
     waiters_.for_each([this](Waiter& waiter) { review(waiter); });
@@ -46,6 +50,11 @@ void Channel::drop() noexcept {
             Goodbye::dropped);
     }
     advance_all();
+}
+
+Operation<> Channel::flush(const Until& until) {
+    writer_.note_moves_settled(one_sided_.settled());
+    return writer_.flush(one_sided_.started(), until);
 }
 
 Operation<> Channel::check(const Until& until) {

@@ -14,10 +14,13 @@ public:
     [[nodiscard]] Link& link() { return link_; }
     [[nodiscard]] Writer& writer() { return writer_; }
 
+    [[nodiscard]] OneSided& one_sided() { return one_sided_; }
+
     // Called once, when the link has come up or has failed to.
     Callback<void(Result<>)> on_settled;
     void give_up(std::errc why);
 
+    Operation<> flush(const Until& until);
     Operation<> check(const Until& until);
     Operation<> close(const Until& until);
     Operation<> closed(const Until& until);
@@ -31,9 +34,7 @@ public:
 
 protected:
     virtual void advance() = 0;
-    [[nodiscard]] virtual bool has_transfers() const { return false; }
     void on_lone_record(ByteView body) override { link_.keep_arrival(body); }
-    Violation on_control_record(const Record& record) override;
 
     Link link_;
     Writer writer_;
@@ -47,12 +48,14 @@ private:
     };
     using Waiter = WaitQueue<void, Awaited>::Waiter;
 
+    Violation on_control_record(const Record& record) override;
     void on_link_progress() override;
     void advance_all();
     Operation<> await(Awaited::Event event, Step step, const Until& until);
     void review(Waiter& waiter);
     void interrupt(Waiter& waiter, std::errc why);
 
+    OneSided one_sided_{link_, writer_};
     WaitQueue<void, Awaited> waiters_;
     bool closing_ = false;
 };

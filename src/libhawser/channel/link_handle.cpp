@@ -3,6 +3,28 @@
 #include "libhawser/channel/channel.hpp"
 
 namespace hawser {
+namespace {
+
+Result<std::shared_ptr<detail::RegionTable>> regions_of(detail::Channel* channel) {
+    if (channel == nullptr) {
+        return detail::empty_handle_error(Step::register_memory);
+    }
+    channel->link().end_if_inherited();
+    if (channel->link().ended()) {
+        return channel->link().failure(Step::register_memory);
+    }
+    return channel->link().regions();
+}
+
+}  // namespace
+
+std::uint64_t RemoteHandle::size() const noexcept {
+    return state_ ? state_->region.size : 0;
+}
+
+RemoteAccess RemoteHandle::access() const noexcept {
+    return state_ ? state_->region.access : RemoteAccess::none;
+}
 
 LinkEnd::LinkEnd() noexcept = default;
 LinkEnd::LinkEnd(std::shared_ptr<detail::Channel> channel) noexcept : channel_(std::move(channel)) {}
@@ -62,15 +84,67 @@ void LinkEnd::uncork() noexcept {
 }
 
 Result<Region> LinkEnd::allocate(std::size_t size, RemoteAccess access) noexcept {
-    if (!is_open()) {
-        return channel_ ? channel_->link().failure(Step::register_memory)
-                        : detail::empty_handle_error(Step::register_memory);
-    }
-    return detail::RegionState::allocate({&channel_->link().regions(), 1}, size, access);
+    const auto table = HAWSER_CHECK(regions_of(channel()));
+    return detail::RegionState::allocate({&table, 1}, size, access);
+}
+
+Result<Region> LinkEnd::expose(std::span<std::byte> memory, RemoteAccess access) noexcept {
+    return detail::RegionState::expose(HAWSER_CHECK(regions_of(channel())), memory, access);
+}
+
+Result<Region> LinkEnd::expose_read_only(Bytes memory) noexcept {
+    return detail::RegionState::expose(HAWSER_CHECK(regions_of(channel())), detail::as_source(memory),
+                                       RemoteAccess::read, false);
+}
+
+bool LinkEnd::shares_memory() const noexcept {
+    const auto table = regions_of(channel());
+    return table && (*table)->shares_memory();
+}
+
+Result<> LinkEnd::offer(std::uint32_t name, Region& region) noexcept {
+    return channel_ ? channel_->one_sided().offers().offer(name, detail::Access::state(region).get())
+                    : detail::empty_handle_error(Step::send);
+}
+
+Operation<> LinkEnd::revoke(Region& region, const Until& until) {
+    return channel_ ? channel_->one_sided().offers().revoke(detail::Access::state(region).get(), until)
+                    : detail::on_empty_handle<void>();
+}
+
+Operation<RemoteHandle> LinkEnd::find_offer(std::uint32_t name, const Until& until) {
+    return channel_ ? channel_->one_sided().offers().find<RemoteHandle>(name, until)
+                    : detail::on_empty_handle<RemoteHandle>();
+}
+
+Operation<> LinkEnd::write(Bytes from, const RemoteHandle& to, std::uint64_t offset, const Until& until) {
+    return channel_ ? channel_->one_sided().move(detail::OneSided::Kind::write, detail::as_source(from), to,
+                                                 offset, until)
+                    : detail::on_empty_handle<void>();
+}
+
+Operation<> LinkEnd::read(std::span<std::byte> into, const RemoteHandle& from, std::uint64_t offset,
+                          const Until& until) {
+    return channel_ ? channel_->one_sided().move(detail::OneSided::Kind::read, into, from, offset, until)
+                    : detail::on_empty_handle<void>();
+}
+
+Operation<> LinkEnd::write_pages(Bytes from, const RemoteHandle& to, const PageList& pages,
+                                 const Until& until, Bytes note) {
+    return channel_ ? channel_->one_sided().move_pages(detail::OneSided::Kind::write, detail::as_source(from),
+                                                       to, pages, note, until)
+                    : detail::on_empty_handle<void>();
+}
+
+Operation<> LinkEnd::read_pages(std::span<std::byte> into, const RemoteHandle& from, const PageList& pages,
+                                const Until& until, Bytes note) {
+    return channel_ ? channel_->one_sided().move_pages(detail::OneSided::Kind::read, into, from, pages, note,
+                                                       until)
+                    : detail::on_empty_handle<void>();
 }
 
 Operation<> LinkEnd::flush(const Until& until) {
-    return channel_ ? channel_->writer().flush(until) : detail::on_empty_handle<void>();
+    return channel_ ? channel_->flush(until) : detail::on_empty_handle<void>();
 }
 
 Operation<> LinkEnd::check(const Until& until) {

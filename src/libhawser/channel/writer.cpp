@@ -214,12 +214,39 @@ Result<std::unique_ptr<DraftState>> Writer::draft(size_t size) {
     return made;
 }
 
-Operation<> Writer::flush(const Until& until) {
+Operation<> Writer::flush(uint64_t moves_started, const Until& until) {
     return start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
-        flushes_.push(promise, until).sends_before = sends_queued_;
+        static_cast<FlushState&>(flushes_.push(promise, until)) = {sends_queued_, moves_started};
         advance();
         return {};
     });
+}
+
+void Writer::note_moves_settled(uint64_t count) {
+    if (std::exchange(moves_settled_, count) != count) {
+        finish_flushes();
+    }
+}
+
+Result<> Writer::expect_note(size_t size) {
+    HAWSER_CHECK(admit(size));
+    ++notes_expected_;
+    return {};
+}
+
+Operation<> Writer::send_note(Bytes note) {
+    Operation<> sending =
+        start_operation<void>(link_.reactor(), Step::send, [&](Promise<>& promise) -> Result<> {
+            enqueue({&note, 1}, promise, forever);
+            return {};
+        });
+    give_up_note();
+    return sending;
+}
+
+void Writer::give_up_note() {
+    --notes_expected_;
+    advance();
 }
 
 void Writer::finish_flushes() {
@@ -232,6 +259,7 @@ void Writer::finish_flushes() {
         flushes_.finish_all(delivered ? Result<>{} : link_.failure(Step::send));
     }
     while (!flushes_.empty() && !link_.has_unsent_frames() &&
+           moves_settled_ >= flushes_.front()->moves_before &&
            (sends_.empty() ? idle() : sends_.front()->number >= flushes_.front()->sends_before)) {
         flushes_.finish(*flushes_.front());
     }
@@ -283,7 +311,7 @@ void Writer::write_waiting() {
             break;
         }
     }
-    if (end_owed_ && sends_.empty() && owed_.empty()) {
+    if (end_owed_ && sends_.empty() && owed_.empty() && notes_expected_ == 0) {
         end_owed_ = !link_.write(SmallRecord{RecordType::end}, false);
     }
     link_.push();
@@ -394,7 +422,7 @@ void Writer::end_direct(Send& send) {
 void Writer::interrupt(Send& send, std::errc why) {
     if (&send == sends_.front() && transfer_.busy()) {
         transfer_.stop();
-        if (send.allow_grace(why)) {
+        if (why == std::errc::timed_out && send.allow_grace()) {
             return;
         }
         link_.break_for_interruption(Step::send);

@@ -8,10 +8,11 @@
 #include "libhawser/channel/pieces.hpp"
 #include "libhawser/link/link.hpp"
 #include "libhawser/loop/wait_queue.hpp"
+#include "libhawser/transfer/one_sided.hpp"
 
 namespace hawser::detail {
 
-class Writer {
+class Writer final : public NoteSender {
 public:
     Writer(Link& link, bool messages);
 
@@ -28,7 +29,14 @@ public:
     }
     Operation<> send_gathered(std::span<const Bytes> pieces, const Until& until,
                               std::unique_ptr<DraftState> draft = {});
-    Operation<> flush(const Until& until);
+
+    // A flush also waits for the link's one-sided moves, which OneSided counts.
+    Operation<> flush(uint64_t moves_started, const Until& until);
+    void note_moves_settled(uint64_t count);
+
+    Result<> expect_note(size_t size) override;
+    Operation<> send_note(Bytes note) override;
+    void give_up_note() override;
 
     [[gnu::always_inline]] Result<> post(Bytes message) noexcept {
         return is_quick(message) && link_.send_alone(whole_type_, message) ? Result<>{}
@@ -59,6 +67,7 @@ private:
 
     struct FlushState {
         uint64_t sends_before = 0;
+        uint64_t moves_before = 0;
     };
 
     enum class Direct { no, asking, writing };
@@ -104,7 +113,9 @@ private:
     WaitQueue<void, SendState> sends_;
     WaitQueue<void, FlushState> flushes_;
     uint64_t sends_queued_ = 0;
-    size_t copies_ = 0;  // among the sends
+    uint64_t moves_settled_ = 0;
+    size_t notes_expected_ = 0;  // these may still go when other sends are refused
+    size_t copies_ = 0;          // among the sends
     size_t copied_bytes_ = 0;
     RingBuffer<SmallRecord> owed_;  // these go before anything else
 

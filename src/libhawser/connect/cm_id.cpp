@@ -36,6 +36,15 @@ CmEvent copy_of(const rdma_cm_event& event) {
     return copy;
 }
 
+base::Result<std::shared_ptr<CmChannel>> open_cm_channel() {
+    auto opened = std::make_shared<CmChannel>();
+    opened->native = rdma_create_event_channel();
+    if (opened->native == nullptr) {
+        return base::last_errno();
+    }
+    return opened;
+}
+
 class CmEvents {
 public:
     explicit CmEvents(Reactor& reactor) : watch_(reactor, [this] { read_events(); }) {}
@@ -43,16 +52,20 @@ public:
     // Opened at first need, so that a loop can be made on a machine without RDMA.
     base::Result<std::shared_ptr<CmChannel>> channel() {
         if (!channel_) {
-            auto opened = std::make_shared<CmChannel>();
-            opened->native = rdma_create_event_channel();
-            if (opened->native == nullptr) {
-                return base::last_errno();
-            }
+            auto opened = HAWSER_TRY(open_cm_channel());
             HAWSER_TRY(base::set_nonblocking(opened->native->fd));
             HAWSER_TRY(watch_.start(opened->native->fd));
             channel_ = std::move(opened);
         }
         return channel_;
+    }
+
+    // One that nobody reads.
+    base::Result<std::shared_ptr<CmChannel>> unread_channel() {
+        if (!unread_channel_) {
+            unread_channel_ = HAWSER_TRY(open_cm_channel());
+        }
+        return unread_channel_;
     }
 
 private:
@@ -82,6 +95,7 @@ private:
     }
 
     std::shared_ptr<CmChannel> channel_;
+    std::shared_ptr<CmChannel> unread_channel_;
     Watch watch_;
 };
 
@@ -125,6 +139,34 @@ const verbs::TransportTraits& CmId::traits() const {
 
 void CmId::set_handler(CmHandler* handler) const {
     id_->context = handler;
+}
+
+template <class Open>
+Result<> CmId::migrate(Open open, const Site& site) noexcept {
+    return or_out_of_memory(site.step, [&]() -> Result<> {
+        base::Result<std::shared_ptr<CmChannel>> channel = open();
+        if (!channel || rdma_migrate_id(id_, (*channel)->native) != 0) {
+            return call_error(channel ? errno : channel.error(), site);
+        }
+        channel_ = *std::move(channel);
+        set_handler(nullptr);
+        return {};
+    });
+}
+
+Result<> CmId::leave_loop(Reactor& reactor, const Site& site) noexcept {
+    return migrate([&] { return reactor.service<CmEvents>().unread_channel(); }, site);
+}
+
+Result<> CmId::join_loop(Reactor& reactor, const Site& site) noexcept {
+    if (inherited() || reactor.inherited()) {
+        return inherited_error(site.step);
+    }
+    return migrate([&] { return reactor.service<CmEvents>().channel(); }, site);
+}
+
+bool CmId::inherited() const {
+    return channel_->fork_guard.inherited();
 }
 
 void CmId::leave_with(const Domain& domain) && noexcept {

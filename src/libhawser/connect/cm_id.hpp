@@ -59,6 +59,11 @@ public:
 
     void set_handler(CmHandler* handler) const;
 
+    // Between these two any thread may have the id, and its events wait. After the second it has no handler.
+    Result<> leave_loop(Reactor& reactor, const Site& site) noexcept;
+    Result<> join_loop(Reactor& reactor, const Site& site) noexcept;
+    [[nodiscard]] bool inherited() const;
+
     // After DEVICE_REMOVAL: the id keeps the device's context valid until nothing else uses it.
     void leave_with(const Domain& domain) && noexcept;
 
@@ -74,6 +79,9 @@ public:
     [[nodiscard]] Result<> apply(const ConnectSettings& settings, const Site& site) const noexcept;
 
 private:
+    template <class Open>
+    Result<> migrate(Open open, const Site& site) noexcept;
+
     std::shared_ptr<CmChannel> channel_;
     rdma_cm_id* id_ = nullptr;
 };

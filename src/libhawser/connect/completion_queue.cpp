@@ -1,5 +1,7 @@
 #include "libhawser/connect/completion_queue.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace hawser::detail {
@@ -36,7 +38,7 @@ public:
 
     base::Result<std::shared_ptr<ibv_cq>> create_cq(unsigned entries) {
         ibv_cq* cq = HAWSER_TRY(verbs::create(ibv_create_cq, context, static_cast<int>(entries), nullptr,
-                                              channel_.get(), 0))
+                                              channel_.get(), next_vector()))
                          .release();
         return std::shared_ptr<ibv_cq>{cq, [guard = ForkGuard{}, channel = channel_](ibv_cq* unwanted) {
                                            if (guard.may_destroy(unwanted)) {
@@ -50,6 +52,13 @@ public:
     std::vector<CompletionQueue*> queues;
 
 private:
+    // Each vector has an interrupt of its own. Processes start at different ones.
+    [[nodiscard]] int next_vector() const {
+        static std::array<std::atomic<unsigned>, 64> queues_made{};  // by device
+        const unsigned made = queues_made[ibv_get_device_index(context->device) % queues_made.size()]++;
+        return static_cast<int>((::getpid() + made) % std::max(context->num_comp_vectors, 1));
+    }
+
     void read_event() {
         ibv_cq* cq = nullptr;
         void* queue = nullptr;

@@ -7,7 +7,7 @@
 
 #include <hawser/options.hpp>
 
-#include "libhawser/memory/domain.hpp"
+#include "libhawser/memory/group.hpp"
 
 namespace hawser::detail {
 
@@ -32,6 +32,7 @@ struct ConnectSettings {
     std::optional<unsigned> retry_count;
     unsigned rnr_retry_count = 7;
     Domain::Kind domain = Domain::Kind::shared;
+    std::shared_ptr<GroupState> group;  // whose domain is taken instead, if it has one
 
     std::function<Result<>(Connection&)> before_connect;
     std::function<void(ibv_context*, ibv_qp_init_attr&)> customize_qp;

@@ -125,7 +125,10 @@ void Endpoint::on_no_route(const Error& why) {
 Result<> Endpoint::make_queues() {
     times_.begin(Step::create_queues);
     ibv_context* context = id_.get()->verbs;
-    domain_ = HAWSER_CHECK(Domain::open(context, settings_.domain));
+    domain_ = settings_.group ? HAWSER_CHECK(settings_.group->join(context, local_)) : nullptr;
+    if (!domain_) {
+        domain_ = HAWSER_CHECK(Domain::open(context, settings_.domain));
+    }
     HAWSER_CHECK(
         queue_pair_.create(*reactor_, id_.get(), *domain_, settings_, *observer_, site(Step::create_queues)));
     HAWSER_CHECK(observer_->on_prepare());
@@ -272,6 +275,17 @@ Result<> Endpoint::accept() noexcept {
     return {};
 }
 
+Result<> Endpoint::release_request(CmId& id, CmEvent& request) noexcept {
+    HAWSER_CHECK(id_.leave_loop(*reactor_, site(Step::accept)));
+    request.private_data_size =
+        std::ranges::copy(peer_data_, request.private_data.begin()).out - request.private_data.begin();
+    request.param.conn = {.responder_resources = peer_responder_resources_,
+                          .initiator_depth = peer_initiator_depth_};
+    id = std::move(id_);
+    state_ = State::ended;
+    return {};
+}
+
 Result<> Endpoint::reject(Bytes data) noexcept {
     HAWSER_CHECK(check_unanswered());
     HAWSER_CHECK(check_private_data(data.size(), Step::close));
@@ -296,6 +310,9 @@ void Endpoint::on_cm_event(const CmEvent& event) {
         end(event.error(site(state_ == State::connecting ? Step::connect : Step::wait)));
         // The observer may post to the QP until it has heard, so that goes afterwards.
         device_removed_ = true;
+        if (settings_.group && domain_) {
+            settings_.group->forget(domain_.get());
+        }
         id_.set_handler(nullptr);
         removal_job_.schedule();
         return;

@@ -62,6 +62,9 @@ public:
     Result<> accept() noexcept;
     Result<> reject(Bytes data) noexcept;
 
+    // Or else this gives back what it was made from, with the id on no loop.
+    Result<> release_request(CmId& id, CmEvent& request) noexcept;
+
     explicit Endpoint(std::shared_ptr<Reactor> reactor);
     ~Endpoint();
 

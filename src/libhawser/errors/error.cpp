@@ -47,6 +47,14 @@ Bytes Error::peer_data() const noexcept {
     return details_ ? Bytes{details_->peer_data} : Bytes{};
 }
 
+std::size_t Error::entries_done() const noexcept {
+    return details_ ? details_->entries_done : 0;
+}
+
+std::optional<std::size_t> Error::bad_entry() const noexcept {
+    return details_ ? details_->bad_entry : std::nullopt;
+}
+
 std::string Error::message() const {
     const std::string local = local_address().to_string();
     const std::string peer = peer_address().to_string();

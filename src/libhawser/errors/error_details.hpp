@@ -14,6 +14,8 @@ struct Error::Details {
     std::string cause;
     std::string fix;
     int reject_reason = 0;
+    size_t entries_done = 0;
+    std::optional<size_t> bad_entry;
     std::vector<std::byte> peer_data;
 };
 

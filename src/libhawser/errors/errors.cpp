@@ -314,6 +314,14 @@ Error with_peer_data(const Error& error, Bytes peer_data) noexcept {
         error, [&](ErrorDetails& details) { details.peer_data.assign(peer_data.begin(), peer_data.end()); });
 }
 
+Error with_entries_done(const Error& error, size_t count) noexcept {
+    return changed_error(error, [&](ErrorDetails& details) { details.entries_done = count; });
+}
+
+Error with_bad_entry(const Error& error, size_t index) noexcept {
+    return changed_error(error, [&](ErrorDetails& details) { details.bad_entry = index; });
+}
+
 Error with_step(const Error& error, Step step) noexcept {
     Error original = error;
     Error changed{static_cast<std::errc>(error.code().value()), step};

@@ -46,6 +46,8 @@ Error empty_handle_error(Step step) noexcept;
 // Each gives a copy with one thing changed. with_words() adds to the cause and to the fix.
 Error with_words(const Error& error, std::string_view more_cause, std::string_view more_fix) noexcept;
 Error with_peer_data(const Error& error, Bytes peer_data) noexcept;
+Error with_entries_done(const Error& error, size_t count) noexcept;
+Error with_bad_entry(const Error& error, size_t index) noexcept;
 Error with_step(const Error& error, Step step) noexcept;
 Error with_transferred(Error error, size_t bytes) noexcept;
 

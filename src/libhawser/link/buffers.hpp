@@ -23,7 +23,7 @@ public:
 
     // Its data is null if all are in use.
     Buffer take() { return free_count_ != 0 ? free_[--free_count_] : take_extra(); }
-    // These buffers must be there, and at most largest_batch. The view lasts until the next call.
+    // These buffers must be there, and at most largest_loan. The view lasts until the next call.
     std::span<const Buffer> take(size_t count) {
         return count <= free_count_ ? std::span{free_.data() + (free_count_ -= count), count}
                                     : take_with_extra(count);
@@ -60,7 +60,7 @@ private:
 
     std::vector<Buffer> free_;  // of the first buffers
     size_t free_count_ = 0;
-    std::array<Buffer, largest_batch> taken_{};
+    std::array<Buffer, largest_loan> taken_{};
     std::shared_ptr<MemoryDomain> domain_;
     size_t buffer_size_ = 0;
     unsigned count_ = 0;

@@ -16,7 +16,7 @@ public:
         if (record.type == RecordType::want) {
             want_ = decode_want(record);
         } else if (record.type == RecordType::wrote) {
-            if (record.number() > granted_.size) {
+            if (record.number() > granted_.bytes.size()) {
                 return "a direct write longer than its grant";
             }
             stop();
@@ -25,16 +25,17 @@ public:
     }
 
     [[nodiscard]] bool peer_wants_to_write() const { return want_.has_value(); }
-    [[nodiscard]] bool granting() const { return granted_.size != 0; }
+    [[nodiscard]] bool granting() const { return !granted_.bytes.empty(); }
+    [[nodiscard]] bool has_granted(ByteView memory) const {
+        return granting() && covers(memory, granted_.bytes);
+    }
 
     // Each gives the answer to the peer's `want`. Memory that can't be registered is declined.
     Grant decline() { return {std::exchange(want_, std::nullopt)->serial}; }
-    Grant grant(ByteSpan into, const RegionTable& regions) {
-        Result<Pin> pin =
-            regions.pin(into.first(std::min<size_t>(into.size(), want_->size)), local_write | remote_write);
-        const uint32_t serial = decline().serial;
-        granted_ = pin ? std::move(*pin) : Pin{};
-        return {serial, static_cast<uint32_t>(granted_.size), granted_.address, granted_.remote_key};
+    Grant grant(ByteSpan into, RegionTable& regions) {
+        granted_ = regions.pin_for_peer(into.first(std::min<size_t>(into.size(), want_->size)));
+        return {decline().serial, static_cast<uint32_t>(granted_.bytes.size()), granted_.address,
+                granted_.remote_key};
     }
 
     void stop() {

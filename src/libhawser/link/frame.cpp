@@ -28,6 +28,8 @@ constexpr RecordShape shape_of(RecordType type) {
         case RecordType::offer:
             return {Lane::control, 28, 28};
         case RecordType::withdraw:
+        case RecordType::revoke:
+        case RecordType::revoked:
             return {Lane::control, 4, 4};
         case RecordType::goodbye:
             return {Lane::farewell, 4, 4};

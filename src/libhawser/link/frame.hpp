@@ -40,6 +40,8 @@ enum class RecordType : uint8_t {
     grant = 16,
     offer = 17,
     withdraw = 18,
+    revoke = 19,
+    revoked = 20,
     goodbye = 32,
 };
 

@@ -24,6 +24,8 @@ constexpr unsigned reserved_receives = control_credits + 1;
 
 // The sender answers `want` records, so large data may go by RDMA write.
 constexpr uint32_t feature_direct_writes = 1;
+// The sender takes offers on a link for messages, answers `revoke`, and knows Refusal::unwanted.
+constexpr uint32_t feature_offers = 2;
 
 enum class LinkKind : uint8_t { stream = 1, messages = 2, blocks = 3 };
 
@@ -35,6 +37,7 @@ enum class Refusal : uint8_t {
     sizes = 4,
     resources = 5,
     busy = 6,
+    unwanted = 7,
 };
 
 struct Handshake {

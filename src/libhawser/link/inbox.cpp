@@ -47,8 +47,8 @@ int Inbox::grow_and_replenish() {
 
 int Inbox::lend_many(unsigned count) {
     int error = 0;
-    for (; count > 0 && error == 0; count -= std::min<unsigned>(count, largest_batch)) {
-        error = lend_batch(std::min<unsigned>(count, largest_batch));
+    for (; count > 0 && error == 0; count -= std::min<unsigned>(count, largest_loan)) {
+        error = lend_batch(std::min<unsigned>(count, largest_loan));
     }
     return error;
 }

@@ -23,7 +23,7 @@ public:
     // Each returns 0 or an errno. The second also doubles the window if the peer has run out of credits.
     int replenish() {
         const unsigned count = window_.take_receives_to_post();
-        return count - 1 < largest_batch ? lend_batch(count) : lend_many(count);
+        return count - 1 < largest_loan ? lend_batch(count) : lend_many(count);
     }
     int grow_and_replenish();
 

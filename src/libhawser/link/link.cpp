@@ -108,8 +108,13 @@ void Link::pump() {
         }
         if (!closing_.said_farewell()) {
             outbox_.add_housekeeping();
-            if (transfers_.waiting() && transfers_.post(queue_, *regions_)) {
-                progress_job_.schedule();
+            if (transfers_.waiting()) {
+                const auto confirmation = carrier_->traits().write_done_means_landed
+                                              ? std::nullopt
+                                              : std::optional{probe_request()};
+                if (transfers_.post(queue_, *regions_, confirmation)) {
+                    progress_job_.schedule();
+                }
             }
         }
         queue_.submit();
@@ -128,14 +133,31 @@ void Link::pump_soon() {
     }
 }
 
-void Link::add_probe() {
+// Windows wait only while the send queue is full, so nothing that names a key can pass its binding.
+void Link::bind_windows() {
+    outbox_.seal();
+    while (regions_->has_unbound_window() && queue_.room() > 1) {
+        queue_.add({.kind = WorkRequest::Kind::bind,
+                    .prompt = true,
+                    .local_address = reinterpret_cast<uintptr_t>(&regions_->take_unbound_window())});
+        queue_.remember({PostedWork::Kind::binding});
+    }
+    queue_.submit();
+    check_posts(0);
+}
+
+WorkRequest Link::probe_request() const {
     const Registration& beacon = memory_->beacon();
-    queue_.add({.kind = WorkRequest::Kind::probe,
-                .prompt = true,
-                .size = 1,
-                .local_key = beacon.local_key(),
-                .local_address = beacon.remote().address,
-                .remote = {peer_.beacon_address, peer_.beacon_key}});
+    return {.kind = WorkRequest::Kind::probe,
+            .prompt = true,
+            .size = 1,
+            .local_key = beacon.local_key(),
+            .local_address = beacon.remote().address,
+            .remote = {peer_.beacon_address, peer_.beacon_key}};
+}
+
+void Link::add_probe() {
+    queue_.add(probe_request());
     queue_.remember({PostedWork::Kind::probe, {}, nullptr, outbox_.data_frames()});
     liveness_.note_probe_posted();
 }
@@ -275,7 +297,9 @@ void Link::on_done(uint64_t count) {
             continue;
         }
         progressed = true;
-        if (work->kind == PostedWork::Kind::probe) {
+        if (work->kind == PostedWork::Kind::binding) {
+            regions_->note_window_bound();
+        } else if (work->kind == PostedWork::Kind::probe) {
             liveness_.note_probe_answered();
             outbox_.confirm(work->number);
         } else {
@@ -287,6 +311,9 @@ void Link::on_done(uint64_t count) {
     }
     if (delivered) {
         liveness_.note_heard();
+    }
+    if (regions_->has_unbound_window()) [[unlikely]] {
+        bind_windows();
     }
     if (progressed) {
         progress_job_.schedule();

@@ -28,7 +28,7 @@ public:
     // seen to; if not, on_link_progress() follows. It must not destroy the link.
     virtual bool on_plain_data() { return false; }
 
-    // An offer or a withdrawal, as it arrives. May throw bad_alloc.
+    // A record about offers, as it arrives. May throw bad_alloc.
     virtual Violation on_control_record(const Record& record) = 0;
 
 protected:
@@ -153,6 +153,7 @@ public:
     [[nodiscard]] bool peer_wants_to_write() const { return direct_writes_.peer_wants_to_write(); }
     [[nodiscard]] bool granting() const { return direct_writes_.granting(); }
     void grant(ByteSpan into) { answer_want(direct_writes_.grant(into, *regions_)); }
+    [[nodiscard]] bool has_granted(ByteView memory) const { return direct_writes_.has_granted(memory); }
     void decline();
 
     // Direct writes by this end.
@@ -223,7 +224,9 @@ private:
     void answer_want(const Grant& answer);
     void progress();
     [[gnu::noinline]] void pump_soon();
+    [[nodiscard]] WorkRequest probe_request() const;
     void add_probe();
+    void bind_windows();
     [[gnu::noinline]] void check_posts(int error);
 
     void watch_peer();

@@ -10,7 +10,7 @@ const char* goodbye_words(Goodbye reason) {
         case Goodbye::resources:
             return "the peer broke the link for want of memory";
         case Goodbye::interrupted:
-            return "the peer broke the link to stop a transfer that was under way";
+            return "the peer broke the link to stop a transfer, or to revoke its memory";
         default:
             return "the peer dropped the link without closing it";
     }
@@ -139,6 +139,9 @@ void Link::end(const Error& why, std::optional<Goodbye> tell_peer, Ending how) n
         outbox_.add_farewell(*tell_peer);
         queue_.submit();
     }
+    if (regions_) {
+        regions_->close();
+    }
     carrier_.stop();
 
     transfers_.stop_all();
@@ -153,9 +156,6 @@ void Link::end(const Error& why, std::optional<Goodbye> tell_peer, Ending how) n
     if (!inbox_.stop(!inherited)) {
         ending_ = Ending::broken;
         failure_ = Error{std::errc::not_enough_memory, Step::receive};
-    }
-    if (regions_) {
-        regions_->on_region_gone = {};
     }
     regions_.reset();
     if (!inbox_.holds_a_buffer()) {

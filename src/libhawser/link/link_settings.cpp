@@ -132,6 +132,11 @@ LinkOptions& LinkOptions::tag(const LinkTag& tag) {
     return *this;
 }
 
+LinkOptions& LinkOptions::memory(const MemoryGroup& group) {
+    settings().connection.group = detail::Access::state(group);
+    return *this;
+}
+
 LinkOptions& LinkOptions::connection(const Options& options) {
     const detail::ConnectSettings& given = detail::Access::settings(options);
     detail::ConnectSettings& own = settings().connection;

@@ -20,6 +20,8 @@ Error refusal_error(Refusal why, const Handshake& peer, LinkKind own_kind, const
                               "raise its locked-memory limit (ulimit -l), or try again later");
         case Refusal::busy:
             return make_error(refused, site, "the peer has no room for another link", "try again later");
+        case Refusal::unwanted:
+            return make_error(refused, site, "the peer's program refused the link");
         default:
             return make_error(std::errc::protocol_error, site, "the peer doesn't speak Hawser's wire format",
                               "check the port");
@@ -68,14 +70,16 @@ Result<> Link::accept(std::unique_ptr<CarrierConnection> request) noexcept {
 Result<HandshakeBytes> Link::on_prepare(CarrierConnection& carrier) {
     const std::shared_ptr<MemoryDomain> domain = carrier.domain();
     memory_ = HAWSER_CHECK(LinkMemory::create(domain, settings_));
-    regions_ = std::make_shared<RegionTable>(domain, carrier.site(Step::handshake).local);
+    regions_ = std::make_shared<RegionTable>(domain, carrier.site(Step::handshake).local,
+                                             settings_.connection.group);
+    regions_->on_unbound_window = [this] { bind_windows(); };
     queue_.start(carrier, memory_->sends);
     if (const int error = inbox_.start(carrier, memory_->receives, settings_.buffer_count)) {
         return call_error(error, carrier.site(Step::create_queues));
     }
     return encode_handshake({
         .kind = kind_,
-        .features = feature_direct_writes,
+        .features = feature_direct_writes | feature_offers,
         .buffer_size = static_cast<uint32_t>(settings_.buffer_size),
         .buffer_count = static_cast<uint16_t>(settings_.buffer_count),
         .first_window = static_cast<uint16_t>(settings_.first_window()),

@@ -10,12 +10,13 @@ namespace hawser::detail {
 struct Transfer;
 
 struct PostedWork {
-    enum class Kind : uint8_t { frame, transfer, probe };
+    enum class Kind : uint8_t { frame, transfer, probe, binding };
 
     Kind kind = Kind::frame;
     Buffer buffer{};
     Transfer* transfer = nullptr;
     uint64_t number = 0;  // of a transfer, its bytes; of a frame or probe, the data frames posted so far
+    size_t requests = 1;  // that it stands for, ending with the one just added
     uint64_t id = 0;      // set by the queue
 };
 
@@ -39,6 +40,18 @@ public:
         }
         batch_[batched_++] = request;
         ++added_;
+    }
+
+    // Room for that many more in one batch, which the caller fills in and then counts with added().
+    WorkRequest* reserve(size_t count) {
+        if (batched_ + count > largest_batch) {
+            submit();
+        }
+        return &batch_[batched_];
+    }
+    void added(size_t count) {
+        batched_ += count;
+        added_ += count;
     }
 
     // Either may follow add(): for work that retire() is to give back, or a frame that the carrier copies.

@@ -28,7 +28,7 @@ FrameHeader Window::next_header(Lane lane) {
 // Credits must fall due even while one frame is being read in place.
 void Window::set_size(unsigned size) {
     size_ = size;
-    receives_due_at_ = size - std::clamp<unsigned>(size / 2, 1, largest_batch);
+    receives_due_at_ = size - std::clamp<unsigned>(size / 2, 1, largest_loan);
     credits_due_at_ = size < 4 ? size / 2 : (size - 1) / 2;
 }
 

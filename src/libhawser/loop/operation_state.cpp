@@ -17,8 +17,8 @@ bool is_real(const OperationState* state) {
 
 OperationState::OperationState(Reactor& reactor)
     : reactor_(reactor),
-      deadline_(reactor, [this] { interrupt(std::errc::timed_out); }),
-      stop_signal_(reactor, [this] { interrupt(std::errc::operation_canceled); }),
+      deadline_(reactor, [this] { interrupt(std::errc::timed_out, true); }),
+      stop_signal_(reactor, [this] { interrupt(std::errc::operation_canceled, true); }),
       callback_job_(reactor, [this] { run_callback(); }, Job::Kind::user) {}
 
 bool OperationState::add_idle(Reactor& reactor) noexcept {
@@ -44,6 +44,9 @@ void OperationState::on_ended() noexcept {
     if (callback_) {
         callback_job_.schedule();
     }
+    while (OperationObserver* observer = observers_.pop_front()) {
+        observer->on_ready();
+    }
 }
 
 void OperationState::abandon() noexcept {
@@ -54,14 +57,15 @@ void OperationState::abandon() noexcept {
     drop_owner();
 }
 
-void OperationState::interrupt(std::errc why) noexcept {
+void OperationState::interrupt(std::errc why, bool may_extend) noexcept {
     if (ready()) {
         return;
     }
     ++owners_;
     if (Interrupt handler = std::move(on_interrupt_); handler && limited_) {
+        may_extend_ = may_extend;
         handler(why);
-        if (why == std::errc::timed_out && deadline_.is_set()) {  // it has called extend()
+        if (std::exchange(extended_, false)) {
             on_interrupt_ = std::move(handler);
             drop_owner();
             return;
@@ -83,6 +87,7 @@ bool OperationState::drive_loop(const Until& until) {
 
 void* OperationState::take_result() noexcept {
     if (stage_ != Stage::has_result) {
+        interruption_taken_ = ready();
         return nullptr;
     }
     stage_ = Stage::result_taken;

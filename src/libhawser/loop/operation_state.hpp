@@ -9,6 +9,11 @@
 
 namespace hawser::detail {
 
+// Is told, once, that an operation has become ready. It must not call the program.
+struct OperationObserver : Linked {
+    Callback<void()> on_ready;
+};
+
 class OperationState : public Linked {
 public:
     static constexpr size_t result_capacity = 128;
@@ -27,7 +32,7 @@ public:
         state->step_ = step;
         state->owners_ = 2;
         state->stage_ = Stage::pending;
-        state->limited_ = false;
+        state->limited_ = state->interruption_taken_ = false;
         return state;
     }
     static void delete_idle(OperationLists& lists) noexcept;
@@ -49,7 +54,11 @@ public:
         }
     }
     void forget_handler() noexcept { on_interrupt_ = {}; }
-    void extend(Clock::duration time) noexcept { deadline_.set_after(time); }
+    [[nodiscard]] bool may_extend() const { return may_extend_; }
+    void extend(Clock::duration time) noexcept {
+        extended_ = true;
+        deadline_.set_after(time);
+    }
 
     template <class T, class Outcome>
     void store(Outcome&& outcome) noexcept {
@@ -81,7 +90,10 @@ public:
     [[nodiscard]] Error missing_result() const noexcept;
     void notify(Callback<void()> callback) noexcept;
     void detach(Callback<void()> callback) noexcept;
-    void interrupt(std::errc why) noexcept;
+    void interrupt(std::errc why, bool may_extend = false) noexcept;
+    [[nodiscard]] bool belongs_to(const Reactor& reactor) const { return &reactor == &reactor_; }
+    [[nodiscard]] bool was_taken() const { return stage_ == Stage::result_taken || interruption_taken_; }
+    void observe(OperationObserver& observer) { observers_.push_back(observer); }
     void release() noexcept {
         if (owners_ != 1 || callback_ || handler_needs_destroying_) [[unlikely]] {
             release_slowly();
@@ -112,7 +124,7 @@ private:
     void end(Stage stage) noexcept {
         stage_ = stage;
         deadline_.cancel();
-        if (stop_callback_ || callback_) {
+        if (stop_callback_ || callback_ || !observers_.empty()) {
             on_ended();
         }
     }
@@ -132,6 +144,9 @@ private:
     unsigned owners_ = 0;
     Stage stage_ = Stage::pending;
     bool limited_ = false;  // otherwise on_interrupt_ is left over from an earlier use
+    bool interruption_taken_ = false;
+    bool may_extend_ = false;
+    bool extended_ = false;
     bool handler_needs_destroying_ = false;
     OperationState* next_idle_ = nullptr;
     Timer deadline_;
@@ -139,6 +154,7 @@ private:
     std::optional<std::stop_callback<RaiseStop>> stop_callback_;
     Job callback_job_;
     Callback<void()> callback_;
+    List<OperationObserver> observers_;
     Interrupt on_interrupt_;
     alignas(std::max_align_t) std::byte storage_[result_capacity];
 };

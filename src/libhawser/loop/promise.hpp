@@ -58,7 +58,8 @@ public:
         }
     }
 
-    // For on_interrupt, when it gets timed_out: the operation goes on, with a new deadline.
+    // For on_interrupt, after a deadline or a stop request: the operation goes on, with a new deadline.
+    [[nodiscard]] bool may_extend() const { return state_->may_extend(); }
     void extend(Clock::duration time) noexcept { state_->extend(time); }
 
     void forget_handler() noexcept { state_->forget_handler(); }
@@ -129,6 +130,12 @@ Operation<T> start_operation(Reactor& reactor, Step step, Begin&& begin) {
         }
     }
     return operation;
+}
+
+// Of an operation that is ready. Unlike wait(), this may be called from the library's own jobs.
+template <class T>
+Result<T> take_result(Operation<T>& operation) {
+    return operation.await_resume();
 }
 
 // For a handle that is empty or moved from, and so has no loop: fails with not_connected.

@@ -71,6 +71,7 @@ public:
 
     // The same, but runs none of the program's callbacks.
     void advance();
+    [[nodiscard]] bool can_drive() const { return !dispatching_ && !inherited(); }
     // For calls that succeed without driving the loop: advances it if it has been left alone for a moment.
     void advance_if_neglected();
 
@@ -137,7 +138,6 @@ private:
     ~Reactor();
 
     base::Status open();
-    [[nodiscard]] bool can_drive() const { return !dispatching_ && !inherited(); }
     [[gnu::noinline]] void destroy() noexcept { delete this; }
     void finish_driving();
     inline void turn(Clock::time_point limit);

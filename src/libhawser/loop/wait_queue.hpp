@@ -18,10 +18,10 @@ template <class T = void, class State = NoWaiterState>
 class WaitQueue {
 public:
     struct Waiter : Linked, State {
-        // For an interruption. True the first time that the deadline passes: the operation then goes on
-        // for device_grace.
-        bool allow_grace(std::errc why) {
-            if (why != std::errc::timed_out || std::exchange(overdue, true)) {
+        // For an interruption. True for the first deadline or stop request: the operation then goes on for
+        // device_grace.
+        bool allow_grace() {
+            if (!promise.may_extend() || std::exchange(overdue, true)) {
                 return false;
             }
             promise.extend(device_grace);

@@ -44,6 +44,19 @@ ibv_cq* cover_bad_offset(ibv_context* context) {
     return ibv_create_cq(context, entries_in_a_mebibyte, nullptr, nullptr, 0);
 }
 
+bool is_unsupported(int error) {
+    return error == EOPNOTSUPP || error == EPROTONOSUPPORT || error == ENOSYS;
+}
+
+// bnxt_re advertises windows, but gives them only to the kernel.
+Result<bool> gives_windows(ibv_pd* pd) {
+    const auto window = verbs::create(ibv_alloc_mw, pd, IBV_MW_TYPE_2);
+    if (!window && !is_unsupported(window.error())) {
+        return call_error(window.error(), {Step::create_queues});
+    }
+    return window.error() == 0;
+}
+
 }  // namespace
 
 // What this process knows of one device, for as long as anything uses it.
@@ -121,6 +134,14 @@ Result<std::shared_ptr<Domain>> Domain::open(ibv_context* context, Kind kind) no
         if (kind == Kind::own) {
             return create(device, verbs::Addressing::natural);
         }
+        if (kind == Kind::windowed || kind == Kind::trusting) {
+            auto made = HAWSER_CHECK(create(
+                device, kind == Kind::windowed ? verbs::Addressing::secret : verbs::Addressing::natural));
+            made->window_needs_exact_base_ = kind == Kind::windowed && device->traits.ignores_window_bounds;
+            made->uses_windows_ =
+                device->traits.advertises_windows && HAWSER_CHECK(gives_windows(made->pd()));
+            return made->uses_windows_ || kind == Kind::trusting ? made : nullptr;
+        }
         if (kind == Kind::pooled) {
             return device->pool.take(device->traits,
                                      [&] { return create(device, device->traits.pooled_addressing()); });
@@ -176,18 +197,64 @@ Result<> Domain::keep_open(const Address& local) const noexcept {
 
 MemoryDomain::Made Domain::register_bytes(std::span<std::byte> bytes, Rights rights) {
     static_assert(local_write == IBV_ACCESS_LOCAL_WRITE && remote_write == IBV_ACCESS_REMOTE_WRITE &&
-                  remote_read == IBV_ACCESS_REMOTE_READ);
+                  remote_read == IBV_ACCESS_REMOTE_READ && window_base == IBV_ACCESS_MW_BIND);
     auto region =
         verbs::MemoryRegion::create(pd(), bytes.data(), bytes.size(), static_cast<int>(rights), addressing_);
     if (!region) {
         return registration_error(region.error(), bytes.size());
     }
-    return std::make_unique<DeviceRegistration>(shared_from_this(), bytes, *std::move(region));
+    return std::make_unique<DeviceRegistration>(shared_from_this(), bytes, rights, *std::move(region));
+}
+
+MemoryDomain::Made Domain::register_dmabuf(int fd, uint64_t offset, std::span<std::byte> bytes,
+                                           Rights rights) {
+    auto mr = verbs::create(ibv_reg_dmabuf_mr, pd(), offset, bytes.size(), address_of(bytes), fd,
+                            static_cast<int>(rights));
+    if (is_unsupported(mr.error())) {
+        return format_error(std::errc::operation_not_supported, {Step::register_memory}, {},
+                            "%s can't register a dma-buf", ibv_get_device_name(context()->device));
+    }
+    if (!mr) {
+        return with_words(call_error(mr.error(), {Step::register_memory}), "a dma-buf was being registered",
+                          "check its descriptor, offset and size");
+    }
+    return std::make_unique<DeviceRegistration>(shared_from_this(), bytes, rights,
+                                                verbs::MemoryRegion{*std::move(mr)});
+}
+
+Result<std::unique_ptr<MemoryWindow>> Domain::open_window(std::shared_ptr<const Registration> base,
+                                                          std::span<std::byte> bytes, Rights rights) {
+    auto mw = verbs::create(ibv_alloc_mw, pd(), IBV_MW_TYPE_2);
+    if (!mw) {
+        return call_error(mw.error(), {Step::register_memory});
+    }
+    return std::make_unique<DeviceWindow>(std::move(base), bytes, rights, *std::move(mw));
+}
+
+DeviceWindow::DeviceWindow(std::shared_ptr<const Registration> base, std::span<std::byte> bytes,
+                           Rights rights, verbs::Owned<ibv_mw> mw)
+    : base_(std::move(base)), size_(bytes.size()), rights_(rights), mw_(std::move(mw)) {
+    remote_ = {base_->address_of(bytes.data()), ibv_inc_rkey(mw_->rkey)};
+}
+
+void DeviceWindow::close() noexcept {
+    fork_guard_.reset(mw_);
+    base_.reset();
+}
+
+void DeviceWindow::describe_binding(ibv_send_wr& request) const {
+    request.opcode = IBV_WR_BIND_MW;
+    request.num_sge = 0;
+    request.imm_data = 0;
+    request.bind_mw = {
+        mw_.get(),
+        remote_.key,
+        {static_cast<const DeviceRegistration&>(*base_).mr(), remote_.address, size_, rights_}};
 }
 
 DeviceRegistration::DeviceRegistration(std::shared_ptr<MemoryDomain> domain, std::span<std::byte> memory,
-                                       verbs::MemoryRegion region)
-    : Registration(memory), domain_(std::move(domain)), mr_(std::move(region.mr)) {
+                                       Rights rights, verbs::MemoryRegion region)
+    : Registration(memory, rights), domain_(std::move(domain)), mr_(std::move(region.mr)) {
     remote_ = {region.address_of(memory.data()), mr_->rkey};
     local_key_ = mr_->lkey;
     pinned_bytes_ = verbs::pinned_size(memory.data(), memory.size());

@@ -13,6 +13,10 @@ public:
     // Null unless one registration has all of those bytes, and gives that right.
     [[nodiscard]] std::byte* find(RemoteMemory where, size_t size, Rights right) const;
 
+    [[nodiscard]] bool has_window_for(size_t /*size*/) const override { return true; }
+    Result<std::unique_ptr<MemoryWindow>> open_window(std::shared_ptr<const Registration> base,
+                                                      std::span<std::byte> bytes, Rights rights) override;
+
 private:
     class Entry;
 

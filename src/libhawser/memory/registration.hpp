@@ -8,6 +8,7 @@
 
 #include "common/verbs/pages.hpp"
 #include "libhawser/loop/fork_guard.hpp"
+#include "libhawser/loop/list.hpp"
 
 namespace hawser::detail {
 
@@ -16,6 +17,16 @@ using Rights = unsigned;
 constexpr Rights local_write = 1;
 constexpr Rights remote_write = 2;
 constexpr Rights remote_read = 4;
+constexpr Rights window_base = 16;  // memory windows may be opened on it
+
+inline uintptr_t address_of(std::span<const std::byte> bytes) {
+    return reinterpret_cast<uintptr_t>(bytes.data());
+}
+
+inline bool covers(std::span<const std::byte> whole, std::span<const std::byte> part) {
+    const uintptr_t skipped = address_of(part) - address_of(whole);  // wraps if the part lies before
+    return skipped <= whole.size() && part.size() <= whole.size() - skipped;
+}
 
 inline bool allows(RemoteAccess given, RemoteAccess needed) {
     return given == needed || given == RemoteAccess::read_write;
@@ -40,7 +51,11 @@ public:
     [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
     [[nodiscard]] uint32_t local_key() const { return local_key_; }
     [[nodiscard]] RemoteMemory remote() const { return remote_; }
+    [[nodiscard]] bool allows(Rights rights) const { return (rights_ & rights) == rights; }
     [[nodiscard]] size_t pinned_bytes() const { return pinned_bytes_; }
+
+    // For memory that is to outlive its registration.
+    [[nodiscard]] verbs::Pages take_pages() { return std::move(pages_); }
 
     // For the carrier and for peers. In a pooled domain, memory that peers can reach may not have the
     // program's addresses.
@@ -49,7 +64,7 @@ public:
     }
 
 protected:
-    explicit Registration(std::span<std::byte> bytes) : bytes_(bytes) {}
+    Registration(std::span<std::byte> bytes, Rights rights) : bytes_(bytes), rights_(rights) {}
 
     ForkGuard fork_guard_;
     RemoteMemory remote_;
@@ -60,7 +75,24 @@ private:
     friend class MemoryDomain;
 
     std::span<std::byte> bytes_;
+    Rights rights_;
     verbs::Pages pages_;  // empty if the bytes are borrowed
+};
+
+// Lets the peer of one link, and no other, reach part of a registration, until it is closed or destroyed.
+class MemoryWindow : public Linked {
+public:
+    virtual ~MemoryWindow() = default;
+
+    [[nodiscard]] RemoteMemory remote() const { return remote_; }
+    [[nodiscard]] virtual bool needs_binding()
+        const = 0;  // by a work request, before the peer learns the key
+    virtual void close() noexcept = 0;
+
+    uint64_t binding = 0;  // its place among its link's bindings, from 1, once that has been posted
+
+protected:
+    RemoteMemory remote_;
 };
 
 class MemoryDomain : public std::enable_shared_from_this<MemoryDomain> {
@@ -72,6 +104,18 @@ public:
     // allocate() maps zeroed pages, which a forked child lacks.
     Made allocate(size_t size, Rights rights) noexcept;
     Made borrow(std::span<std::byte> bytes, Rights rights) noexcept;
+
+    // Where this is true, the program's memory is registered without remote access, and peers get windows.
+    [[nodiscard]] virtual bool has_window_for(size_t size) const = 0;
+    [[nodiscard]] Rights rights_to_expose(RemoteAccess access, size_t size) const {
+        const Rights rights = rights_for(access);
+        return has_window_for(size) && rights != 0 ? (rights & local_write) | window_base : rights;
+    }
+    // Whether a window keeps its peer to its bytes only if its registration has no others.
+    [[nodiscard]] virtual bool window_needs_exact_base() const { return false; }
+    // May throw bad_alloc.
+    virtual Result<std::unique_ptr<MemoryWindow>> open_window(std::shared_ptr<const Registration> base,
+                                                              std::span<std::byte> bytes, Rights rights) = 0;
 
     // What memory needs in order to be the target of a read.
     [[nodiscard]] virtual Rights read_target_rights() const { return local_write; }

@@ -80,8 +80,8 @@ Result<> MeshCore::start(const NodeList& nodes, NodeId self) {
 
 Result<> MeshCore::listen() {
     return or_out_of_memory(Step::listen, [&] {
-        listener_ = std::make_shared<LinkListener>(reactor_, LinkKind::messages, settings_.link,
-                                                   LinkListener::factory<MessageChannel>);
+        listener_ = std::make_shared<LinkAcceptor>(reactor_, LinkKind::messages, settings_.link,
+                                                   LinkAcceptor::factory<MessageChannel>);
         listener_->on_settled = [this](const Result<>& outcome) { on_listening(outcome); };
         listener_->on_failure = [this] { on_listening(*listener_->failure()); };
         listener_->on_link = [this](std::shared_ptr<Channel> link) { on_link(std::move(link)); };

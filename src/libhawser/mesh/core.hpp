@@ -3,7 +3,7 @@
 // core.cpp listens, dials and delivers events; core_requests.cpp has the operations that wait on nodes.
 #pragma once
 
-#include "libhawser/channel/link_listener.hpp"
+#include "libhawser/channel/link_acceptor.hpp"
 #include "libhawser/loop/wait_queue.hpp"
 #include "libhawser/mesh/dial_line.hpp"
 
@@ -116,7 +116,7 @@ private:
     EventQueue events_;
     DialLine dial_line_;
     std::vector<std::unique_ptr<Node>> nodes_;
-    std::shared_ptr<LinkListener> listener_;
+    std::shared_ptr<LinkAcceptor> listener_;
     std::list<Call> requests_;
     Call* closer_ = nullptr;
     Result<> close_result_;

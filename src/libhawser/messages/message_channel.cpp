@@ -103,6 +103,9 @@ Operation<Message> MessageChannel::receive_slowly(const Until& until) {
                                         link_.end_if_inherited();
                                         if (receives_.empty() && has_message()) {
                                             promise.complete(take_message());
+                                            if (on_disconnect_ && link_.ended()) {
+                                                call_back_soon();
+                                            }
                                         } else if (receives_.empty() && link_.ended()) {
                                             return end_error();
                                         } else {
@@ -190,29 +193,36 @@ void MessageChannel::on_lull_timer() {
 // In these three, the old callback may own the link.
 void MessageChannel::on_message(Callback<void(Message)> callback) {
     const std::shared_ptr<Channel> keep = shared_from_this();
-    sizes_to_copy_ = callback ? SIZE_MAX : 0;
     in_place_.set({});
     on_message_.set(std::move(callback));
-    has_more_to_call_with_ = true;
-    link_.look_soon();
+    note_new_callback();
 }
 
 void MessageChannel::on_message_in_place(Callback<void(Bytes)> callback) {
     const std::shared_ptr<Channel> keep = shared_from_this();
-    sizes_to_copy_ = callback ? least_in_place : 0;
     on_message_.set({});
     if (callback) {
         on_message_.set([this](const Message& copy) { in_place_(copy.bytes()); });
     }
     in_place_.set(std::move(callback));
-    has_more_to_call_with_ = true;
-    link_.look_soon();
+    note_new_callback();
 }
 
 void MessageChannel::on_disconnect(Callback<void(Result<>)> callback) {
     const std::shared_ptr<Channel> keep = shared_from_this();
     on_disconnect_ = std::move(callback);
     call_back_soon();
+}
+
+void MessageChannel::pause(bool paused) {
+    paused_ = paused;
+    note_new_callback();
+}
+
+void MessageChannel::note_new_callback() {
+    sizes_to_copy_ = !has_callback() ? 0 : in_place_ ? least_in_place : SIZE_MAX;
+    has_more_to_call_with_ = true;
+    link_.look_soon();
 }
 
 bool MessageChannel::next_is_in_place() const {
@@ -268,7 +278,7 @@ inline void MessageChannel::call_back() {
         }
     }
     go_on_later.dismiss();
-    if (link_.ended() && on_disconnect_ && !(has_callback() && has_message())) {
+    if (link_.ended() && on_disconnect_ && !(on_message_ && has_message())) {
         std::exchange(on_disconnect_,
                       {})(link_.closed_cleanly() && !out_of_memory_ ? Result<>{} : end_error());
     }

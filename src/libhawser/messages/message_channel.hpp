@@ -18,6 +18,7 @@ public:
     Operation<Message> receive(const Until& until);
     void on_message(Callback<void(Message)> callback);
     void on_message_in_place(Callback<void(Bytes)> callback);
+    void pause(bool paused);
     void on_disconnect(Callback<void(Result<>)> callback);
     void drop() noexcept override;
 
@@ -53,7 +54,7 @@ private:
     void on_lone_record(ByteView body) override;
     bool on_plain_data() override;
     [[nodiscard]] bool has_input() const { return link_.has_record() || link_.peer_wants_to_write(); }
-    [[nodiscard]] bool has_callback() const { return static_cast<bool>(on_message_); }
+    [[nodiscard]] bool has_callback() const { return on_message_ && !paused_; }
     [[nodiscard]] bool next_is_in_place() const;
     [[nodiscard]] bool has_message_to_call_with() { return next_is_in_place() || has_message(); }
     void serve_receives();
@@ -65,6 +66,7 @@ private:
     [[gnu::always_inline]] inline void call_back();
     void call_back_with_all();
     void call_back_soon();
+    void note_new_callback();
     void call_in_place();
     [[nodiscard]] Error end_error() const;
 
@@ -72,6 +74,7 @@ private:
     Message partial_;
     size_t filled_ = 0;
     bool out_of_memory_ = false;
+    bool paused_ = false;
     WaitQueue<Message> receives_;
     CallbackSlot<void(Message)> on_message_;
     CallbackSlot<void(Bytes)> in_place_;  // if it is set, on_message_ passes copies on to it

@@ -1,6 +1,7 @@
 #include <hawser/messages.hpp>
 
-#include "libhawser/channel/link_listener.hpp"
+#include "libhawser/channel/link_acceptor.hpp"
+#include "libhawser/channel/request_dispatcher.hpp"
 #include "libhawser/messages/message_channel.hpp"
 
 namespace hawser {
@@ -24,6 +25,15 @@ Operation<MessageListener> Messages::listen(Loop& loop, std::string_view address
     return MessageAccepts::start<MessageListener>(loop, detail::LinkKind::messages,
                                                   MessageAccepts::factory<detail::MessageChannel>, address,
                                                   until, options);
+}
+
+Operation<Messages> Messages::accept(Loop& loop, LinkRequest request, const Until& until) {
+    return detail::accept_handle<Messages, detail::MessageChannel>(loop, std::move(request), until, nullptr);
+}
+
+Operation<Messages> Messages::accept(Loop& loop, LinkRequest request, const Until& until,
+                                     const LinkOptions& options) {
+    return detail::accept_handle<Messages, detail::MessageChannel>(loop, std::move(request), until, &options);
 }
 
 std::size_t Messages::max_message() const noexcept {
@@ -76,6 +86,18 @@ void Messages::on_message_in_place(Callback<void(Bytes)> callback) noexcept {
     }
 }
 
+void Messages::pause_messages() noexcept {
+    if (channel() != nullptr) {
+        as_messages(channel())->pause(true);
+    }
+}
+
+void Messages::resume_messages() noexcept {
+    if (channel() != nullptr) {
+        as_messages(channel())->pause(false);
+    }
+}
+
 void Messages::on_disconnect(Callback<void(Result<>)> callback) noexcept {
     if (channel() != nullptr) {
         as_messages(channel())->on_disconnect(std::move(callback));
@@ -84,7 +106,7 @@ void Messages::on_disconnect(Callback<void(Result<>)> callback) noexcept {
 
 MessageListener::MessageListener() noexcept = default;
 MessageListener::MessageListener(MessageListener&& other) noexcept = default;
-MessageListener::MessageListener(std::shared_ptr<detail::LinkListener> listener) noexcept
+MessageListener::MessageListener(std::shared_ptr<detail::LinkAcceptor> listener) noexcept
     : state_(std::move(listener)) {}
 
 MessageListener& MessageListener::operator=(MessageListener&& other) noexcept {

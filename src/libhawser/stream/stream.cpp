@@ -1,6 +1,7 @@
 #include <hawser/stream.hpp>
 
-#include "libhawser/channel/link_listener.hpp"
+#include "libhawser/channel/link_acceptor.hpp"
+#include "libhawser/channel/request_dispatcher.hpp"
 #include "libhawser/stream/stream_channel.hpp"
 
 namespace hawser {
@@ -14,11 +15,9 @@ detail::StreamChannel* as_stream(detail::Channel* channel) {
     return static_cast<detail::StreamChannel*>(channel);
 }
 
-Operation<> move_bytes(detail::Channel* channel, detail::Transfer::Plan plan, const RemoteRegion* within,
-                       const Until& until) {
-    plan.raw_key = within == nullptr;
-    return channel != nullptr ? as_stream(channel)->one_sided().transfer(plan, within, until)
-                              : detail::on_empty_handle<void>();
+template <class... Arguments>
+Operation<> move_bytes(detail::Channel* channel, const Arguments&... arguments) {
+    return channel != nullptr ? channel->one_sided().move(arguments...) : detail::on_empty_handle<void>();
 }
 
 }  // namespace
@@ -33,6 +32,15 @@ Operation<StreamListener> Stream::listen(Loop& loop, std::string_view address, c
     return StreamAccepts::start<StreamListener>(loop, detail::LinkKind::stream,
                                                 StreamAccepts::factory<detail::StreamChannel>, address, until,
                                                 options);
+}
+
+Operation<Stream> Stream::accept(Loop& loop, LinkRequest request, const Until& until) {
+    return detail::accept_handle<Stream, detail::StreamChannel>(loop, std::move(request), until, nullptr);
+}
+
+Operation<Stream> Stream::accept(Loop& loop, LinkRequest request, const Until& until,
+                                 const LinkOptions& options) {
+    return detail::accept_handle<Stream, detail::StreamChannel>(loop, std::move(request), until, &options);
 }
 
 Operation<> Stream::send(Bytes data, const Until& until) {
@@ -83,47 +91,40 @@ Result<int> Stream::fd() {
 }
 
 Result<Region> Stream::expose(std::span<std::byte> memory, RemoteAccess access) noexcept {
-    if (!is_open()) {
-        return channel() != nullptr ? channel()->link().failure(Step::register_memory)
-                                    : empty_handle_error(Step::register_memory);
-    }
-    return detail::RegionState::expose(channel()->link().regions(), memory, access);
+    return LinkEnd::expose(memory, access);
 }
 
 Result<> Stream::offer(std::uint32_t name, Region& region) noexcept {
-    return channel() != nullptr
-               ? as_stream(channel())->one_sided().offer(name, detail::Access::state(region).get())
-               : empty_handle_error(Step::send);
+    return LinkEnd::offer(name, region);
 }
 
 Operation<RemoteRegion> Stream::find_region(std::uint32_t name, const Until& until) {
-    return channel() != nullptr ? as_stream(channel())->one_sided().find(name, until)
+    return channel() != nullptr ? channel()->one_sided().offers().find<RemoteRegion>(name, until)
                                 : detail::on_empty_handle<RemoteRegion>();
 }
 
 Operation<> Stream::write(Bytes from, const RemoteRegion& to, std::uint64_t offset, const Until& until) {
-    return move_bytes(channel(), {WorkRequest::Kind::write, detail::as_source(from), to.start, {offset}}, &to,
-                      until);
+    return move_bytes(channel(), WorkRequest::Kind::write, detail::as_source(from), to, offset, until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, const RemoteRegion& from, std::uint64_t offset,
                          const Until& until) {
-    return move_bytes(channel(), {WorkRequest::Kind::read, into, from.start, {offset}}, &from, until);
+    return move_bytes(channel(), WorkRequest::Kind::read, into, from, offset, until);
 }
 
 Operation<> Stream::write(Bytes from, RemoteMemory to, const Until& until) {
-    return move_bytes(channel(), {WorkRequest::Kind::write, detail::as_source(from), to}, nullptr, until);
+    return move_bytes(channel(), WorkRequest::Kind::write, detail::as_source(from), to, until);
 }
 
 Operation<> Stream::read(std::span<std::byte> into, RemoteMemory from, const Until& until) {
-    return move_bytes(channel(), {WorkRequest::Kind::read, into, from}, nullptr, until);
+    return move_bytes(channel(), WorkRequest::Kind::read, into, from, until);
 }
 
 StreamListener::StreamListener() noexcept = default;
 StreamListener::StreamListener(StreamListener&& other) noexcept = default;
 StreamListener& StreamListener::operator=(StreamListener&& other) noexcept = default;
 StreamListener::~StreamListener() = default;
-StreamListener::StreamListener(std::shared_ptr<detail::LinkListener> listener) noexcept
+StreamListener::StreamListener(std::shared_ptr<detail::LinkAcceptor> listener) noexcept
     : state_(std::move(listener)) {}
 
 Address StreamListener::local_address() const noexcept {

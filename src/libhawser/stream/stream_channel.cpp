@@ -123,7 +123,7 @@ void StreamChannel::interrupt(Receive& receive, std::errc why) {
             serve_receives();
             return;
         }
-        if (link_.granting() && receive.allow_grace(why)) {
+        if (link_.granting() && why == std::errc::timed_out && receive.allow_grace()) {
             return;
         }
         if (link_.granting()) {
@@ -142,7 +142,6 @@ bool StreamChannel::on_plain_data() {
 
 void StreamChannel::advance() {
     serve_receives();
-    one_sided_.advance();
 }
 
 bool StreamChannel::has_data() {

@@ -3,7 +3,6 @@
 
 #include "common/base/fd.hpp"
 #include "libhawser/channel/channel.hpp"
-#include "libhawser/transfer/one_sided.hpp"
 
 namespace hawser::detail {
 
@@ -18,8 +17,6 @@ public:
     Result<size_t> try_send(Bytes data);
     Result<int> fd();
 
-    [[nodiscard]] OneSided& one_sided() { return one_sided_; }
-
 private:
     struct ReceiveState {
         Pieces<ByteSpan> pieces;
@@ -30,8 +27,6 @@ private:
 
     void advance() override;
     bool on_plain_data() override;
-    [[nodiscard]] bool has_transfers() const override { return one_sided_.busy(); }
-    Violation on_control_record(const Record& record) override { return one_sided_.on_record(record); }
 
     size_t read_some(ByteSpan into);
     [[nodiscard]] bool at_end() const;
@@ -43,7 +38,6 @@ private:
     void interrupt(Receive& receive, std::errc why);
     void show_readable();
 
-    OneSided one_sided_{link_};
     WaitQueue<size_t, ReceiveState> receives_;
     bool shut_down_by_peer_ = false;
     base::Fd poll_fd_;

@@ -3,120 +3,30 @@
 namespace hawser::detail {
 namespace {
 
-constexpr size_t most_offers = 1024;
+constexpr size_t most_runs_kept = 1024;  // by an idle waiter, for its next batch
 
-Step step_of(const Transfer::Plan& plan) {
-    return plan.kind == WorkRequest::Kind::read ? Step::read : Step::write;
+Step step_of(WorkRequest::Kind kind) {
+    return kind == WorkRequest::Kind::read ? Step::read : Step::write;
+}
+
+Error withdrawn_error(const Site& site) {
+    return make_error(std::errc::bad_address, site,
+                      "the peer has withdrawn this region, or it was offered on another link");
 }
 
 }  // namespace
 
-OneSided::OneSided(Link& link)
+OneSided::OneSided(Link& link, NoteSender& notes)
     : link_(link),
-      searches_(link.reactor(), Step::wait,
-                [this](Search& search, std::errc why) {
-                    searches_.finish(search, interruption_error(why, link_.site(Step::wait)));
-                }),
+      notes_(notes),
+      offers_(link),
       moves_(link.reactor(), Step::write, [this](Move& move, std::errc why) { interrupt(move, why); }) {}
 
-Result<> OneSided::offer(uint32_t name, const RegionState* region) noexcept {
-    const Site site = link_.site(Step::send);
-    link_.end_if_inherited();
-    if (link_.ended()) {
-        return link_.failure(Step::send);
-    }
-    if (region == nullptr || !region->belongs_to(link_.regions().get())) {
-        return make_error(std::errc::invalid_argument, site,
-                          "the region is empty, or belongs to another link",
-                          "make it with this stream's allocate() or expose()");
-    }
-    if ((offered_.size() >= most_offers && !offered_.contains(name)) ||
-        link_.control_waiting() >= Link::most_control_waiting) {
-        return make_error(std::errc::no_buffer_space, site,
-                          "1024 regions are on offer, or the peer has not taken in the earlier offers");
-    }
-    return or_out_of_memory(Step::send, [&]() -> Result<> {
-        offered_[name] = region;
-        link_.regions()->on_region_gone = [this](const RegionState& gone) { withdraw(gone); };
-        const RemoteMemory start = region->registration().remote();
-        link_.send_control(SmallRecord{Offer{name, static_cast<uint32_t>(region->access()), start.address,
-                                             region->registration().bytes().size(), start.key}});
-        return {};
-    });
-}
-
-void OneSided::withdraw(const RegionState& region) {
-    std::erase_if(offered_, [&](const auto& offered) {
-        if (offered.second == &region) {
-            link_.send_control(SmallRecord{RecordType::withdraw, offered.first});
-        }
-        return offered.second == &region;
-    });
-}
-
-Violation OneSided::on_record(const Record& record) {
-    if (record.type == RecordType::withdraw) {
-        peer_offers_.erase(record.number());
-        return nullptr;
-    }
-    const Offer offer = decode_offer(record);
-    if (offer.access > static_cast<uint32_t>(RemoteAccess::read_write) ||
-        offer.size > UINT64_MAX - offer.address) {
-        return "an offer that makes no sense";
-    }
-    if (peer_offers_.size() >= most_offers && !peer_offers_.contains(offer.name)) {
-        return "more than 1024 offers";
-    }
-    const RemoteRegion region{
-        {offer.address, offer.key}, offer.size, static_cast<RemoteAccess>(offer.access)};
-    peer_offers_[offer.name] = region;
-    searches_.for_each([&](Search& search) {
-        if (search.name == offer.name) {
-            searches_.finish(search, region);
-        }
-    });
-    return nullptr;
-}
-
-Operation<RemoteRegion> OneSided::find(uint32_t name, const Until& until) {
-    return start_operation<RemoteRegion>(link_.reactor(), Step::wait, [&](auto& promise) -> Result<> {
-        if (const auto found = peer_offers_.find(name); found != peer_offers_.end()) {
-            promise.complete(found->second);
-        } else if (link_.ended()) {
-            return link_.failure(Step::wait);
-        } else {
-            searches_.push(promise, until).name = name;
-        }
-        return {};
-    });
-}
-
-// The stripes' offset is the one within the region.
-Result<> OneSided::check(const Transfer::Plan& plan, const RemoteRegion& within) const {
-    const Step step = step_of(plan);
-    if (!allows(within.access, step == Step::read ? RemoteAccess::read : RemoteAccess::write)) {
-        return format_error(std::errc::permission_denied, link_.site(step), {},
-                            "the peer has not offered this region to %s", to_string(step));
-    }
-    const uint64_t offset = plan.stripes.offset;
-    if (offset > within.size || plan.local.size() > within.size - offset) {
-        return format_error(std::errc::result_out_of_range, link_.site(step), {},
-                            "%zu bytes at offset %llu don't fit a region of %llu", plan.local.size(),
-                            static_cast<unsigned long long>(offset),
-                            static_cast<unsigned long long>(within.size));
-    }
-    const bool on_offer = std::any_of(peer_offers_.begin(), peer_offers_.end(), [&](const auto& offer) {
-        return offer.second.start.key == within.start.key;
-    });
-    if (!on_offer) {
-        return make_error(std::errc::bad_address, link_.site(step), "the peer has withdrawn this region");
-    }
-    return {};
-}
-
-Operation<> OneSided::transfer(const Transfer::Plan& plan, const RemoteRegion* within, const Until& until) {
-    const Step step = step_of(plan);
+template <class Describe>
+Operation<> OneSided::start(Kind kind, const Until& until, Describe describe) {
+    const Step step = step_of(kind);
     return start_operation<void>(link_.reactor(), step, [&](Promise<>& promise) -> Result<> {
+        link_.end_if_inherited();
         if (link_.ended()) {
             return link_.failure(step);
         }
@@ -131,54 +41,183 @@ Operation<> OneSided::transfer(const Transfer::Plan& plan, const RemoteRegion* w
                                 "wait for them, or raise max_waiting",
                                 "%zu reads and writes are under way already", moves_.size());
         }
-        if (within != nullptr) {
-            HAWSER_CHECK(check(plan, *within));
-        }
-        Move& move = moves_.push(promise, until);
+        Move& move = moves_.spare();
+        move.runs.clear();
+        move.entries = 0;
+        Transfer::Plan plan = HAWSER_CHECK(describe(move));
+        plan.kind = kind;
+        plan.must_land = true;
+        move.number = started_++;
+        move.interruption.reset();
+        moves_.push(promise, until);
         link_.start_transfer(move.transfer, plan);
-        review(move);
+        if (&move == moves_.front()) {
+            review(move);
+        }
         return {};
     });
 }
 
-// Finishes it if the device is done with it. `why` is for one that was stopped.
-bool OneSided::review(Move& move, std::errc why) {
-    const Transfer& transfer = move.transfer;
-    if (!transfer.finished()) {
+Result<> OneSided::check_access(Kind kind, const RemoteRegion& remote, const PeerOffer* offer) const {
+    const Step step = step_of(kind);
+    const RemoteAccess needed = kind == Kind::read ? RemoteAccess::read : RemoteAccess::write;
+    const bool stands = offer != nullptr && offers_.stands(*offer);
+    if (!allows(remote.access, needed) || (stands && !allows(offer->region.access, needed))) {
+        return format_error(std::errc::permission_denied, link_.site(step), {},
+                            "the peer has not offered this region to %s", to_string(step));
+    }
+    return stands ? Result<>{} : withdrawn_error(link_.site(step));
+}
+
+Operation<> OneSided::move(Kind kind, ByteSpan local, RemoteMemory raw, const Until& until) {
+    return start(kind, until, [&](Move& move) -> Result<Transfer::Plan> {
+        move.offer =
+            offers_.find({raw, local.size(), kind == Kind::read ? RemoteAccess::read : RemoteAccess::write});
+        return Transfer::Plan{.local = local, .remote = raw, .raw_key = true};
+    });
+}
+
+Operation<> OneSided::move(Kind kind, ByteSpan local, const RemoteRegion& remote, uint64_t offset,
+                           const Until& until) {
+    return move_within(kind, local, remote, offers_.find(remote), offset, until);
+}
+
+Operation<> OneSided::move(Kind kind, ByteSpan local, const RemoteHandle& remote, uint64_t offset,
+                           const Until& until) {
+    const std::shared_ptr<const PeerOffer>& offer = Access::state(remote);
+    return move_within(kind, local, offer ? offer->region : RemoteRegion{}, offer, offset, until);
+}
+
+Operation<> OneSided::move_within(Kind kind, ByteSpan local, const RemoteRegion& remote,
+                                  std::shared_ptr<const PeerOffer> offer, uint64_t offset,
+                                  const Until& until) {
+    return start(kind, until, [&](Move& move) -> Result<Transfer::Plan> {
+        HAWSER_CHECK(check_access(kind, remote, offer.get()));
+        if (offset > remote.size || local.size() > remote.size - offset) {
+            return format_error(std::errc::result_out_of_range, link_.site(step_of(kind)), {},
+                                "%zu bytes at offset %llu don't fit a region of %llu", local.size(),
+                                static_cast<unsigned long long>(offset),
+                                static_cast<unsigned long long>(remote.size));
+        }
+        move.offer = std::move(offer);
+        return Transfer::Plan{.local = local, .remote = remote.start, .stripes = {offset}};
+    });
+}
+
+Operation<> OneSided::move_pages(Kind kind, ByteSpan local, const RemoteHandle& remote, const PageList& list,
+                                 Bytes note, const Until& until) {
+    return start(kind, until, [&](Move& move) -> Result<Transfer::Plan> {
+        const std::shared_ptr<const PeerOffer>& offer = Access::state(remote);
+        const Site site = link_.site(step_of(kind));
+        HAWSER_CHECK(check_access(kind, offer ? offer->region : RemoteRegion{}, offer.get()));
+        if (note.size() > longest_batch_note) {
+            return format_error(std::errc::message_size, site, {},
+                                "a batch's note has at most %zu bytes, and this one has %zu",
+                                longest_batch_note, note.size());
+        }
+        const RunTotals totals =
+            HAWSER_CHECK(make_runs(list, local.size(), offer->region.size, site, move.runs));
+        std::vector<std::byte> copy{note.begin(), note.end()};
+        if (!note.empty()) {
+            HAWSER_CHECK(notes_.expect_note(note.size()));
+        }
+        move.note = std::move(copy);
+        move.offer = offer;
+        move.entries = totals.entries;
+        return Transfer::Plan{
+            .local = local.subspan(totals.local_start, totals.local_end - totals.local_start),
+            .remote = offer->region.start,
+            .runs = {move.runs, local.data(), totals.bytes}};
+    });
+}
+
+// Finishes it if the carrier is done with it, and with its note.
+bool OneSided::review(Move& move) {
+    if (!move.transfer.finished()) {
         return false;
     }
-    if (transfer.whole()) {
-        moves_.finish(move, Result<>{});
+    if (move.transfer.whole() && !move.note.empty() && !move.sending_note && !move.interruption) {
+        move.sending_note = notes_.send_note(move.note);
+    }
+    if (move.sending_note && !move.sending_note->ready()) {
+        return false;
+    }
+    const Result<> noted = move.sending_note ? take_result(*move.sending_note) : Result<>{};
+    if (move.transfer.whole() && (move.sending_note ? noted.has_value() : move.note.empty())) {
+        finish(move, {});
         return true;
     }
-    const Step step = step_of(transfer.plan);
-    const bool interrupted = move.overdue || !link_.ended();
-    const Error error = transfer.error ? *transfer.error
-                        : interrupted  ? interruption_error(why, link_.site(step))
-                                       : link_.failure(step);
-    moves_.finish(move, with_transferred(error, transfer.done));
+    if (!noted && noted.error().transferred() != 0 && !link_.ended()) {
+        link_.break_for_interruption(Step::send);  // or the stream would go on after half a note
+    }
+    const Error error = noted || move.interruption ? failure_of(move) : noted.error();
+    const size_t entries = std::min(entries_within(move.runs, move.transfer.done), move.entries);
+    finish(move,
+           with_transferred(entries != 0 ? with_entries_done(error, entries) : error, move.transfer.done));
     return true;
 }
 
+Error OneSided::failure_of(const Move& move) const {
+    const Step step = step_of(move.transfer.plan.kind);
+    if (move.transfer.error) {
+        return *move.transfer.error;
+    }
+    if (move.interruption) {
+        return interruption_error(*move.interruption, link_.site(step));
+    }
+    return link_.ended() ? link_.failure(step) : withdrawn_error(link_.site(step));
+}
+
+void OneSided::finish(Move& move, const Result<>& outcome) {
+    if (!move.note.empty() && !move.sending_note) {
+        notes_.give_up_note();
+    }
+    move.sending_note.reset();
+    move.note.clear();
+    move.offer.reset();
+    if (move.runs.capacity() > most_runs_kept) {
+        move.runs = std::vector<Run>{};
+    }
+    moves_.finish(move, outcome);
+}
+
+// What the carrier has begun gets a while to finish, so that the link survives. Operation::cancel() can't
+// wait.
 void OneSided::interrupt(Move& move, std::errc why) {
+    move.interruption = move.interruption.value_or(why);
     move.transfer.stop();
     if (move.transfer.busy()) {
-        if (move.allow_grace(why)) {
+        if (move.allow_grace()) {
             return;
         }
-        link_.break_for_interruption(step_of(move.transfer.plan));
+        link_.break_for_interruption(step_of(move.transfer.plan.kind));
     }
-    move.overdue = true;
-    review(move, why);
+    if (move.sending_note && !move.sending_note->ready()) {
+        if (move.allow_grace()) {
+            return;
+        }
+        move.sending_note->cancel();
+    }
+    review(move);
     link_.look_soon();
 }
 
 void OneSided::advance() {
+    if (offers_.take_withdrawals() || offers_.owes_answer()) {
+        bool in_use = false;
+        moves_.for_each([&](Move& move) {
+            if (is_withdrawn(move)) {
+                move.transfer.stop();
+                in_use |= move.transfer.busy();
+            }
+        });
+        if (offers_.owes_answer() && !in_use) {
+            offers_.answer();
+        }
+    }
     while (!moves_.empty() && review(*moves_.front())) {
     }
-    if (link_.ended()) {
-        searches_.finish_all(link_.failure(Step::wait));
-    }
+    offers_.advance();
 }
 
 }  // namespace hawser::detail

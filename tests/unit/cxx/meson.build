@@ -5,6 +5,7 @@ executable(
   'loop_test.cpp',
   'reactor_test.cpp',
   'routing_header_test.cpp',
+  'several_test.cpp',
   'verbs_test.cpp',
   'wait_queue_test.cpp',
   dependencies: [test_dep, hawser_internal_dep],

@@ -24,7 +24,7 @@ TEST(a_waiter_gets_grace_once_at_its_deadline_and_none_when_cancelled) {
     Loop loop;
     std::vector<bool> graces;
     detail::WaitQueue<> queue{*detail::Access::state(loop), Step::write, [&](auto& waiter, std::errc why) {
-                                  if (!graces.emplace_back(waiter.allow_grace(why))) {
+                                  if (!graces.emplace_back(waiter.allow_grace())) {
                                       queue.finish(waiter, Error{why, Step::write});
                                   }
                               }};

@@ -28,6 +28,7 @@ struct RecordingCarrier final : CarrierConnection {
 
     Result<> accept(const CarrierSettings&, CarrierUser&) noexcept override { abort(); }
     void reject(const HandshakeBytes&) noexcept override { abort(); }
+    Result<std::unique_ptr<CarrierRequest>> leave_loop() override { abort(); }
     void stop() noexcept override { abort(); }
     [[nodiscard]] Error interruption(std::errc) const noexcept override { abort(); }
     [[nodiscard]] Bytes peer_handshake() const override { abort(); }

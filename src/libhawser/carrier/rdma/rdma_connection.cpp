@@ -13,13 +13,27 @@ constexpr unsigned wished_inline_size = 80;
 // Well under the depth, so that a full queue always has a completion on its way.
 constexpr unsigned most_unsignalled = send_queue_depth / 2;
 
-// A large piece is reported by itself, so that the next can be posted while others are in flight.
-constexpr uint32_t signalled_piece_size = 64 << 10;
-
-static_assert(send_queue_depth <= 64);
-constexpr uint64_t request_bit(uint64_t id) {
-    return uint64_t{1} << id % 64;
+static_assert(send_queue_depth <= 128);
+constexpr size_t request_bit(uint64_t id) {
+    return id % 128;
 }
+
+class RdmaRequest final : public CarrierRequest {
+public:
+    void reject(const HandshakeBytes& why) noexcept override {
+        if (id && !id.inherited()) {
+            rdma_reject(id.get(), why.data(), handshake_size);
+        }
+    }
+
+    Result<std::unique_ptr<CarrierConnection>> open(const std::shared_ptr<Reactor>& reactor) override {
+        HAWSER_CHECK(id.join_loop(*reactor, {Step::accept, id.local_address(), id.peer_address()}));
+        return std::make_unique<RdmaConnection>(std::make_unique<Endpoint>(reactor, std::move(id), event));
+    }
+
+    CmId id;
+    CmEvent event{};
+};
 
 // The longest ACK time-out that lets the device repeat a lost packet before the peer is given up. A device
 // may wait four times what it is told. Its eight tries still outlast the wait for an answer.
@@ -79,18 +93,26 @@ Result<> RdmaConnection::accept(const CarrierSettings& settings, CarrierUser& us
     return endpoint_->accept();
 }
 
+Result<std::unique_ptr<CarrierRequest>> RdmaConnection::leave_loop() {
+    auto request = std::make_unique<RdmaRequest>();
+    HAWSER_CHECK(endpoint_->release_request(request->id, request->event));
+    return request;
+}
+
 Result<> RdmaConnection::on_prepare() {
     const verbs::Traits& device = endpoint_->domain()->traits();
     signal_from_ = device.signal_from;
+    overtakes_reads_ = device.overtakes_reads;
     traits_ = {.copies_frames_up_to = endpoint_->queue_pair().capacity().max_inline_data,
                .done_means_delivered = device.completion_means_delivery,
+               .write_done_means_landed = device.completion_means_delivery,
                .writes_without_peer = true};
     qp_ = endpoint_->qp();
     inline_piece_.lkey = verbs::key_for_empty_transfer;  // which no device looks at
     inline_send_ = {.sg_list = &inline_piece_, .num_sge = 1, .opcode = IBV_WR_SEND};
-    for (size_t index = 0; index < largest_batch; ++index) {
+    for (size_t index = 0; index < largest_loan; ++index) {
         receive_pieces_[index].length = buffer_size_;
-        receives_[index] = {lent_buffer_id, index + 1 < largest_batch ? &receives_[index + 1] : nullptr,
+        receives_[index] = {lent_buffer_id, index + 1 < largest_loan ? &receives_[index + 1] : nullptr,
                             &receive_pieces_[index], 1};
     }
     endpoint_->set_private_data(HAWSER_CHECK(user_->on_prepare(*this)));
@@ -120,7 +142,7 @@ void RdmaConnection::collect() noexcept {
 
 // It uses the end of the chain of requests.
 int RdmaConnection::lend(std::span<const Buffer> receive_buffers) noexcept {
-    const size_t first = largest_batch - receive_buffers.size();
+    const size_t first = largest_loan - receive_buffers.size();
     ibv_sge* piece = &receive_pieces_[first];
     for (const Buffer& buffer : receive_buffers) {
         piece->addr = reinterpret_cast<uintptr_t>(buffer.data);
@@ -155,7 +177,7 @@ int RdmaConnection::post(std::span<const WorkRequest> batch) noexcept {
         request->sg_list = piece++;
         request->num_sge = 1;
         request->send_flags = work.size >= signal_from_ ? IBV_SEND_SIGNALED : 0;
-        if (work.kind == WorkRequest::Kind::frame) [[likely]] {
+        if (work.kind == WorkRequest::Kind::frame) {
             request->opcode = IBV_WR_SEND;
             request->send_flags |= work.size <= traits_.copies_frames_up_to ? IBV_SEND_INLINE : 0;
         } else {
@@ -175,15 +197,25 @@ int RdmaConnection::post(std::span<const WorkRequest> batch) noexcept {
 }
 
 // A probe reads a byte and not nothing, since Soft-RoCE takes a repeated empty read for a bad key.
-void RdmaConnection::describe_transfer(const WorkRequest& work, ibv_send_wr& request) {
-    const bool reads = work.kind != WorkRequest::Kind::write;
-    request.opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+inline void RdmaConnection::describe_transfer(const WorkRequest& work, ibv_send_wr& request) {
     request.wr.rdma = {work.remote.address, work.remote.key};
-    if (reads || work.size >= signalled_piece_size) {
-        request.send_flags |= IBV_SEND_SIGNALED;
+    request.send_flags |= work.prompt ? IBV_SEND_SIGNALED : 0;
+    if (work.kind == WorkRequest::Kind::write) {
+        request.opcode = IBV_WR_RDMA_WRITE;
+    } else if (work.kind == WorkRequest::Kind::bind) {
+        const auto* window =
+            reinterpret_cast<const MemoryWindow*>(static_cast<uintptr_t>(work.local_address));
+        static_cast<const DeviceWindow*>(window)->describe_binding(request);
+    } else {
+        request.opcode = IBV_WR_RDMA_READ;
+        if (overtakes_reads_) {
+            request.send_flags |= IBV_SEND_SIGNALED;
+            open_reads_[request_bit(request.wr_id)] = true;
+        }
     }
-    open_reads_ |= reads ? request_bit(request.wr_id) : 0;
-    raw_keys_ |= work.raw_key ? request_bit(request.wr_id) : 0;
+    if (work.raw_key) [[unlikely]] {
+        raw_keys_[request_bit(request.wr_id)] = true;
+    }
 }
 
 void RdmaConnection::on_completion(const ibv_wc& completion) {
@@ -197,18 +229,18 @@ void RdmaConnection::on_completion(const ibv_wc& completion) {
 }
 
 // A completion implies that earlier requests have completed too. On soft iWARP that doesn't hold for
-// earlier reads, so each read is signalled.
+// earlier reads, so each read is signalled there.
 void RdmaConnection::on_sent(uint64_t id) {
     if (id < done_ || id >= posted_) {
         return;
     }
     completed_ = std::max(completed_, id + 1);
-    open_reads_ &= ~request_bit(id);
-    if ((open_reads_ | raw_keys_) == 0) {
+    open_reads_[request_bit(id)] = false;
+    if (open_reads_.none() && raw_keys_.none()) {
         done_ = completed_;
     }
-    for (; done_ < completed_ && (open_reads_ & request_bit(done_)) == 0; ++done_) {
-        raw_keys_ &= ~request_bit(done_);
+    for (; done_ < completed_ && !open_reads_[request_bit(done_)]; ++done_) {
+        raw_keys_[request_bit(done_)] = false;
     }
     user_->on_done(done_);
 }
@@ -230,8 +262,7 @@ void RdmaConnection::on_failed_work(const ibv_wc& completion) {
     } else if (endpoint_->domain()->traits().is_flush(completion.status)) {
         lose(make_error(std::errc::connection_reset, where,
                         "the connection broke: the peer has ended, or one end used memory that it may not"));
-    } else if (is_refusal(completion.status) &&
-               (is_receive || (raw_keys_ & request_bit(completion.wr_id)) == 0)) {
+    } else if (is_refusal(completion.status) && (is_receive || !raw_keys_[request_bit(completion.wr_id)])) {
         // A dying process can lose its memory regions before its QP, which then refuses work. Only a key that
         // the program gave can be wrong in itself.
         lose(memory_gone_error(where));

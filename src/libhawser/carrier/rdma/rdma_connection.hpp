@@ -1,6 +1,8 @@
 // A carrier on one reliable queue pair. A frame is a send, and a probe is a read of one byte.
 #pragma once
 
+#include <bitset>
+
 #include "libhawser/carrier/carrier.hpp"
 #include "libhawser/connect/endpoint.hpp"
 
@@ -18,6 +20,7 @@ public:
 
     Result<> accept(const CarrierSettings& settings, CarrierUser& user) noexcept override;
     void reject(const HandshakeBytes& why) noexcept override { static_cast<void>(endpoint_->reject(why)); }
+    Result<std::unique_ptr<CarrierRequest>> leave_loop() override;
     int post(std::span<const WorkRequest> batch) noexcept override;
     int post_copy(Bytes frame) noexcept override;
     int lend(std::span<const Buffer> receive_buffers) noexcept override;
@@ -26,6 +29,9 @@ public:
 
     [[nodiscard]] Error interruption(std::errc why) const noexcept override {
         return endpoint_->interruption(why);
+    }
+    [[nodiscard]] std::string_view device_name() const override {
+        return ibv_get_device_name(endpoint_->id()->verbs->device);
     }
     [[nodiscard]] Bytes peer_handshake() const override { return endpoint_->peer_data(); }
     [[nodiscard]] Site site(Step step) const override { return endpoint_->site(step); }
@@ -38,30 +44,31 @@ private:
     void on_completion(const ibv_wc& completion) override;
     void on_ended(const Error& why) override;
 
-    void describe_transfer(const WorkRequest& work, ibv_send_wr& request);
+    inline void describe_transfer(const WorkRequest& work, ibv_send_wr& request);
     void on_sent(uint64_t id);
     void on_failed_work(const ibv_wc& completion);
 
     CarrierUser* user_ = nullptr;
     bool accepting_ = false;
     bool connected_ = false;
+    bool overtakes_reads_ = false;
     uint32_t buffer_size_ = 0;
     uint32_t signal_from_ = 0;
     unsigned unsignalled_ = 0;
 
-    // Requests are numbered from 0, and those in the queue have the bit of their number modulo 64.
+    // Requests are numbered from 0, and those in the queue have the bit of their number modulo 128.
     uint64_t posted_ = 0;
     uint64_t completed_ = 0;
     uint64_t done_ = 0;
-    uint64_t open_reads_ = 0;
-    uint64_t raw_keys_ = 0;
+    std::bitset<128> open_reads_;  // only where later requests can overtake them
+    std::bitset<128> raw_keys_;
 
     // Filled in once, as far as they can be.
     ibv_qp* qp_ = nullptr;
     ibv_send_wr inline_send_{};
     ibv_sge inline_piece_{};
-    std::array<ibv_recv_wr, largest_batch> receives_{};
-    std::array<ibv_sge, largest_batch> receive_pieces_{};
+    std::array<ibv_recv_wr, largest_loan> receives_{};
+    std::array<ibv_sge, largest_loan> receive_pieces_{};
 
     ibv_send_wr* refused_send_ = nullptr;
     ibv_recv_wr* refused_receive_ = nullptr;

@@ -26,12 +26,7 @@ base::Status configure(const TcpSocket& socket, int family, const ConnectSetting
     if (family == AF_INET6 && one_family_only) {
         HAWSER_TRY(set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1));
     }
-    if (settings.tos) {
-        const int tos = static_cast<int>(*settings.tos);
-        HAWSER_TRY(family == AF_INET6 ? set_socket_option(socket, IPPROTO_IPV6, IPV6_TCLASS, tos)
-                                      : set_socket_option(socket, IPPROTO_IP, IP_TOS, tos));
-    }
-    return {};
+    return socket.set_tos(family, settings);
 }
 
 base::Result<size_t> count_or_errno(long returned) {
@@ -39,6 +34,15 @@ base::Result<size_t> count_or_errno(long returned) {
 }
 
 }  // namespace
+
+base::Status TcpSocket::set_tos(int family, const ConnectSettings& settings) const {
+    if (!settings.tos) {
+        return {};
+    }
+    const int tos = static_cast<int>(*settings.tos);
+    return family == AF_INET6 ? set_socket_option(*this, IPPROTO_IPV6, IPV6_TCLASS, tos)
+                              : set_socket_option(*this, IPPROTO_IP, IP_TOS, tos);
+}
 
 Result<TcpSocket> TcpSocket::open(int family, const Address& local, const ConnectSettings& settings,
                                   bool one_family_only) noexcept {

@@ -22,6 +22,8 @@ public:
     explicit operator bool() const { return static_cast<bool>(fd_); }
     [[nodiscard]] int fd() const { return fd_.get(); }
     [[nodiscard]] Address local_address() const;
+    [[nodiscard]] base::Status set_tos(int family,
+                                       const ConnectSettings& settings) const;  // if one was chosen
 
     // Each gives a count, or an errno. Neither is a cancellation point, since its callers are noexcept.
     [[nodiscard]] base::Result<size_t> send(std::span<iovec> pieces) const;

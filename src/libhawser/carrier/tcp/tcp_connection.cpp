@@ -18,6 +18,27 @@ struct StagingBuffer {
     std::array<std::byte, size_t{128} << 10> bytes;
 };
 
+class TcpRequest final : public CarrierRequest {
+public:
+    void reject(const HandshakeBytes& why) noexcept override {
+        if (!fork_guard.inherited()) {
+            static_cast<void>(socket.send_greeting({true, why}));
+        }
+    }
+
+    Result<std::unique_ptr<CarrierConnection>> open(const std::shared_ptr<Reactor>& reactor) override {
+        if (fork_guard.inherited() || reactor->inherited()) {
+            return inherited_error(Step::accept);
+        }
+        return std::make_unique<TcpConnection>(reactor, std::move(socket), peer, handshake);
+    }
+
+    ForkGuard fork_guard;
+    TcpSocket socket;
+    Address peer;
+    HandshakeBytes handshake{};
+};
+
 // Any other failure to send means that the connection is lost.
 bool is_local_failure(int error) {
     return error == EFAULT || error == ENOMEM || error == ENOBUFS || error == ENOSPC;
@@ -31,7 +52,8 @@ TcpConnection::TcpConnection(std::shared_ptr<Reactor> reactor)
       watch_(*reactor_, [this] { on_ready(); }),
       report_job_(*reactor_, [this] { report(); }),
       check_timer_(*reactor_, [this] { check_acknowledgements(); }) {
-    traits_ = {.copies_frames_up_to = SIZE_MAX, .may_hold_frames_back = true};
+    traits_ = {
+        .copies_frames_up_to = SIZE_MAX, .may_hold_frames_back = true, .write_done_means_landed = true};
 }
 
 TcpConnection::TcpConnection(std::shared_ptr<Reactor> reactor, TcpSocket socket, const Address& peer,
@@ -58,8 +80,19 @@ Result<std::unique_ptr<CarrierConnection>> TcpConnection::connect(const std::sha
 }
 
 Result<> TcpConnection::accept(const CarrierSettings& settings, CarrierUser& user) noexcept {
+    if (const base::Status marked = socket_.set_tos(peer_.family(), settings.connection); !marked) {
+        return socket_error(marked.error(), site(Step::accept));
+    }
     HAWSER_CHECK(or_out_of_memory(Step::accept, [&] { return set_up(settings, user), Result<>{}; }));
     return greet(Step::accept);
+}
+
+Result<std::unique_ptr<CarrierRequest>> TcpConnection::leave_loop() {
+    auto request = std::make_unique<TcpRequest>();
+    request->socket = std::move(socket_);
+    request->peer = peer_;
+    request->handshake = peer_handshake_;
+    return request;
 }
 
 void TcpConnection::set_up(const CarrierSettings& settings, CarrierUser& user) {
@@ -168,7 +201,7 @@ int TcpConnection::post(std::span<const WorkRequest> batch) noexcept try {
 
 void TcpConnection::send_output() {
     for (int round = 0; round < sends_at_a_time && packets_->has_output() && send_error_ == 0; ++round) {
-        std::array<iovec, 4 * largest_batch> pieces;
+        std::array<iovec, 2 * largest_batch> pieces;
         const size_t count = packets_->gather(pieces);
         const base::Result<size_t> sent =
             count != 0 ? socket_.send(std::span{pieces}.first(count)) : base::Errno{EAGAIN};

@@ -22,6 +22,7 @@ public:
     void reject(const HandshakeBytes& why) noexcept override {
         static_cast<void>(socket_.send_greeting({true, why}));
     }
+    Result<std::unique_ptr<CarrierRequest>> leave_loop() override;
     int post(std::span<const WorkRequest> batch) noexcept override;
     int lend(std::span<const Buffer> receive_buffers) noexcept override;
     void stop() noexcept override;

@@ -1,4 +1,4 @@
-#include "libhawser/channel/link_listener.hpp"
+#include "libhawser/channel/link_acceptor.hpp"
 
 #include "common/base/log.hpp"
 
@@ -12,7 +12,7 @@ void log_refusal(const Error& why) {
 
 }  // namespace
 
-LinkListener::LinkListener(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings,
+LinkAcceptor::LinkAcceptor(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings,
                            Factory make)
     : has_room([this](size_t shaking) { return shaking < settings_.backlog; }),
       reactor_(std::move(reactor)),
@@ -20,7 +20,7 @@ LinkListener::LinkListener(std::shared_ptr<Reactor> reactor, LinkKind kind, Link
       kind_(kind),
       make_(make) {}
 
-Result<> LinkListener::listen(std::string_view address) {
+Result<> LinkAcceptor::listen(std::string_view address) {
     HAWSER_CHECK(check_settings(settings_, Step::listen));
     settings_.connection.source.clear();
     const Carrier carrier = HAWSER_CHECK(chosen_carrier(settings_.carrier, Step::listen));
@@ -28,18 +28,18 @@ Result<> LinkListener::listen(std::string_view address) {
     return {};
 }
 
-void LinkListener::on_listening() {
-    const std::shared_ptr<LinkListener> keep = shared_from_this();
+void LinkAcceptor::on_listening() {
+    const std::shared_ptr<LinkAcceptor> keep = shared_from_this();
     local_ = listener_->local_address();
     std::exchange(on_settled, {})(Result<>{});
 }
 
-void LinkListener::give_up(std::errc why) {
+void LinkAcceptor::give_up(std::errc why) {
     on_listen_failed(listener_->interruption(why));
 }
 
-void LinkListener::on_listen_failed(const Error& why) {
-    const std::shared_ptr<LinkListener> keep = shared_from_this();
+void LinkAcceptor::on_listen_failed(const Error& why) {
+    const std::shared_ptr<LinkAcceptor> keep = shared_from_this();
     failure_ = why;
     listener_.reset();
     if (on_settled) {
@@ -49,12 +49,12 @@ void LinkListener::on_listen_failed(const Error& why) {
     }
 }
 
-void LinkListener::drop() noexcept {
+void LinkAcceptor::drop() noexcept {
     listener_.reset();
     shaking_.clear();
 }
 
-void LinkListener::on_request(std::unique_ptr<CarrierConnection> request) {
+void LinkAcceptor::on_request(std::unique_ptr<CarrierConnection> request) {
     Handshake asked;
     const bool fits = vet_handshake(request->peer_handshake(), kind_, asked) == Refusal::none;
     if (fits && !has_room(shaking_.size())) {
@@ -68,7 +68,7 @@ void LinkListener::on_request(std::unique_ptr<CarrierConnection> request) {
     }
 }
 
-void LinkListener::shake_hands(std::unique_ptr<CarrierConnection>& request) {
+void LinkAcceptor::shake_hands(std::unique_ptr<CarrierConnection>& request) {
     const auto place = shaking_.insert(shaking_.end(), make_(reactor_, settings_));
     if (const Result<> accepted = (*place)->link().accept(std::move(request)); !accepted) {
         log_refusal(accepted.error());

@@ -8,7 +8,7 @@
 
 namespace hawser::detail {
 
-class LinkListener : public std::enable_shared_from_this<LinkListener>, private CarrierListenerUser {
+class LinkAcceptor : public std::enable_shared_from_this<LinkAcceptor>, private CarrierListenerUser {
 public:
     using Factory = std::shared_ptr<Channel> (*)(const std::shared_ptr<Reactor>&, const LinkSettings&);
 
@@ -18,8 +18,8 @@ public:
         return std::make_shared<Derived>(reactor, settings);
     }
 
-    LinkListener(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, Factory make);
-    virtual ~LinkListener() = default;
+    LinkAcceptor(std::shared_ptr<Reactor> reactor, LinkKind kind, LinkSettings settings, Factory make);
+    virtual ~LinkAcceptor() = default;
 
     Result<> listen(std::string_view address);
     Callback<void(Result<>)> on_settled;
@@ -27,6 +27,7 @@ public:
     virtual void drop() noexcept;
 
     [[nodiscard]] const Address& local_address() const { return local_; }
+    [[nodiscard]] bool is_shaking_hands() const { return !shaking_.empty(); }
     [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
 
     Callback<void(std::shared_ptr<Channel>)> on_link;
@@ -57,15 +58,15 @@ private:
 
 // The inside of a StreamListener or a MessageListener: holds links as Handles until the program takes them.
 template <class Handle>
-class HandleListener final : public LinkListener {
+class HandleListener final : public LinkAcceptor {
 public:
     template <class Listener>
     static Operation<Listener> start(Loop& loop, LinkKind kind, Factory make, std::string_view address,
                                      const Until& until, const LinkOptions& options) {
-        using Made = Result<std::shared_ptr<LinkListener>>;
+        using Made = Result<std::shared_ptr<LinkAcceptor>>;
         return start_handle<Listener>(
             loop, Step::listen, until, [&](const std::shared_ptr<Reactor>& reactor) -> Made {
-                std::shared_ptr<LinkListener> listener =
+                std::shared_ptr<LinkAcceptor> listener =
                     std::make_shared<HandleListener>(reactor, kind, Access::settings(options), make);
                 HAWSER_CHECK(listener->listen(address));
                 return listener;
@@ -74,7 +75,7 @@ public:
 
     HandleListener(std::shared_ptr<Reactor> reactor, LinkKind kind, const LinkSettings& settings,
                    Factory make)
-        : LinkListener(std::move(reactor), kind, settings, make),
+        : LinkAcceptor(std::move(reactor), kind, settings, make),
           accepts_(*reactor_, Step::accept,
                    [this](auto& waiter, std::errc why) {
                        accepts_.finish(waiter, interruption_error(why, {Step::accept, local_address()}));
@@ -91,13 +92,13 @@ public:
     Operation<Handle> accept(const Until& until) { return accepts_.wait(until); }
 
     void on_connect(Callback<void(Handle)> callback) {
-        const std::shared_ptr<LinkListener> keep = shared_from_this();  // the old callback may own this
+        const std::shared_ptr<LinkAcceptor> keep = shared_from_this();  // the old callback may own this
         on_connect_.set(std::move(callback));
         call_back_soon();
     }
 
     void drop() noexcept override {
-        LinkListener::drop();
+        LinkAcceptor::drop();
         accepts_.drop_unclaimed();
         accepts_.finish_all(Error{std::errc::operation_canceled, Step::accept});
         on_connect_.set({});
@@ -111,7 +112,7 @@ private:
     }
 
     void call_back() {
-        const std::shared_ptr<LinkListener> keep = shared_from_this();
+        const std::shared_ptr<LinkAcceptor> keep = shared_from_this();
         if (on_connect_ && accepts_.unclaimed() != 0) {
             callback_job_.schedule();
             on_connect_(*accepts_.take_unclaimed());
