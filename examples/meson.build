@@ -7,4 +7,5 @@ executable('echo_libuv', 'echo_libuv.cpp', dependencies: [hawser_dep, dependency
 foreach name : ['both_ends', 'stream', 'messages', 'blocks', 'mesh_hello']
   executable(name, name + '.cpp', dependencies: hawser_dep, override_options: ['optimization=0'])
 endforeach
+executable('page_store', 'page_store.cpp', dependencies: [hawser_dep, threads_dep], override_options: ['optimization=1'])
 subdir('ibcm')

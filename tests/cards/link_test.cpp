@@ -1,12 +1,13 @@
 // Links on a card.
 #include <infiniband/verbs.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
 #include <hawser/device.hpp>
 
 #include "cards/removal.hpp"
-#include "links/links.hpp"
+#include "links/pages.hpp"
 #include "support/load.hpp"
 
 using namespace hawser;
@@ -107,4 +108,70 @@ TEST(links_work_on_when_other_programs_have_taken_the_remaining_domains) {
     }
     Links later{loop, address_a(), 1};
     check_delivery(later.clients[0], later.servers[0], 100);
+}
+
+// The same 16 MiB are mapped again and again, so that the guest needs little memory.
+TEST_WITHIN(memory_longer_than_a_window_can_be_offered_and_be_a_ring, 180) {
+    if (card().largest_window == UINT64_MAX) {
+        skip_test("this card's windows have no limit");
+    }
+    constexpr size_t part = 16 * mib;
+    const auto size = static_cast<size_t>(card().largest_window + part);
+    const int file = memfd_create("part", 0);
+    assert_ok(ftruncate(file, part));
+    const std::span memory{
+        static_cast<std::byte*>(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), size};
+    for (size_t offset = 0; offset < size; offset += part) {
+        assert_ptr_equal(mmap(&memory[offset], part, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0),
+                         &memory[offset]);
+    }
+    const LinkOptions patient = LinkOptions{}.peer_timeout(120s);
+    for (const auto trust : {MemoryGroup::Trust::none, MemoryGroup::Trust::peers}) {
+        const MemoryGroup group{trust};
+        Pair<Messages> pair{patient, in_group(group, patient)};
+        const SharedRegion pool = *group.add(memory);
+        Region region = *pair.server.expose(memory, RemoteAccess::write);
+        *pair.server.offer(1, region);
+        pair.client
+            .write(pattern(100, static_cast<unsigned>(trust)), pair.client.find_offer(1, ample).get(),
+                   size - 100, ample)
+            .get();
+        assert_pattern(memory.last(100), 0, static_cast<unsigned>(trust));
+    }
+    Loop loop;
+    BlockReceiver receiver =
+        BlockReceiver::listen(loop, any_port(), Ring::divide(memory, size / part), ample, patient).get();
+    BlockSender sender =
+        BlockSender::connect(loop, receiver.local_address().to_string(), "", 120s, patient).get();
+    sender.write(pattern(100, 9), ample).get();
+    sender.finish(ample).get();
+    assert_pattern(receiver.receive(ample).get().bytes(), 0, 9);
+}
+
+TEST(removal_ends_a_waiting_request_and_a_groups_links_and_the_group_goes_on) {
+    const MemoryGroup group{MemoryGroup::Trust::peers};
+    const SharedRegion pool = *group.allocate(page);
+    const LinkOptions options = from_b(in_group(group));
+    for (const bool removes : {true, false}) {
+        std::jthread replugging;
+        Loop loop;
+        LinkListener listener =
+            LinkListener::listen(loop, std::string{address_b()} + ":0", ample, options).get();
+        auto connecting = Messages::connect(loop, listener.local_address().to_string(), ample, options);
+        auto accepting = Messages::accept(loop, listener.next(loop, ample).get(), ample);
+        Messages client = connecting.get();
+        Messages server = accepting.get();
+        Region region = *server.expose(pool.bytes(), RemoteAccess::write);
+        *server.offer(1, region);
+        client.write(pattern(page, removes ? 1 : 2), client.find_offer(1, ample).get(), 0, ample).get();
+        assert_pattern(pool.bytes(), 0, removes ? 1 : 2);
+        if (removes) {
+            connecting = Messages::connect(loop, listener.local_address().to_string(), ample, options);
+            LinkRequest waiting = listener.next(loop, ample).get();
+            replugging = replug_second_device();
+            assert_false(server.closed(ample).wait().has_value());
+            assert_fails(listener.next(loop, ample).wait(), no_such_device);
+            assert_false(Messages::accept(loop, std::move(waiting), ample).wait().has_value());
+        }
+    }
 }

@@ -14,6 +14,11 @@ namespace hawser::test {
 
 struct CardProfile {
     enum class ExcessInline : uint8_t { refused, refused_without_errno, cut_to_the_most };
+    enum class Windows : uint8_t {
+        work,
+        only_advertised,
+        absent
+    };  // soft iWARP beneath has none in any case
 
     std::string_view name;
     uint32_t most_inline = UINT32_MAX;
@@ -29,6 +34,9 @@ struct CardProfile {
     int receive_entries = INT_MAX;
     int reads_in = INT_MAX;
     int reads_out = INT_MAX;
+    Windows windows = Windows::work;
+    uint64_t largest_window = UINT64_MAX;
+    bool has_dmabuf = false;
     bool has_multicast = true;
     bool detaches_at_once = false;  // on removal; commands then give EIO
     bool arms_at_next_poll = false;
@@ -37,7 +45,11 @@ struct CardProfile {
 
 // tests/run says which software device lies beneath each.
 constexpr std::array card_profiles{
-    CardProfile{.name = "mlx5", .inline_step = 64, .detaches_at_once = true},
+    CardProfile{.name = "mlx5",
+                .inline_step = 64,
+                .largest_window = uint64_t{1} << 31,
+                .has_dmabuf = true,
+                .detaches_at_once = true},
     // With fixed-size work requests.
     CardProfile{.name = "bnxt_re",
                 .most_inline = 96,
@@ -47,6 +59,8 @@ constexpr std::array card_profiles{
                 .receive_entries = 6,
                 .reads_in = 126,
                 .reads_out = 126,
+                .windows = CardProfile::Windows::only_advertised,
+                .has_dmabuf = true,
                 .detaches_at_once = true},
     // The X722, which has the lower limits and speaks iWARP.
     CardProfile{.name = "irdma",
@@ -58,6 +72,7 @@ constexpr std::array card_profiles{
                 .receive_entries = 3,
                 .reads_in = 63,
                 .reads_out = 127,
+                .has_dmabuf = true,
                 .detaches_at_once = true},
     // HIP08.
     CardProfile{.name = "hns",
@@ -73,6 +88,7 @@ constexpr std::array card_profiles{
                 .receive_entries = 8,
                 .reads_in = 16,
                 .reads_out = 16,
+                .has_dmabuf = true,
                 .has_multicast = false,
                 .detaches_at_once = true,
                 .arms_at_next_poll = true},
@@ -86,7 +102,8 @@ constexpr std::array card_profiles{
                 .send_entries = 96,
                 .receive_entries = 96,
                 .reads_in = 16,
-                .reads_out = 16},
+                .reads_out = 16,
+                .windows = CardProfile::Windows::absent},
     // It always grants 280 inline bytes, but soft iWARP beneath it takes only 80.
     CardProfile{.name = "cxgb4",
                 .most_inline = 80,

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the examples of streams, messages, blocks and the mesh.
+# Runs the examples of streams, messages, blocks, pages and the mesh.
 # shellcheck source=tests/support/check.sh
 . tests/support/check.sh
 examples=$BUILD/examples host=${TEST_ADDRESS_A:-192.0.2.1} scratch=$(mktemp -d)
@@ -44,6 +44,34 @@ blocks_example() {
   [ "$(tail -n 1 "$out")" = '131072 bytes, 65536 from the left' ]
 }
 
+# A kill may fall between two batches, so it goes on until three have fallen within one.
+page_store_outlives_killed_clients() {
+  local shelf pids=() kills=0
+  timeout 180 "$examples/page_store" serve "$host:7484" 2>"$out" &
+  # shellcheck disable=SC2064
+  trap "kill $!" EXIT
+  eventually 30 listening 7484
+  for shelf in 0 1; do
+    "$examples/page_store" "$host:7484" $shelf 3 >"$scratch/shelf$shelf" &
+    pids+=($!)
+  done
+  while [ "$(grep -c '^a batch ended' "$out")" -lt 3 ]; do
+    [ $((++kills)) -le 60 ]
+    rm -f "$scratch/doomed"
+    "$examples/page_store" "$host:7484" $((2 + kills % 6)) 1000000 >"$scratch/doomed" &
+    eventually 30 test -s "$scratch/doomed"
+    sleep 0.0$((RANDOM % 10))
+    kill -KILL $!
+    wait $! || [ $? = 137 ]
+  done
+  for shelf in "${pids[@]}"; do wait "$shelf"; done
+  "$examples/page_store" "$host:7484" 3 1 >"$scratch/shelf3"
+  [ "$(cat "$scratch"/shelf? | grep -cx '32 pages came back whole')" = 7 ]
+  fails "$examples/page_store" "$host:7484" 8 1
+  grep 'entry 31 of the batch lies outside' "$out"
+  [ "$(wc -l <examples/page_store.cpp)" -le 150 ]
+}
+
 three_nodes_greet_each_other() {
   local node pids=()
   printf '\xef\xbb\xbf# three nodes\r\n\r\n %s:7490\r\n%s:7491 # two\r\n%s:7492' "$host" "$host" "$host" >"$scratch/nodes"
@@ -62,7 +90,7 @@ a_bad_node_file_is_explained() {
   grep 'bad: line 3: .* has no port. Fix: ' "$scratch/error"
 }
 
-for name in first_example stream_example messages_example blocks_example \
+for name in first_example stream_example messages_example blocks_example page_store_outlives_killed_clients \
   three_nodes_greet_each_other a_bad_node_file_is_explained; do
   check "$name" "$name"
 done

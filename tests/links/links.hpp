@@ -82,9 +82,12 @@ struct Pair {
 template <class End>
 struct Remote {
     explicit Remote(const std::function<void(Loop&, End&)>& serve, const LinkOptions& options = {})
+        : Remote(serve, options, options) {}
+    Remote(const std::function<void(Loop&, End&)>& serve, const LinkOptions& its_options,
+           const LinkOptions& options)
         : child([&] {
               Loop its_loop;
-              auto listener = End::listen(its_loop, at_port(port), ample, options).get();
+              auto listener = End::listen(its_loop, at_port(port), ample, its_options).get();
               step.post();
               End its_end = listener.accept(ample).get();
               step.post();

@@ -14,13 +14,17 @@ link_behaviour = static_library(
   'departure_test.cpp',
   'fairness_test.cpp',
   'fork_test.cpp',
+  'group_test.cpp',
   'link_test.cpp',
   'lost_peer_test.cpp',
   'mesh_peers_test.cpp',
   'mesh_test.cpp',
   'messages_test.cpp',
+  'pages_test.cpp',
   'race_test.cpp',
+  'revoke_test.cpp',
   'stream_test.cpp',
+  'threads_test.cpp',
   'traffic_test.cpp',
   allocation_counter,
   dependencies: [test_dep, hawser_dep],
@@ -39,11 +43,12 @@ executable(
 
 foreach name, sources : {
   'tcp': ['tcp/tcp_test.cpp'],
-  'rdma': ['rdma/choice_test.cpp', 'rdma/locked_memory_test.cpp', 'rdma/misbehaviour_test.cpp'],
+  'rdma': ['rdma/choice_test.cpp', 'rdma/locked_memory_test.cpp', 'rdma/misbehaviour_test.cpp', 'rdma/sharing_test.cpp', 'rdma/verbs_counts.cpp'],
   'root': ['rdma/completion_test.cpp', 'rdma/mesh_survival_test.cpp', 'rdma/network_test.cpp'],
   'load': ['rdma/load_test.cpp'],
 }
-  executable('links-' + name, sources, link_with: link_fixtures, dependencies: [test_dep, hawser_dep], kwargs: test_program)
+  executable('links-' + name, sources, link_with: link_fixtures, dependencies: [test_dep, hawser_dep], export_dynamic: true, kwargs: test_program)
 endforeach
 
 executable('round-trips', 'rdma/round_trips.cpp', dependencies: hawser_dep)
+executable('page-writes', 'rdma/page_writes.cpp', dependencies: hawser_dep)

@@ -224,3 +224,45 @@ TEST(a_spinning_loop_carries_round_trips_with_one_frame_each_way) {
     assert_in_range(remote.end.stats().frames_sent, 200, 202);
     assert_in_range(remote.end.stats().frames_received, 200, 202);
 }
+
+TEST(a_paused_callback_gets_nothing_and_the_sender_waits) {
+    constexpr int count = 50;
+    Pair<Messages> pair{smallest_buffers()};
+    int received = 0;
+    std::optional<Result<>> ending;
+    pair.server.on_disconnect([&](const Result<>& outcome) { ending = outcome; });
+    pair.server.on_message([&](Message message) {
+        assert_pattern(message.bytes(), 0, received++);
+        if (received == 1 || received == count - 1) {
+            pair.server.pause_messages();
+        }
+    });
+    for (int index = 0; index < count; ++index) {
+        *pair.client.post(pattern(100, index));
+    }
+    drive_until(pair.loop, [&] { return received > 0; });
+    assert_fails(pair.client.flush(100ms).wait(), timed_out);
+    assert_int_equal(received, 1);
+
+    pair.server.resume_messages();
+    pair.client.close(ample).get();
+    drive_until(pair.loop, [&] { return !pair.server.is_open(); });
+    assert_true(received == count - 1 && !ending);
+    pair.server.resume_messages();
+    drive_until(pair.loop, [&] { return ending.has_value(); });
+    assert_true(received == count && ending->has_value());
+}
+
+TEST(a_paused_link_reports_its_end_once_its_messages_have_been_received) {
+    Pair<Messages> pair;
+    bool ended = false;
+    pair.server.on_message([](Message) { fail_test("it is paused"); });
+    pair.server.on_disconnect([&](const Result<>&) { ended = true; });
+    pair.server.pause_messages();
+    pair.client.send("last", ample).get();
+    pair.client.close(ample).get();
+    drive_until(pair.loop, [&] { return !pair.server.is_open(); });
+    pair.loop.run(5ms);
+    assert_true(!ended && pair.server.receive(ample).get().chars() == "last");
+    drive_until(pair.loop, [&] { return ended; });
+}

@@ -1,5 +1,6 @@
 // The verbs that are commands to the kernel: what they grant, and how they fail once the card has gone.
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -165,6 +166,17 @@ void note_qp(Device& device, ibv_qp& qp, const ibv_qp_init_attr& asked) {
                                       {std::vector<Request>(asked.cap.max_recv_wr), for_receives}});
 }
 
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+    if (card().windows != CardProfile::Windows::work) {
+        return refuse(EOPNOTSUPP), nullptr;
+    }
+    return create(pd->context, [&] { return model().real.alloc_mw(pd, type); }, [](Device&, ibv_mw&) {});
+}
+
+int dealloc_mw(ibv_mw* mw) {
+    return destroy(mw->context, [&] { return model().real.dealloc_mw(mw); });
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -178,6 +190,8 @@ EXPORT ibv_context* ibv_open_device(ibv_device* listed) {
         const auto lock = lock_model();
         model().devices[context] = device;
         take_over_data_path(*context);
+        context->ops.alloc_mw = alloc_mw;
+        context->ops.dealloc_mw = dealloc_mw;
     }
     return context;
 }
@@ -204,6 +218,7 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* limits) {
     lower(limits->max_qp_rd_atom, card().reads_in);
     lower(limits->max_qp_init_rd_atom, card().reads_out);
     lower(limits->max_mcast_grp, card().has_multicast ? INT_MAX : 0);
+    lower(limits->max_mw, card().windows != CardProfile::Windows::absent ? INT_MAX : 0);
     return 0;
 }
 
@@ -240,6 +255,32 @@ EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* start, size_t length, uint64_t 
 
 EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* start, size_t length, uint64_t iova, unsigned access) {
     return register_region(pd, start, length, iova, access);
+}
+
+// Any file that can be mapped stands for a dma-buf. Soft iWARP ignores an iova, so the file is mapped there
+// while it is registered, and the caller must own those addresses. The model reads it through a mapping that
+// is never undone.
+EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                                 int access) {
+    if (!card().has_dmabuf) {
+        return refuse(EOPNOTSUPP), nullptr;
+    }
+    const size_t skipped = offset % getpagesize();
+    const auto map = [&](void* place, int protection) {
+        return static_cast<char*>(mmap(place, skipped + length, protection,
+                                       MAP_SHARED | (place != nullptr ? MAP_FIXED : 0), fd,
+                                       static_cast<off_t>(offset - skipped)));
+    };
+    char* const place =
+        map(reinterpret_cast<void*>(static_cast<uintptr_t>(iova - skipped)), PROT_READ | PROT_WRITE);
+    ibv_mr* const mr =
+        place != MAP_FAILED ? register_region(pd, place + skipped, length, iova, access) : nullptr;
+    if (mr != nullptr) {
+        // Soft iWARP also reads short sources through the caller's addresses.
+        map(place, pd->context->device->transport_type == IBV_TRANSPORT_IWARP ? PROT_READ : PROT_NONE);
+        mr->addr = map(nullptr, PROT_READ) + skipped;
+    }
+    return mr;
 }
 
 EXPORT int ibv_dereg_mr(ibv_mr* mr) {

@@ -94,6 +94,9 @@ int describe(const QueuePair& pair, ibv_send_wr& work, Request& request) {
     if (const int refusal = refusal_of(pair, pair.sends, work, pair.granted.max_send_sge)) {
         return refusal;
     }
+    if (work.opcode == IBV_WR_BIND_MW && work.bind_mw.bind_info.length > card().largest_window) {
+        return EOPNOTSUPP;
+    }
     const bool reads = work.opcode == IBV_WR_RDMA_READ;
     if ((reads || work.opcode == IBV_WR_RDMA_WRITE || work.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) &&
         work.wr.rdma.rkey == 0) {

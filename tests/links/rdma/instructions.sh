@@ -1,5 +1,6 @@
 #!/bin/bash
-# Holds the user-space instructions for one 64-byte message under a ceiling. The provider's are included.
+# Holds the user-space instructions for one 64-byte message, and for one page of a batch, under a ceiling.
+# The provider's are included.
 # A slow machine adds a few, since the loop then looks at its descriptors more often for each message.
 # shellcheck source=tests/support/check.sh
 . tests/support/check.sh
@@ -14,8 +15,18 @@ costs_at_most() {  # WAY INSTRUCTIONS
   [ "$each" -gt 100 ] && [ "$each" -le "$2" ]
 }
 
+a_page_costs_at_most() {  # INSTRUCTIONS
+  [ -z "${TEST_SANITIZED:-}${TEST_COVERAGE:-}" ] || skip 'the code is instrumented'
+  valgrind -q --tool=callgrind --collect-atstart=no --callgrind-out-file="$profile.%p" \
+    "$BUILD/tests/links/page-writes" "${TEST_ADDRESS_A:-192.0.2.1}" 2000
+  local each=$(($(awk '/^summary:/ {sum += $2} END {print sum}' "$profile".*) / 2000))
+  echo "$each instructions for each page of a batch, and the ceiling is $1" | tee >(cat >&3)
+  [ "$each" -gt 100 ] && [ "$each" -le "$1" ]
+}
+
 exec 3>&1
 check instructions.callbacks costs_at_most callbacks 995
 check instructions.in_place costs_at_most in-place 1015
 check instructions.blocking costs_at_most blocking 1425
+check instructions.pages a_page_costs_at_most 340
 finish
