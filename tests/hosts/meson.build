@@ -7,3 +7,4 @@ executable(
   dependencies: [hawser_dep, rdmacm_dep, threads_dep],
   override_options: ['optimization=1', 'unity=on'],
 )
+executable('revoker', 'revoker.cpp', dependencies: hawser_dep, override_options: ['optimization=1'])
