@@ -55,6 +55,10 @@ int failing_post_recv(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** refused) {
     return call_should_fail("ibv_post_recv") ? ERROR : device_calls.post_recv(qp, first, refused);
 }
 
+ibv_mw* failing_alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+    return call_should_fail("ibv_alloc_mw") ? nullptr : device_calls.alloc_mw(pd, type);
+}
+
 int failing_req_notify_cq(ibv_cq* cq, int solicited_only) {
     return call_should_fail("ibv_req_notify_cq") ? ERROR : device_calls.req_notify_cq(cq, solicited_only);
 }
@@ -78,6 +82,7 @@ extern "C" ibv_context* ibv_open_device(ibv_device* device) {
         verbs_get_ctx(context)->query_port = failing_query_port;
         context->ops.post_send = failing_post_send;
         context->ops.post_recv = failing_post_recv;
+        context->ops.alloc_mw = failing_alloc_mw;
         context->ops.req_notify_cq = failing_req_notify_cq;
         context->ops.poll_cq = failing_poll_cq;
     }

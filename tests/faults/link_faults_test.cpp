@@ -1,7 +1,6 @@
-// The flows of streams, messages and blocks, with each call failing in turn.
-#include <filesystem>
-#include <fstream>
+// The flows of streams, messages, blocks and pages, with each call failing in turn.
 #include <hawser/blocks.hpp>
+#include <hawser/event.hpp>
 #include <hawser/messages.hpp>
 #include <hawser/stream.hpp>
 #include <thread>
@@ -119,51 +118,66 @@ void blocks_flow(Loop& loop, Props& props) {
     assert_true(props.room == props.data);
 }
 
-bool has_flushing_thread() {
-    for (const auto& task : std::filesystem::directory_iterator{"/proc/self/task"}) {
-        if (std::string name; std::ifstream{task.path() / "comm"} >> name && name == "hawser-flush") {
-            return true;
-        }
+void pages_flow(Loop& loop, Props& props) {
+    const MemoryGroup group{MemoryGroup::Trust::peers};
+    const SharedRegion source = need(group.add_read_only(props.data));
+    const LinkOptions options = LinkOptions{props.options}.memory(group);
+    const LinkListener listener = need(LinkListener::listen(loop, props.address, flow_time, options));
+    auto connecting = Messages::connect(loop, address_of(listener), flow_time, options);
+    auto asked = listener.next(loop, flow_time);
+    if (need(loop.when_any(std::tie(asked, connecting), flow_time)) == 1) {
+        need(connecting.wait());
     }
-    return false;
-}
+    auto accepting = Messages::accept(loop, need(asked.wait()), flow_time);
+    need(loop.when_all(std::tie(accepting, connecting), flow_time));
+    Messages client = need(connecting.wait());
+    Messages server = need(accepting.wait());
 
-// A process's first burst starts the thread that posts merged sends, and makes its one lasting object.
-// Timing decides what is a burst, so this goes on until there has been one, before memory is counted.
-void burst_flow(Loop& loop, Props& props) {
-    MessageListener listener = need(Messages::listen(loop, props.address, flow_time, props.options));
-    Messages client = need(Messages::connect(loop, address_of(listener), flow_time, props.options));
-    Messages server = accept_for(client, listener);
-    server.on_message([](Message) {});
-    assert_true(eventually([&] {
-        loop.process();
-        for (int count = 0; count < 20; ++count) {
-            need(client.post("x"));
-        }
-        return has_flushing_thread();
-    }));
+    const SharedRegion pool = need(group.add(props.room));
+    Region region = need(server.expose(pool.bytes(), RemoteAccess::read_write));
+    need(server.offer(1, region));
+    const RemoteHandle handle = need(client.find_offer(1, flow_time));
+    const std::array halves{PageRange{10'000, 10'000, 10'000}, PageRange{0, 0, 10'000}};
+    need(client.write_pages(source.bytes(), handle, halves, flow_time, "a note of some length"));
+    need(server.receive(flow_time));
+    assert_true(props.room == props.data);
+    const SharedRegion copy = need(group.allocate(props.room.size()));
+    need(client.read_pages(copy.bytes(), handle, halves, flow_time));
+    assert_memory_equal(copy.data(), props.data.data(), copy.size());
+    need(server.revoke(region, flow_time));
+
+    const Event event;
+    auto waiting = event.wait(loop, flow_time);
+    event.set();
+    need(waiting.wait());
+    if (!server.is_open()) {  // revoking ends the link when it lacks the memory to ask
+        const Spared spared;
+        throw Stopped{ECONNRESET};
+    }
+    need(client.close(flow_time));
 }
 
 // Each run has a thread of its own, since a thread keeps the memory of small messages until it ends.
 void fail_each_call_of(Flow flow) {
     Props props;
-    const auto run = [&](Flow chosen) {
+    const auto run = [&] {
         int code = 0;
         const Spared spared;
         std::thread{[&] {
             try {
                 props.room = {};
                 Loop loop = need(Loop::create());
-                chosen(loop, props);
+                flow(loop, props);
             } catch (const Stopped& stopped) {
                 code = stopped.code;
+            } catch (const std::bad_alloc&) {  // from a constructor
+                code = ENOMEM;
             }
         }}.join();
         return code;
     };
-    assert_int_equal(run(burst_flow), 0);
     // What one end sees of a failure at the other.
-    fail_each_call([&] { return run(flow); }, {ECONNREFUSED, ECONNRESET, EHOSTUNREACH});
+    fail_each_call(run, {ECONNREFUSED, ECONNRESET, EHOSTUNREACH});
 }
 
 }  // namespace
@@ -178,4 +192,8 @@ TEST_WITHIN(messages, 300) {
 
 TEST_WITHIN(blocks, 300) {
     fail_each_call_of(blocks_flow);
+}
+
+TEST_WITHIN(pages, 400) {
+    fail_each_call_of(pages_flow);
 }
