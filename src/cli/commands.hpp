@@ -60,6 +60,7 @@ struct BenchOptions {
     std::vector<std::string> tests;  // empty means all
     size_t size = 0;                 // 0 means each test's own
     Seconds time{2};
+    uint8_t tos = 0;
     bool checksum = false;
     bool spin = false;
     bool json = false;

@@ -144,17 +144,19 @@ void add_bench(CLI::App& app, Action& action, BenchOptions& options) {
     add_carrier(command, options.end);
     command.add_flag("--once", options.once, "Exit after one client")->needs(listen);
     command
-        .add_option("-t,--test", options.tests, "Any of connect,latency,messages,stream,blocks (default all)")
+        .add_option("-t,--test", options.tests, "connect,latency,messages,stream,blocks,pages (default all)")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->check(CLI::IsMember(bench_test_names()))
         ->type_name("NAME")
         ->excludes(listen);
     add_number(command, "-s,--size", options.size, 1, BenchOptions::largest_size,
-               "Bytes, K or M in each (default 64; 1M for bandwidth)")
+               "Bytes, K or M in each (default 64, 1M or 16K, by test)")
         ->excludes(listen);
     add_seconds(command, "--time", options.time, Seconds{0.001}, BenchOptions::longest_time,
                 "How long each test runs (default 2)")
+        ->excludes(listen);
+    add_number(command, "--tos", options.tos, 0, UINT8_MAX, "Type of service: 4 times the DSCP (default 0)")
         ->excludes(listen);
     command.add_flag("--checksum", options.checksum, "Check every byte that arrives")->excludes(listen);
     command.add_flag("--spin", options.spin, "Poll at both ends instead of sleeping")->excludes(listen);

@@ -108,6 +108,7 @@ public:
             .test = static_cast<BenchTest>(&routine - bench_routines().data()),
             .checksum = options_.checksum,
             .spin = options_.spin,
+            .tos = options_.tos,
             .size = options_.size != 0 ? static_cast<uint32_t>(options_.size) : routine.usual_size};
         *control_.post(order.encode());
         const Address place = control_.peer_address().with_port(static_cast<uint16_t>(await_answer()));

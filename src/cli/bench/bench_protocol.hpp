@@ -15,19 +15,20 @@
 
 namespace hawser::cli {
 
-enum class BenchTest : uint8_t { connect, latency, messages, stream, blocks };
+enum class BenchTest : uint8_t { connect, latency, messages, stream, blocks, pages };
 
 struct BenchOrder {
     BenchTest test = BenchTest::connect;
     bool checksum = false;
     bool spin = false;
+    uint8_t tos = 0;
     uint32_t size = 0;
 
     using Wire = std::array<std::byte, 8>;
 
     [[nodiscard]] Wire encode() const {
         Wire wire{static_cast<std::byte>(test), static_cast<std::byte>(checksum),
-                  static_cast<std::byte>(spin)};
+                  static_cast<std::byte>(spin), static_cast<std::byte>(tos)};
         base::store_big_endian(&wire[4], size);
         return wire;
     }
@@ -39,9 +40,10 @@ struct BenchOrder {
         const BenchOrder order{.test = static_cast<BenchTest>(wire[0]),
                                .checksum = wire[1] != std::byte{},
                                .spin = wire[2] != std::byte{},
+                               .tos = static_cast<uint8_t>(wire[3]),
                                .size = base::load_big_endian<uint32_t>(&wire[4])};
         const bool sane =
-            order.test <= BenchTest::blocks && order.size >= 1 && order.size <= BenchOptions::largest_size;
+            order.test <= BenchTest::pages && order.size >= 1 && order.size <= BenchOptions::largest_size;
         return sane ? std::optional{order} : std::nullopt;
     }
 };

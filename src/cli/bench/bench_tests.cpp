@@ -14,13 +14,22 @@ namespace {
 
 constexpr const char* last_connection = "last";
 
-LinkOptions test_link_options(const BenchEnd& end, const std::string& from = {}) {
-    LinkOptions options;
-    options.max_message(BenchOptions::largest_size).carrier(end.carrier);
+Options connection_options(const BenchEnd& end, const std::string& from = {}) {
+    Options options;
     if (!from.empty()) {
         options.source(from);
     }
+    if (end.order.tos != 0) {
+        options.tos(end.order.tos);
+    }
     return options;
+}
+
+LinkOptions test_link_options(const BenchEnd& end, const std::string& from = {}) {
+    return LinkOptions{}
+        .connection(connection_options(end, from))
+        .max_message(BenchOptions::largest_size)
+        .carrier(end.carrier);
 }
 
 template <class Link>
@@ -78,7 +87,7 @@ std::vector<Percentile> percentiles_of(const Histogram& times) {
 }
 
 void serve_connections(const BenchServerEnd& end) {
-    Listener listener = listen(end.loop, end.address, end.patience()).get();
+    Listener listener = listen(end.loop, end.address, end.patience(), connection_options(end)).get();
     end.answer(listener.local_address().port());
     for (uint64_t count = 0;; ++count) {
         Request request = listener.next(end.patience()).get();
@@ -91,8 +100,7 @@ void serve_connections(const BenchServerEnd& end) {
 }
 
 Measurement measure_connections(const BenchClientEnd& end) {
-    Options options;
-    options.source(end.from);
+    Options options = connection_options(end, end.from);
     const auto times = std::make_unique<Histogram>();
     const auto cycle = [&](uint64_t /*number*/, const Until& until) {
         const Clock::time_point start = Clock::now();
@@ -216,12 +224,67 @@ Measurement measure_blocks(const BenchClientEnd& end) {
     return measure_rate(end, write, [&] { sender.finish(end.patience()).get(); });
 }
 
+// A batch fills half of the pool. Its pages go in reverse order, so that none can be merged.
+size_t pages_in_batch(const BenchEnd& end) {
+    return std::clamp<size_t>((size_t{2} << 20) / end.order.size, 1, 4096);
+}
+
+// Two batches are kept under way. The note of each is answered when its pages have been checked.
+// An empty message is the end.
+void serve_pages(const BenchServerEnd& end) {
+    auto link = accept_link<Messages>(end);
+    const size_t pages = pages_in_batch(end);
+    Region pool = *link.allocate(2 * pages * end.order.size, RemoteAccess::write);
+    *link.offer(0, pool);
+    for (uint64_t count = 0;; ++count) {
+        if (link.receive(end.patience()).get().size() == 0) {
+            answer_and_linger(end, link, count);
+            return;
+        }
+        for (size_t page = 0; page < pages; ++page) {
+            const size_t place = count % 2 * pages + pages - 1 - page;
+            check_payload(end, pool.bytes().subspan(place * end.order.size, end.order.size),
+                          count * pages + page);
+        }
+        *link.post("checked");
+    }
+}
+
+Measurement measure_pages(const BenchClientEnd& end) {
+    auto link = connect_link<Messages>(end);
+    const size_t pages = pages_in_batch(end);
+    const Region pool = *link.allocate(2 * pages * end.order.size);
+    const RemoteHandle remote = link.find_offer(0, end.patience()).get();
+    std::vector<PageRange> entries(pages);
+    std::optional<Operation<>> writes[2];
+    const auto write = [&](uint64_t number, const Until& until) {
+        const size_t half = number % 2;
+        if (writes[half]) {
+            writes[half]->get();
+            link.receive(until).get();
+        }
+        for (size_t page = 0; page < pages; ++page) {
+            const size_t local = (half * pages + page) * end.order.size;
+            entries[page] = {local, (half * pages + pages - 1 - page) * end.order.size, end.order.size};
+            fill_payload(end, pool.bytes().subspan(local, end.order.size), number * pages + page);
+        }
+        writes[half] = link.write_pages(pool.bytes(), remote, entries, until, "landed");
+    };
+    Measurement result = measure_rate(end, write, [&] {
+        link.flush(end.patience()).get();
+        link.send({}, end.patience()).get();
+    });
+    result.count *= pages;
+    return result;
+}
+
 constexpr BenchRoutine all_routines[] = {
     {"connect", 1, serve_connections, measure_connections, true},
     {"latency", 64, serve_messages<true>, measure_latency},
     {"messages", 64, serve_messages<false>, measure_messages},
     {"stream", 1 << 20, serve_stream, measure_stream},
     {"blocks", 1 << 20, serve_blocks, measure_blocks},
+    {"pages", 16 << 10, serve_pages, measure_pages},
 };
 
 }  // namespace
