@@ -85,13 +85,11 @@ TEST(a_ring_is_registered_only_for_senders_that_get_a_seat) {
                                     from_b())
             .wait();
     };
-    const BlockSender first = *join({0, 10, 10});
-
     rlimit limit{};
     assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
-    const rlimit tight{2 * mib, limit.rlim_max};
+    const rlimit tight{mib, limit.rlim_max};
     assert_ok(setrlimit(RLIMIT_MEMLOCK, &tight));
-    assert_contains(error_of(join({0, 10, 10})).cause(), "overlaps");
+    assert_contains(error_of(join({mib, 10, 10})).cause(), "beyond the block");
     assert_fails(receiver.receive(0s).wait(), timed_out);
     assert_fails(join({10, 10, 10}), connection_refused);
     assert_contains(error_of(receiver.receive(ample).wait()).message(), "locked-memory");
