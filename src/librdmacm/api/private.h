@@ -77,8 +77,10 @@ void hawser_close_idle_devices(void);
 /* HAWSER_LOG gets no line for the error events that the calling thread reads from now on. */
 void hawser_expect_error_events(void);
 
-/* From now on the child of a fork closes its parent's devices. Makes no system call. */
-int hawser_prepare_for_fork(void);
+/* pthread_atfork for one set of handlers, none null, which run while librdmacm holds no lock. They also
+ * run in a fork that another thread has begun; this may wait for that fork. From now on the child
+ * of a fork closes its parent's devices. */
+int hawser_watch_forks(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 enum { HAWSER_OVER_IB = 1 /* or RoCE */, HAWSER_OVER_IWARP = 2 };
 

@@ -6,6 +6,7 @@
 
 #include "librdmacm/api/private.h"
 #include "librdmacm/api/socket_entry.hpp"
+#include "librdmacm/cm/forks.hpp"
 #include "librdmacm/cm/process.hpp"
 #include "librdmacm/rsocket/service/lifetime.hpp"
 #include "librdmacm/rsocket/stream/stream_socket.hpp"
@@ -168,9 +169,10 @@ HAWSER_EXPORT void hawser_expect_error_events() {
     hawser::rdmacm::expects_error_events = true;
 }
 
-HAWSER_EXPORT int hawser_prepare_for_fork() {
-    return enter_rsocket([] {
+HAWSER_EXPORT int hawser_watch_forks(void (*before)(), void (*in_parent)(), void (*in_child)()) {
+    return enter_rsocket([&] {
         sockets::process::prepare();
+        hawser::cm::watch_forks_for_preload({before, in_parent, in_child});
         return Status{};
     });
 }

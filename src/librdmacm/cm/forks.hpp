@@ -16,4 +16,7 @@ enum class ForkLayer { devices, rsockets };
 // It may wait for such a fork, so call it with no lock held.
 void watch_forks(ForkLayer layer, ForkHandlers handlers) noexcept;
 
+// The same for the preload, whose handlers run before and after those of all layers. None may be null.
+void watch_forks_for_preload(ForkHandlers handlers) noexcept;
+
 }  // namespace hawser::cm

@@ -1,7 +1,6 @@
 #include "preload/rsockets/process_changes.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -96,8 +95,7 @@ bool start_preload(int any_open_fd) {
     hawser_rsocket_transports(nullptr);  // opens the devices
     adopt_records();
     (void)::at_quick_exit(before_exit);  // which reaches _exit out of our sight
-    // After librdmacm's handlers, so that our lock is taken before its locks here as everywhere.
-    return ::pthread_atfork(before_fork, [] { finish_fork(false); }, [] { finish_fork(true); }) == 0;
+    return hawser_watch_forks(before_fork, [] { finish_fork(false); }, [] { finish_fork(true); }) == 0;
 }
 
 void suspend_rdma(const char* call) {

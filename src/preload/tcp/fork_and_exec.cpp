@@ -134,8 +134,7 @@ Phase start() {
     }
     owner = ::getpid();
     const bool registered =
-        hawser_prepare_for_fork() == 0 &&
-        ::pthread_atfork(hold_keeper_for_fork, release_keeper, release_keeper_in_child) == 0 &&
+        hawser_watch_forks(hold_keeper_for_fork, release_keeper, release_keeper_in_child) == 0 &&
         ::at_quick_exit(before_exit) == 0;
     return registered ? Phase::active : Phase::inactive;
 }

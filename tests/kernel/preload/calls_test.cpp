@@ -384,4 +384,14 @@ TEST(stdout_follows_dup2_and_is_flushed_at_exit) {
     client.join();
 }
 
+TEST(a_child_uses_rdma_though_its_fork_began_before_the_first_socket) {
+    int listener = -1;
+    const uint16_t port = fresh_port();
+    during_next_fork([&] { listener = listen_on(port); });
+    Child{[] { assert_true(uses_rdma(Pair{}.client)); }}.join();
+    Child client{[&] { ask_until_rdma(connect_to(port)); }};
+    answer_until_rdma(accept_from(listener));
+    client.join();
+}
+
 }  // namespace hawser::test
