@@ -34,7 +34,7 @@ std::atomic<pid_t> owner{0};
 [[gnu::tls_model("initial-exec")]] alignas(OwnWork) thread_local std::byte
     inside_fork_memory[sizeof(OwnWork)];
 [[gnu::tls_model("initial-exec")]] thread_local OwnWork* inside_fork = nullptr;
-[[gnu::tls_model("initial-exec")]] thread_local bool holds_keeper = false;
+[[gnu::tls_model("initial-exec")]] thread_local unsigned keeper_holds = 0;  // a signal handler may fork too
 
 // Visits each socket once, however many descriptors it has. Needs the table's lock.
 template <class Visit>
@@ -106,7 +106,7 @@ void hold_keeper_for_fork() {
     }
     const OwnWork inside;
     hand_over_all("the process forks");
-    holds_keeper = true;
+    ++keeper_holds;
     ++forks_copying;
     for (const moving::Time limit = now() + longest_hold_for_fork; now() < limit; keeper::nap()) {
         if (const std::unique_lock gate{gate_mutex, std::try_to_lock}) {
@@ -116,11 +116,14 @@ void hold_keeper_for_fork() {
 }
 
 void release_keeper() {
-    forks_copying -= std::exchange(holds_keeper, false) ? 1 : 0;
+    if (keeper_holds != 0) {
+        --keeper_holds;
+        --forks_copying;
+    }
 }
 
 void release_keeper_in_child() {
-    holds_keeper = false;
+    keeper_holds = 0;
     forks_copying = 0;
 }
 

@@ -2,11 +2,15 @@
 // Each test runs with the peer awake, and again with the peer stopped.
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <csignal>
+#include <utility>
 
 #include "kernel/preload/sockets.hpp"
 
@@ -137,6 +141,38 @@ TEST(fork_with_the_child_going_on) {
         close(leaver.fd);
         child.join();
     });
+}
+
+// The alarm comes while the first fork hands the connections over.
+TEST(the_keeper_goes_on_after_a_handler_has_forked_inside_a_fork) {
+    const std::array<Pair, 8> pairs;
+    static std::atomic<pid_t> handlers_child = 0;
+    const auto fork_again = [](int) {
+        if ((handlers_child = fork()) == 0) {
+            _exit(0);
+        }
+    };
+    assert_true(signal(SIGALRM, fork_again) != SIG_ERR);
+    static bool armed = false;
+    const auto arm = [] {
+        if (!std::exchange(armed, true)) {
+            ualarm(1000, 0);
+        }
+    };
+    assert_int_equal(pthread_atfork(arm, nullptr, nullptr), 0);
+    Child{[] { _exit(0); }}.join();
+    assert_true(eventually([] { return handlers_child != 0; }));
+    await_exit(handlers_child);
+
+    // A keeper that still waits for a fork naps thousands of times.
+    const auto sleeps = [] {
+        rusage used{};
+        assert_ok(getrusage(RUSAGE_SELF, &used));
+        return used.ru_nvcsw;
+    };
+    const long before = sleeps();
+    const Pair later;
+    assert_in_range(sleeps() - before, 0, 500);
 }
 
 TEST(fork_by_number) {
