@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <pthread.h>
 #include <rdma/rsocket.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -123,9 +124,17 @@ TEST(zero_copy_and_splice_are_refused) {
 TEST(a_blocking_receive_waits_for_its_low_water_mark) {
     const Pair pair;
     set_int_option(pair.server, SOL_SOCKET, SO_RCVLOWAT, 4);
+    const auto await_unread = [&](int bytes) {
+        assert_true(eventually([&] {
+            int unread = -1;
+            assert_ok(ioctl(pair.server, FIONREAD, &unread));
+            return unread == bytes;
+        }));
+    };
     put(pair.client, "ab");
+    await_unread(2);
     std::thread rest{[&] {
-        await_sleep(getpid());
+        await_unread(0);  // the reader has taken these, and now naps too briefly to be seen asleep
         put(pair.client, "cd");
     }};
     char text[8];
