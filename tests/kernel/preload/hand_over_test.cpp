@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "kernel/preload/sockets.hpp"
+#include "support/sanitizer.hpp"
 
 namespace hawser::test {
 namespace {
@@ -145,6 +146,7 @@ TEST(fork_with_the_child_going_on) {
 
 // The alarm comes while the first fork hands the connections over.
 TEST(the_keeper_goes_on_after_a_handler_has_forked_inside_a_fork) {
+    skip_under_thread_sanitizer("the sanitizer unblocks a deferred signal, which then comes without end");
     const std::array<Pair, 8> pairs;
     static std::atomic<pid_t> handlers_child = 0;
     const auto fork_again = [](int) {
