@@ -150,7 +150,8 @@ TEST(the_keeper_goes_on_after_a_handler_has_forked_inside_a_fork) {
     const std::array<Pair, 8> pairs;
     static std::atomic<pid_t> handlers_child = 0;
     const auto fork_again = [](int) {
-        if ((handlers_child = fork()) == 0) {
+        handlers_child = fork();
+        if (handlers_child == 0) {
             _exit(0);
         }
     };
