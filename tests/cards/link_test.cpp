@@ -190,7 +190,26 @@ TEST(removal_ends_a_waiting_request_and_a_groups_links_and_the_group_goes_on) {
             replugging = replug_second_device();
             assert_false(server.closed(ample).wait().has_value());
             assert_fails(listener.next(loop, ample).wait(), no_such_device);
-            assert_false(Messages::accept(loop, std::move(waiting), ample).wait().has_value());
+            // The kernel ends the ids one by one, and may not have come to this one.
+            Result<Messages> late = Messages::accept(loop, std::move(waiting), ample).wait();
+            assert_false(late && late->closed(ample).wait());
         }
     }
+}
+
+// The loop is not driven, so no link reads the kernel's event.
+TEST(a_group_lets_go_of_a_removed_card_though_its_links_end_before_they_hear) {
+    const MemoryGroup group{MemoryGroup::Trust::peers};
+    const SharedRegion pool = *group.allocate(page);
+    const int descriptors = open_descriptors() + 1;  // the process keeps its counters
+    const auto verbs_devices = [] { return shell("ls /sys/class/infiniband_verbs"); };
+    const std::string before = verbs_devices();
+    {
+        std::jthread replugging;
+        Loop loop;
+        const Links links{loop, address_b(), 1, in_group(group)};
+        replugging = replug_second_device();
+        assert_true(eventually([&] { return verbs_devices() != before; }));
+    }
+    expect_nothing_left_of_removed_card(descriptors);
 }

@@ -3,6 +3,23 @@
 #include "libhawser/memory/domain.hpp"
 
 namespace hawser::detail {
+namespace {
+
+// ENXIO comes if it went just after the bind.
+bool is_missing_device(int error) {
+    return error == ENODEV || error == ENXIO;
+}
+
+}  // namespace
+
+bool finds_no_device(Reactor& reactor, const Address& local) noexcept {
+    struct Unread final : CmHandler {
+        void on_cm_event(const CmEvent& /*event*/) override {}
+    } unread;
+    const Result<CmId> id = CmId::create(reactor, RDMA_PS_TCP, unread, {Step::set_up, local});
+    return id && rdma_bind_addr(id->get(), const_cast<sockaddr*>(local.native())) != 0 &&
+           is_missing_device(errno);
+}
 
 DeviceWatch::DeviceWatch(Reactor& reactor, const Address& local, Observer& on_removal)
     : local_(local), on_removal_(on_removal) {
@@ -11,7 +28,7 @@ DeviceWatch::DeviceWatch(Reactor& reactor, const Address& local, Observer& on_re
         return;
     }
     if (rdma_bind_addr(id->get(), const_cast<sockaddr*>(local.native())) != 0) {
-        found_no_device_ = errno == ENODEV || errno == ENXIO;  // the latter if it went just after the bind
+        found_no_device_ = is_missing_device(errno);
         return;
     }
     if (id->get()->verbs == nullptr) {

@@ -7,6 +7,9 @@
 
 namespace hawser::detail {
 
+// Whether the kernel has no device for a new id on that address.
+bool finds_no_device(Reactor& reactor, const Address& local) noexcept;
+
 class DeviceWatch final : private CmHandler {
 public:
     using Observer = Callback<void(ibv_context*)>;

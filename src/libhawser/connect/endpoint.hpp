@@ -139,6 +139,7 @@ private:
     void on_disconnected(const CmEvent& event);
     void send_disconnect() noexcept;
     void end(const Error& why);
+    bool device_is_going() noexcept;
     void release_id() noexcept;
     void release_in_background() noexcept;
     void deliver_ending();

@@ -2,6 +2,7 @@
 
 #include "common/base/threads/quiet_thread.hpp"
 #include "common/verbs/transition.hpp"
+#include "libhawser/connect/device_watch.hpp"
 
 namespace hawser::detail {
 
@@ -45,9 +46,6 @@ void Endpoint::on_removal(const CmEvent& event) {
     end(event.error(site(state_ == State::connecting ? Step::connect : Step::wait)));
     // The observer may post to the QP until it has heard, so that goes afterwards.
     device_removed_ = true;
-    if (settings_.group && domain_) {
-        settings_.group->forget(domain_.get());
-    }
     id_.set_handler(nullptr);
     removal_job_.schedule();
 }
@@ -129,7 +127,18 @@ void Endpoint::abandon_path() noexcept {
     static_cast<void>(base::start_quiet_thread(Remains{.domain = domain_, .qp = queue_pair_.release()}));
 }
 
+// A link can end of a removal before it has read the event. The kernel refuses new ids on the device from the
+// start of the removal, but also while the port is down.
+bool Endpoint::device_is_going() noexcept {
+    const rdma_cm_id& own = *id_.get();
+    return device_removed_ ||
+           (finds_no_device(*reactor_, local_.with_port(0)) && !verbs::port_is_down(own.verbs, own.port_num));
+}
+
 void Endpoint::release_id() noexcept {
+    if (settings_.group && id_ && !reactor_->inherited() && device_is_going()) {
+        settings_.group->forget_device(id_.get()->verbs);
+    }
     if (iwarp_request_ && !reactor_->inherited()) {
         release_in_background();
         return;
