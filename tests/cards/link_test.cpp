@@ -202,14 +202,29 @@ TEST(a_group_lets_go_of_a_removed_card_though_its_links_end_before_they_hear) {
     const MemoryGroup group{MemoryGroup::Trust::peers};
     const SharedRegion pool = *group.allocate(page);
     const int descriptors = open_descriptors() + 1;  // the process keeps its counters
-    const auto verbs_devices = [] { return shell("ls /sys/class/infiniband_verbs"); };
-    const std::string before = verbs_devices();
     {
         std::jthread replugging;
         Loop loop;
         const Links links{loop, address_b(), 1, in_group(group)};
-        replugging = replug_second_device();
-        assert_true(eventually([&] { return verbs_devices() != before; }));
+        replugging = begin_to_replug_second_device();
     }
     expect_nothing_left_of_removed_card(descriptors);
+}
+
+// A card that is reset ends its links first, and comes back as another device.
+TEST(a_group_without_links_lets_go_of_a_detached_card_when_it_takes_up_another) {
+    if (!card().detaches_at_once || on_iwarp()) {
+        skip_test("this needs two cards that detach from their programs");
+    }
+    const MemoryGroup group{MemoryGroup::Trust::peers};
+    const SharedRegion pool = *group.allocate(page);
+    {
+        Loop loop;
+        static_cast<void>(Links{loop, address_b(), 1, in_group(group)});
+    }
+    std::jthread replugging = begin_to_replug_second_device();
+    Loop loop;
+    Links links{loop, address_a(), 1, in_group(group)};
+    replugging.join();
+    check_delivery(links.clients[0], links.servers[0], 100);
 }

@@ -15,6 +15,15 @@ namespace hawser::test {
     return std::jthread{[] { replug(on_iwarp() ? "siw0" : "rxe1"); }};
 }
 
+// The same, and it returns once the removal waits for nothing but this process.
+[[nodiscard]] inline std::jthread begin_to_replug_second_device() {
+    const auto verbs_devices = [] { return shell("ls /sys/class/infiniband_verbs"); };
+    const std::string before = verbs_devices();
+    std::jthread replugging = replug_second_device();
+    assert_true(eventually([&] { return verbs_devices() != before; }));
+    return replugging;
+}
+
 // The software devices' providers map each QP and CQ from the device's node.
 inline int mapped_queues() {
     std::ifstream maps{"/proc/self/maps"};

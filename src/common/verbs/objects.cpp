@@ -60,11 +60,14 @@ base::Status destroy(ibv_ah* ah) {
     return destroy_with(ibv_destroy_ah, ah);
 }
 
+bool is_detached(ibv_context* device) {
+    ibv_device_attr limits{};
+    return ibv_query_device(device, &limits) == EIO;
+}
+
 base::Errno creation_error(ibv_context* context) {
     const int error = errno != 0 ? errno : EINVAL;
-    ibv_device_attr limits{};
-    const bool removed = error == EIO && context != nullptr && ibv_query_device(context, &limits) == EIO;
-    return {removed ? ENXIO : error};
+    return {error == EIO && context != nullptr && is_detached(context) ? ENXIO : error};
 }
 
 // Soft iWARP gives ENOTCONN, and before Linux 6.12 may not report a QP's state. cxgb4 gives EINVAL and erdma

@@ -35,6 +35,9 @@ struct Destroy {
 template <class Object>
 using Owned = std::unique_ptr<Object, Destroy>;
 
+// Whether the card has been removed without waiting for its programs.
+bool is_detached(ibv_context* device);
+
 // Why a call that began with errno at 0 has made nothing. bnxt_re refuses a size without setting errno, which
 // becomes EINVAL. A removed card gives EIO, which becomes ENXIO, as rdma_cm has it. The context may be null.
 base::Errno creation_error(ibv_context* context);

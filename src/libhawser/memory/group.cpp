@@ -116,7 +116,9 @@ Result<std::shared_ptr<Domain>> GroupState::join(ibv_context* device, const Addr
     }
     std::unique_lock lock{mutex_};
     auto place = std::ranges::find(domains_, device, &Domain::context);
+    decltype(domains_) earlier;
     if (place == domains_.end()) {
+        earlier = domains_;
         std::shared_ptr<Domain> opened = HAWSER_CHECK(
             Domain::open(device, trusts_peers_ ? Domain::Kind::trusting : Domain::Kind::windowed));
         if (!opened) {
@@ -137,6 +139,12 @@ Result<std::shared_ptr<Domain>> GroupState::join(ibv_context* device, const Addr
         }
     }
     lock.unlock();
+    // A card that was reset comes back as a new device, and no link may have been there to hear it go.
+    for (const std::shared_ptr<Domain>& known : earlier) {
+        if (verbs::is_detached(known->context())) {
+            forget(known.get());
+        }
+    }
     for (const std::shared_ptr<GroupMemory>& memory : wanted) {
         // A device that takes no dma-buf says so when that is used.
         if (const auto made = registration_of(memory, *domain);
