@@ -192,7 +192,8 @@ TEST(removal_ends_a_waiting_request_and_a_groups_links_and_the_group_goes_on) {
             assert_fails(listener.next(loop, ample).wait(), no_such_device);
             // The kernel ends the ids one by one, and may not have come to this one.
             Result<Messages> late = Messages::accept(loop, std::move(waiting), ample).wait();
-            assert_false(late && late->closed(ample).wait());
+            const Result<> ended = late ? late->closed(ample).wait() : Result<>{late.error()};
+            assert_true(!ended && ended.error() != std::errc::timed_out);
         }
     }
 }
