@@ -34,8 +34,18 @@ with_clean_up() {
   "$@"
 }
 
+# One line for each host, which tells a program that is stuck from one that has died.
+show_threads() {
+  local host
+  for host in a b; do
+    echo "threads on $host: $(timeout 10 on "root@$host" 'ps -L --ppid 2 --deselect -o pid=,comm=,wchan:32=' 2>&1 |
+      tr -s ' ' | sort -n | uniq | paste -sd ,)"
+  done
+}
+
 clean_up() {
-  local job log
+  local status=$? job log
+  [[ $status == 0 || $status == 77 ]] || in_guests show_threads >"$work/threads"
   for job in $(jobs -rp); do kill "$job" || true; done
   wait
   in_guests cable 0 mend && in_guests cable 1 mend
@@ -43,6 +53,7 @@ clean_up() {
     [ ! -e "$log" ] || awk -v name="${log##*/}" '$2 != "round" && $2 != "listening" && !/ended cleanly/ {
       print name ": " $0 }' "$log" | tail -n 12
   done
+  [ ! -e "$work/threads" ] || cat "$work/threads"
   [ ! -e "$work/verdict" ] || cat "$work/verdict"
 }
 
