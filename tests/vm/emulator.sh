@@ -65,7 +65,7 @@ run_guest() {  # JOB SERIES [EMULATOR_OPTION...]
   [ -z "$writable" ] || options+=(-virtfs "$(folder_option writable "$writable")")
   # QEMU 7.2 can leave garbage in the flags after a cmpxchg16b, which crashes the slab allocator of 6.12.
   # 6.1 keeps that instruction, since valgrind offers programs no AVX without it.
-  local emulated=$model
+  local emulated=$model processors=$cpus
   [ "$2" = 6.1 ] || emulated+=,-cx16
   if [ "$clock" = counting ]; then
     options+=(-accel tcg -icount 'shift=0,sleep=off' -cpu "$emulated")
@@ -73,11 +73,14 @@ run_guest() {  # JOB SERIES [EMULATOR_OPTION...]
     options+=(-accel kvm -cpu host)
   else
     options+=(-accel 'tcg,thread=multi' -cpu "$emulated")
+    # With room for only one processor, QEMU 7.2 leaves out the guest's memory barriers, though its devices run on
+    # another thread. About one packet in a million then goes unannounced, and that card sends nothing more.
+    if [ "$cpus" = 1 ]; then processors+=,maxcpus=2 parameters+=' nr_cpus=1'; fi
     # On a busy host the kernel can misjudge its timers, and its clock then runs many times too fast.
     # It reads the host's cycle counter, whose rate is half the host's BogoMIPS.
     parameters+=" no_timer_check tsc_early_khz=$(awk '/^bogomips/ {printf "%d", $3 * 500; exit}' /proc/cpuinfo)"
   fi
-  timeout --foreground "$limit" "${emulator[@]}" "${options[@]}" -smp "$cpus" -m "$memory" \
+  timeout --foreground "$limit" "${emulator[@]}" "${options[@]}" -smp "$processors" -m "$memory" \
     -kernel "$caches/$2/vmlinux" -initrd "$caches/$2/initrd" -append "$parameters" \
     -serial "file:$1/console" -serial stdio "${@:3}" </dev/null
 }
