@@ -43,4 +43,15 @@ eventually() {
 
 rdma_listening() { [[ $(rdma resource show cm_id) =~ LISTEN[^$'\n']*:$1[[:space:]] ]]; }
 
+# Reads what an rping that failed has said. After its work, rping closes its channel under its own event thread,
+# which may then exit with an error first. It does on rdma-core too, under
+# `strace -f -e inject=write:delay_enter=300000 -e inject=exit_group:delay_enter=2000000`.
+rping_lost_only_its_own_race() {
+  local said error='rdma_get_cm_event: Bad file descriptor'
+  said=$(cat)
+  echo "$said"
+  grep -qx "$error" <<<"$said" &&
+    ! grep -qvxE "$error|(client|server) DISCONNECT EVENT\.\.\.|wait for RDMA_READ_ADV state 10" <<<"$said"
+}
+
 finish() { [ "$failures" = 0 ]; }

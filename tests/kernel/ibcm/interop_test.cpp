@@ -136,7 +136,9 @@ TEST(rping_exchanges_data_with_a_libibcm_server) {
     const Ibcmd service{Side::a};
     const Program server{Side::a};
     server.listen(tcp_space + 7001);
-    Child client = run(std::string{"rping -c -V -C 2 -p 7001 -I "} + address_b() + " -a " + address_a());
+    Child client =
+        run(std::string{"bash -c '. tests/support/check.sh; said=$(rping -c -V -C 2 -p 7001 -I "} +
+            address_b() + " -a " + address_a() + R"( 2>&1) || rping_lost_only_its_own_race <<<"$said"')");
 
     const CmEvent request = server.expect(IB_CM_REQ_RECEIVED);
     assert_memory_equal(static_cast<uint8_t*>(request->private_data) + 32, &server.path.sgid.raw[12], 4);
