@@ -50,7 +50,7 @@ foreach name, sources : {
   'root': ['rdma/completion_test.cpp', 'rdma/mesh_survival_test.cpp', 'rdma/network_test.cpp'],
   'load': ['rdma/load_test.cpp'],
 }
-  executable('links-' + name, sources, link_with: link_fixtures, dependencies: [test_dep, hawser_dep], export_dynamic: true, kwargs: test_program)
+  executable('links-' + name, sources, link_with: link_fixtures, dependencies: [test_dep, hawser_dep, rdmacm_dep], export_dynamic: true, kwargs: test_program)
 endforeach
 
 executable('round-trips', 'rdma/round_trips.cpp', dependencies: hawser_dep)

@@ -1,6 +1,5 @@
 #include "common/base/log.hpp"
 
-#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,6 +11,8 @@
 #include <cstring>
 #include <ctime>
 #include <iterator>
+
+#include "common/base/threads/muted_signal.hpp"
 
 namespace hawser::base {
 namespace {
@@ -33,21 +34,12 @@ int level_from_environment() {
     return static_cast<int>(LogLevel::error);
 }
 
-// A closed pipe, or a limit on the size of files, must not kill the program for a line of ours. The raw calls
-// don't act on cancellation.
+// A closed pipe, or a limit on the size of files, must not kill the program for a line of ours. The raw call
+// doesn't act on cancellation.
 void write_without_signals(const char* line, size_t length) {
-    sigset_t signals;
-    sigset_t before;
-    ::sigemptyset(&signals);
-    ::sigaddset(&signals, SIGPIPE);
-    ::sigaddset(&signals, SIGXFSZ);
-    ::pthread_sigmask(SIG_BLOCK, &signals, &before);
-    if (::syscall(SYS_write, STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
-        ::sigdelset(&signals, errno == EPIPE ? SIGXFSZ : SIGPIPE);
-        const timespec no_time{};
-        ::syscall(SYS_rt_sigtimedwait, &signals, nullptr, &no_time, _NSIG / 8);
-    }
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    const MutedSignal closed_pipe{SIGPIPE};
+    const MutedSignal full_file{SIGXFSZ};
+    ::syscall(SYS_write, STDERR_FILENO, line, length);
 }
 
 }  // namespace

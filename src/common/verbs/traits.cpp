@@ -32,6 +32,7 @@ constexpr TransportTraits iwarp_traits{
     .can_withdraw_handshake = false,
     .has_fixed_path = false,
     .has_own_ports = false,
+    .has_silent_handshake = false,
     .most_request_data = most_iwarp_data,
     .most_accept_data = most_iwarp_data,
     .most_reject_data = most_iwarp_data,
@@ -58,6 +59,7 @@ Traits Traits::of(const ibv_context& device, const ibv_device_attr& limits) {
         traits.has_bad_mapping_offset = true;
         traits.overtakes_reads = true;
         traits.blames_interrupted_send = true;
+        traits.post_raises_sigpipe = true;
         traits.signal_from = static_cast<uint32_t>(page_size());
         traits.least_inline = soft_iwarp_short_payload;
     } else if (limits.max_pd < ample_domains) {

@@ -37,6 +37,9 @@ struct TransportTraits {
     bool has_fixed_path = true;
     // The ports are not TCP's. An iWARP listener takes the TCP port of the same number.
     bool has_own_ports = true;
+    // No call of the handshake raises a signal. Soft iWARP writes its part to a TCP socket in the calling
+    // thread.
+    bool has_silent_handshake = true;
 
     // The bytes of private data that each message has room for.
     uint8_t most_request_data = 56;
@@ -59,6 +62,9 @@ struct Traits : TransportTraits {
     bool has_bad_mapping_offset = false;
     // Soft iWARP gives IBV_WC_LOC_QP_OP_ERR to the request that it was sending when its connection broke.
     bool blames_interrupted_send = false;
+    // Soft iWARP writes to its TCP socket in the posting thread, which gets a SIGPIPE if the peer has just
+    // gone.
+    bool post_raises_sigpipe = false;
     // A request of this length or more must be signalled. Soft iWARP lends the whole pages of an
     // unsignalled one to TCP, which may read them long after a later request has completed.
     uint32_t signal_from = UINT32_MAX;

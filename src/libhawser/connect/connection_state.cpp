@@ -1,5 +1,7 @@
 #include "libhawser/connect/connection_state.hpp"
 
+#include "common/verbs/muted_sends.hpp"
+
 namespace hawser::detail {
 namespace {
 
@@ -261,7 +263,10 @@ Operation<> ConnectionState::transmit(Step step, Slice local, RemoteMemory remot
         request.wr.rdma = {remote.address,
                            local.size() == 0 && remote.key == 0 ? verbs::key_for_empty_transfer : remote.key};
         ibv_send_wr* refused = nullptr;
-        const int error = promise.pending() ? ibv_post_send(endpoint_->qp(), &request, &refused) : ENOMEM;
+        const int error = promise.pending()
+                              ? verbs::post_send(endpoint_->domain()->traits().post_raises_sigpipe,
+                                                 endpoint_->qp(), &request, &refused)
+                              : ENOMEM;
         return error == 0 ? Result<>{} : post_error(error, step);
     });
     if (posted) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/verbs/muted_sends.hpp"
+
 namespace hawser::detail {
 namespace {
 
@@ -238,7 +240,7 @@ Result<> Endpoint::accept() noexcept {
     rdma_conn_param wanted = HAWSER_CHECK(parameters(Step::accept));
     may_read_ = wanted.initiator_depth != 0;
     times_.begin(Step::accept);
-    if (rdma_accept(id_.get(), &wanted) != 0) {
+    if (verbs::send_handshake(id_.traits(), [&] { return rdma_accept(id_.get(), &wanted); }) != 0) {
         if (errno == EINVAL || errno == ECONNRESET) {
             return withdrawn_request_error(site(Step::accept));
         }
@@ -263,7 +265,8 @@ Result<> Endpoint::reject(Bytes data) noexcept {
     HAWSER_CHECK(check_unanswered());
     HAWSER_CHECK(check_private_data(data.size(), Step::close));
     // It fails only if the peer has given up already, which serves as well.
-    rdma_reject(id_.get(), data.data(), static_cast<uint8_t>(data.size()));
+    verbs::send_handshake(
+        id_.traits(), [&] { return rdma_reject(id_.get(), data.data(), static_cast<uint8_t>(data.size())); });
     state_ = State::ended;
     return {};
 }

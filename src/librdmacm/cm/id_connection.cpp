@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/kernel/rdma_cm_commands.hpp"
+#include "common/verbs/muted_sends.hpp"
 #include "librdmacm/cm/address_families.hpp"
 #include "librdmacm/cm/id.hpp"
 
@@ -66,7 +67,7 @@ base::Status Id::connect(const rdma_conn_param* parameters) {
     Lock held = HAWSER_TRY(lock());
     kernel::Frame<commands::Connect> request{.body = {.id = handle_, .ece = ece_.local}};
     HAWSER_TRY(fill_parameters(parameters, connect_prefix_, request.body.parameters));
-    HAWSER_TRY(kernel::execute(fd(), request));
+    HAWSER_TRY(verbs::send_handshake(traits(), [&] { return kernel::execute(fd(), request); }));
     stage_ = Stage::connecting;
     return complete(held);
 }
@@ -82,7 +83,7 @@ base::Status Id::accept(const rdma_conn_param* parameters) {
     if (qp != nullptr && !is_datagram()) {
         HAWSER_TRY(make_qp_ready(&reply.body.parameters));
     }
-    const base::Status sent = kernel::execute(fd(), reply);
+    const base::Status sent = verbs::send_handshake(traits(), [&] { return kernel::execute(fd(), reply); });
     if (!sent) {
         static_cast<void>(stop_qp());
         return sent;
@@ -106,7 +107,7 @@ base::Status Id::reject(const void* data, uint8_t size, RejectReason reason) {
         command.private_data_size = size;
         std::memcpy(command.private_data, data, size);
     }
-    HAWSER_TRY(kernel::execute(fd(), command));
+    HAWSER_TRY(verbs::send_handshake(traits(), [&] { return kernel::execute(fd(), command); }));
     if (stage_ != Stage::failed) {
         stage_ = Stage::ended;
     }

@@ -3,6 +3,7 @@
 
 #include "cards/needs.hpp"
 #include "kernel/cxx/fixtures.hpp"
+#include "support/sigpipe.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -209,6 +210,17 @@ TEST(by_default_only_soft_iwarp_gets_short_payloads_inline) {
         sending.get();
         assert_int_equal(receiving.get(), size);
     }
+}
+
+TEST(a_send_on_soft_iwarp_raises_no_signal) {
+    Loop loop;
+    Pair pair{loop};
+    const SigpipeInPosts posts{pair.client.native_qp()->context};
+    const Memory memory = *pair.client.allocate(200);
+    auto receiving = pair.server.receive(memory.slice(100), plenty);
+    pair.client.send(memory.slice(0, 100), plenty).get();
+    assert_int_equal(receiving.get(), 100);
+    SigpipeInPosts::assert_none_arrived();
 }
 
 TEST(a_send_is_inline_only_if_the_qp_has_room_for_it) {

@@ -6,6 +6,7 @@
 
 #include "sockets.hpp"
 #include "support/netem.hpp"
+#include "support/sigpipe.hpp"
 
 using namespace hawser::test;
 
@@ -57,6 +58,15 @@ TEST(an_iwarp_probe_reads_32_bytes) {
     assert_int_equal(read_size, on_iwarp() ? 32 : 0);
     assert_bytes(rs.take(pair.server, 6), "before");
     check_transfer(pair, 200'000, 3000);
+}
+
+TEST(probes_and_sends_on_soft_iwarp_raise_no_signal) {
+    const Pair pair = rs.pair();
+    const SigpipeInPosts posts{*rdma_get_devices(nullptr)};
+    rs.set(pair.client, IPPROTO_TCP, TCP_USER_TIMEOUT, 2000);
+    check_transfer(pair, 200'000, 3000);
+    assert_int_equal(rs.await(pair.client, POLLIN, 1000), 0);
+    SigpipeInPosts::assert_none_arrived();
 }
 
 // Soft-RoCE reports a gap only once. If that report is lost too, only the sender's ACK time-out mends the

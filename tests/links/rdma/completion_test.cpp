@@ -1,6 +1,9 @@
 // An operation is finished only when the device has done with it, however slow the network. Needs root.
+#include <rdma/rdma_cma.h>
+
 #include "links/links.hpp"
 #include "support/netem.hpp"
+#include "support/sigpipe.hpp"
 
 using namespace hawser;
 using namespace hawser::test;
@@ -37,6 +40,20 @@ TEST(a_frame_is_not_used_again_while_the_network_has_it) {
     pair.server.receive_all(room, ample).get();
     assert_pattern(room, 0, 0);
     sending.get();
+}
+
+TEST(sends_on_soft_iwarp_finish_without_a_signal) {
+    Pair<Stream> pair;
+    const SigpipeInPosts posts{*rdma_get_devices(nullptr)};
+    for (const size_t size : {size_t{8}, 4 * kib, mib}) {
+        const Data data = pattern(size);
+        Data room(size);
+        auto sending = pair.client.send(data, ample);
+        pair.server.receive_all(room, ample).get();
+        assert_pattern(room, 0, 0);
+        sending.get();
+    }
+    SigpipeInPosts::assert_none_arrived();
 }
 
 // There are more than the send queue holds, so that the last are posted together.

@@ -18,6 +18,7 @@
 #include "common/base/text.hpp"
 #include "common/base/threads/event_count.hpp"
 #include "common/base/threads/futex_mutex.hpp"
+#include "common/base/threads/muted_signal.hpp"
 #include "common/base/threads/quiet_thread.hpp"
 #include "support/guest.hpp"
 #include "support/test.hpp"
@@ -172,6 +173,39 @@ TEST(a_quiet_thread_blocks_signals_and_its_starter_does_not) {
     assert_int_equal(start_quiet_thread([=] { in_thread = blocks_sigterm(); }).error(), 0);
     assert_true(eventually([] { return in_thread == 1; }));
     assert_int_equal(blocks_sigterm(), 0);
+}
+
+TEST(a_muted_signal_is_dropped_unless_it_was_pending) {
+    static std::atomic<int> delivered;
+    std::signal(SIGPIPE, [](int) { ++delivered; });
+    const auto raise_muted = [] {
+        const MutedSignal muted{SIGPIPE};
+        std::raise(SIGPIPE);
+    };
+    const auto mask = [](int how) {
+        sigset_t signals;
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGPIPE);
+        pthread_sigmask(how, &signals, nullptr);
+    };
+    raise_muted();
+    mask(SIG_BLOCK);
+    raise_muted();
+    mask(SIG_UNBLOCK);
+    assert_int_equal(delivered, 0);
+
+    mask(SIG_BLOCK);
+    std::raise(SIGPIPE);
+    raise_muted();
+    assert_int_equal(delivered, 0);
+    mask(SIG_UNBLOCK);
+    assert_int_equal(delivered, 1);
+
+    errno = EIO;
+    {
+        const MutedSignal nothing_comes{SIGPIPE};
+    }
+    assert_int_equal(errno, EIO);
 }
 
 TEST(a_log_line_that_cannot_be_written_raises_no_signal) {

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "common/verbs/muted_sends.hpp"
+
 namespace hawser::detail {
 namespace {
 
@@ -22,7 +24,8 @@ class RdmaRequest final : public CarrierRequest {
 public:
     void reject(const HandshakeBytes& why) noexcept override {
         if (id && !id.inherited()) {
-            rdma_reject(id.get(), why.data(), handshake_size);
+            verbs::send_handshake(id.traits(),
+                                  [&] { return rdma_reject(id.get(), why.data(), handshake_size); });
         }
     }
 
@@ -123,6 +126,7 @@ Result<> RdmaConnection::on_prepare() {
     signal_from_ = device.signal_from;
     least_inline_ = device.least_inline;
     overtakes_reads_ = device.overtakes_reads;
+    post_raises_sigpipe_ = device.post_raises_sigpipe;
     traits_ = {.copies_frames_up_to = endpoint_->queue_pair().capacity().max_inline_data,
                .done_means_delivered = device.completion_means_delivery,
                .write_done_means_landed = device.completion_means_delivery,
@@ -181,7 +185,7 @@ int RdmaConnection::post_copy(Bytes frame) noexcept {
         inline_send_.send_flags |= IBV_SEND_SIGNALED;
         unsignalled_ = 0;
     }
-    return ibv_post_send(qp_, &inline_send_, &refused_send_);
+    return verbs::post_send(post_raises_sigpipe_, qp_, &inline_send_, &refused_send_);
 }
 
 // Only the fields that the opcode uses are filled in.
@@ -214,7 +218,7 @@ int RdmaConnection::post(std::span<const WorkRequest> batch) noexcept {
         last.send_flags |= IBV_SEND_SIGNALED;
         unsignalled_ = 0;
     }
-    return ibv_post_send(qp_, requests.data(), &refused_send_);
+    return verbs::post_send(post_raises_sigpipe_, qp_, requests.data(), &refused_send_);
 }
 
 // A probe is never an empty read, since Soft-RoCE takes a repeated empty read for a bad key.

@@ -56,6 +56,7 @@ private:
     bool accepting_ = false;
     bool connected_ = false;
     bool overtakes_reads_ = false;
+    bool post_raises_sigpipe_ = false;
     uint32_t buffer_size_ = 0;
     uint32_t signal_from_ = 0;
     uint32_t least_inline_ = 0;

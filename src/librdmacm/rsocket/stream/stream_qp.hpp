@@ -10,6 +10,7 @@
 
 #include "common/base/byte_order.hpp"
 #include "common/base/deadline.hpp"
+#include "common/verbs/muted_sends.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/rsocket/defaults.hpp"
 #include "librdmacm/rsocket/private_completions.hpp"
@@ -174,7 +175,7 @@ private:
 
 [[gnu::always_inline]] inline void StreamQp::submit(ibv_send_wr& first) {
     ibv_send_wr* refused;
-    if (ibv_post_send(qp_, &first, &refused) != 0) {
+    if (verbs::post_send(traits_.post_raises_sigpipe, qp_, &first, &refused) != 0) {
         break_down();
     }
 }
