@@ -23,6 +23,9 @@ public:
             plan_.forget_failures();
             stale_ = false;
         }
+        if (const Reach before = std::exchange(reach_, reach()); reach_ < before) {
+            start_dials_again();
+        }
         const bool urgent = !context_.session.rails().has_responsive_rail();
         while (const std::optional<RailPlan::Dial> next = plan_.next_dial(now, urgent)) {
             if (context_.ports.reports_down(next->pair.local) ||
@@ -42,7 +45,25 @@ public:
     void on_rail_ended(RailId id, Clock::time_point now) override { plan_.on_ended(id, now); }
 
 private:
+    enum class Reach { no_rail, silent_rails, live_rail };
+
     void on_rail_up(RailId id, Clock::time_point now) override { plan_.on_up(id, now); }
+
+    [[nodiscard]] Reach reach() const {
+        Reach best = Reach::no_rail;
+        for (const Rail& rail : context_.session.rails()) {
+            const bool silent = rail.silent_ticks >= RailSet::most_silent_ticks;
+            best = std::max(best, silent ? Reach::silent_rails : Reach::live_rail);
+        }
+        return best;
+    }
+
+    // A dial that was lost on a path since mended would hold its pair until the connection had ended.
+    void start_dials_again() {
+        for (; !attempts_.empty(); attempts_.pop_front()) {
+            plan_.on_abandoned(attempts_.front().rail->id());
+        }
+    }
 
     Result<> dial(const RailPlan::Dial& next, Clock::time_point deadline) {
         if (next.carrier == Carrier::rdma) {
@@ -63,6 +84,7 @@ private:
     AddressPair first_;
     RailPlan plan_;
     RailOffer offer_;
+    Reach reach_ = Reach::live_rail;
     bool stale_ = true;
 };
 

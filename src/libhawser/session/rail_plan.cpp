@@ -169,6 +169,10 @@ void RailPlan::on_ended(PathId rail, Clock::time_point now) {
     candidate.changed = now;
 }
 
+void RailPlan::on_abandoned(PathId rail) {
+    std::ranges::find(candidates_, rail, &Dial::rail)->rail = no_path;
+}
+
 void RailPlan::forget_failures() {
     for (Candidate& candidate : candidates_) {
         candidate.failures = std::min(candidate.failures, 1U);

@@ -31,6 +31,7 @@ public:
 
     void on_up(PathId rail, Clock::time_point now);
     void on_ended(PathId rail, Clock::time_point now);  // whether or not it came up
+    void on_abandoned(PathId rail);                     // a dial, which is then due again at once
     void forget_failures();                             // when an interface has changed
 
 private:
