@@ -253,10 +253,30 @@ TEST(unused_spares_go_after_ten_seconds) {
 TEST(spares_keep_to_the_budget_of_locked_memory) {
     limit_locked_memory(200 * kib);
     Dialler dialler;
-    dialler.earn_two_spares();
+    {
+        const KeptBusy busy{dialler.loop};  // a spare that is due while a link is open finds no room
+        dialler.earn_two_spares();
+    }
     dialler.await_queue_pairs(1);
     dialler.loop.run(100ms);
     assert_int_equal(pinned_kib(), link_kib);
+}
+
+TEST(a_spare_that_finds_no_room_waits_for_the_next_link_that_misses_one) {
+    limit_locked_memory(200 * kib);
+    Dialler dialler;
+    for (int link = 0; link < 3; ++link) {
+        const auto ends = dialler.ask_and_answer();
+        dialler.loop.run(100ms);
+        assert_int_equal(pinned_kib(), 2 * link_kib);
+    }
+    dialler.loop.run(100ms);
+    assert_int_equal(live_queue_pairs, 0);
+    {
+        const KeptBusy busy{dialler.loop};
+        dialler.ask_and_answer();
+    }
+    dialler.await_queue_pairs(1);
 }
 
 TEST(spares_give_their_locked_memory_to_any_thread) {
