@@ -44,7 +44,8 @@ TEST(a_frame_is_not_used_again_while_the_network_has_it) {
 
 TEST(sends_on_soft_iwarp_finish_without_a_signal) {
     Pair<Stream> pair;
-    const SigpipeInPosts posts{*rdma_get_devices(nullptr)};
+    static ibv_context** const devices = rdma_get_devices(nullptr);
+    const SigpipeInPosts posts{*devices};
     for (const size_t size : {size_t{8}, 4 * kib, mib}) {
         const Data data = pattern(size);
         Data room(size);
