@@ -226,6 +226,12 @@ bool Child::has_ended() const {
     return ended.si_pid != 0;
 }
 
+void Child::stop() const {
+    signal(SIGSTOP);
+    siginfo_t found{};
+    assert_ok(waitid(P_PID, pid_, &found, WSTOPPED | WNOWAIT));
+}
+
 void Child::kill() {
     if (pid_ > 0) {
         ::kill(pid_, SIGKILL);

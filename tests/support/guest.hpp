@@ -75,8 +75,9 @@ public:
     Child& operator=(const Child&) = delete;
 
     void signal(int number) const;
-    void kill();  // SIGKILL, and waits for the end
-    void join();  // it must end with status 0
+    void stop() const;  // SIGSTOP, and waits until it has taken effect
+    void kill();        // SIGKILL, and waits for the end
+    void join();        // it must end with status 0
     [[nodiscard]] bool has_ended() const;
     [[nodiscard]] pid_t pid() const { return pid_; }
 

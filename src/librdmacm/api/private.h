@@ -41,7 +41,12 @@ enum {
     HAWSER_RDMA_BYTES_UNSENT = 0x4803,
     /* On a listener: while set, requests stay unanswered and make it readable. raccept answers the
      * oldest that it can, and does not wait for the handshake to end. rclose refuses the rest. */
-    HAWSER_RDMA_DEFER_ACCEPT = 0x4804
+    HAWSER_RDMA_DEFER_ACCEPT = 0x4804,
+    /* On a listener: while set, its port is free for others, and raccept still gives the connections
+     * that had come. Clearing it listens again, or fails as rbind would. */
+    HAWSER_RDMA_VACATE_PORT = 0x4805,
+    /* Get only: the connections that a listener holds, with those whose handshake has yet to end. */
+    HAWSER_RDMA_WAITING = 0x4806
 };
 
 enum { HAWSER_ORDINARY = 0, HAWSER_RSOCKET = 1, HAWSER_REPOLL_SET = 2, HAWSER_INHERITED = 3 };

@@ -23,7 +23,9 @@ static_assert(int{sockets::connect_timeout} == HAWSER_RDMA_CONNECT_TIMEOUT &&
               int{sockets::refuse_iwarp} == HAWSER_RDMA_REFUSE_IWARP &&
               int{sockets::bytes_readable} == HAWSER_RDMA_BYTES_READABLE &&
               int{sockets::bytes_unsent} == HAWSER_RDMA_BYTES_UNSENT &&
-              int{sockets::defer_accept} == HAWSER_RDMA_DEFER_ACCEPT);
+              int{sockets::defer_accept} == HAWSER_RDMA_DEFER_ACCEPT &&
+              int{sockets::vacate_port} == HAWSER_RDMA_VACATE_PORT &&
+              int{sockets::connections_waiting} == HAWSER_RDMA_WAITING);
 static_assert(static_cast<int>(sockets::Kind::socket) == HAWSER_RSOCKET &&
               static_cast<int>(sockets::Kind::set) == HAWSER_REPOLL_SET &&
               static_cast<int>(sockets::Kind::inherited) == HAWSER_INHERITED);

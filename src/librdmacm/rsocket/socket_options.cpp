@@ -60,6 +60,7 @@ constexpr std::array int_options{
     IntOption{{SOL_RDMA, connect_timeout}, &SocketOptions::connect_limit_ms, Range::not_negative},
     IntOption{{SOL_RDMA, refuse_iwarp}, &SocketOptions::refuses_iwarp, Range::flag},
     IntOption{{SOL_RDMA, defer_accept}, &SocketOptions::defers_accept, Range::flag},
+    IntOption{{SOL_RDMA, vacate_port}, &SocketOptions::vacates_port, Range::flag},
 };
 
 struct SizeOption {

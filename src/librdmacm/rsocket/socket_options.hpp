@@ -15,7 +15,15 @@
 namespace hawser::rsocket {
 
 // At level SOL_RDMA, for the preload; api/private.h describes them.
-enum PrivateOption { connect_timeout = 0x4800, refuse_iwarp, bytes_readable, bytes_unsent, defer_accept };
+enum PrivateOption {
+    connect_timeout = 0x4800,
+    refuse_iwarp,
+    bytes_readable,
+    bytes_unsent,
+    defer_accept,
+    vacate_port,
+    connections_waiting
+};
 
 struct OptionName {
     int level;
@@ -84,6 +92,7 @@ struct SocketOptions {
     int connect_limit_ms = 0;
     int refuses_iwarp = 0;
     int defers_accept = 0;
+    int vacates_port = 0;
 };
 
 }  // namespace hawser::rsocket

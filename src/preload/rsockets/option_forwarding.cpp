@@ -124,6 +124,13 @@ base::Status set_rsocket_option(int rsocket, int level, int name, int value) {
     return {};
 }
 
+int rsocket_option(int rsocket, int level, int name) {
+    int value = 0;
+    socklen_t length = sizeof value;
+    ::rgetsockopt(rsocket, level, name, &value, &length);
+    return value;
+}
+
 const char* option_against_rdma(const SocketRecord& socket) {
     for (const Option& option : socket.options) {
         if (option.value.find_first_not_of('\0') == std::string::npos) {

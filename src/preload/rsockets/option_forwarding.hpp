@@ -18,6 +18,7 @@ void inherit_options(SocketRecord& accepted, const SocketRecord& listener);
 inline constinit std::atomic<bool> low_water_was_set{false};
 
 base::Status set_rsocket_option(int rsocket, int level, int name, int value);
+int rsocket_option(int rsocket, int level, int name);  // 0 if it can't be read
 
 // An option that ties the socket to the kernel's own path, or null.
 const char* option_against_rdma(const SocketRecord& socket);

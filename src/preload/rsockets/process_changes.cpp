@@ -44,6 +44,8 @@ void before_fork() {
         for (const SocketPtr& socket : all_sockets()) {
             if (socket->state == State::connected) {
                 socket->holders.add_child();
+            } else if (socket->state == State::listening) {
+                prepare_to_share(*socket);
             }
         }
         return base::Status{};

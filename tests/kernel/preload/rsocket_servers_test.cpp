@@ -1,6 +1,7 @@
 // Programs that fork, exec, daemonise and drop privileges under HAWSER_PRELOAD=require.
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <rdma/rsocket.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -109,6 +110,80 @@ TEST(a_child_serves_its_parents_listener_at_once) {
     const int listener = listen_on(port);
     const Child server{[&] { serve_one(listener); }};
     assert_true(get_all(connect_to(port)) == std::to_string(server.pid()) + " rdma");
+}
+
+// Otherwise a connection from the child could land in a process that will never accept it.
+TEST(a_port_is_free_before_the_child_runs) {
+    static const Baton looked;
+    // Registered before the preload's handler, this holds that up.
+    assert_int_equal(pthread_atfork(nullptr, [] { looked.wait(); }, nullptr), 0);
+    const uint16_t port = fresh_port();
+    listen_on(port);
+    Child{[&] {
+        SocketAddress address{address_a(), port};
+        const int bound = rbind(rsocket(AF_INET, SOCK_STREAM, 0), address, address.length);
+        looked.post();
+        assert_ok(bound);
+    }}.join();
+}
+
+// The two ends are stopped in turn, so that the server forks between its reply and the client's confirmation.
+TEST(a_connection_that_is_half_made_at_a_fork_is_served) {
+    const uint16_t port = fresh_port();
+    const Baton ready;
+    const Baton go_on;
+    Child server{[&] {
+        const int listener = listen_on(port);
+        ready.post();
+        go_on.wait();
+        assert_true(eventually([] { return kernel_resources("qp") == 1; }));
+        let_a_reply_arrive();
+        Child{[] { _exit(0); }}.join();
+        ready.post();
+        serve_one(listener);
+    }};
+    ready.wait();
+    server.stop();
+    Child client{[&] {
+        const int fd = start_connecting(port);
+        assert_true(eventually([] { return kernel_resources("qp") == 1; }));
+        let_a_reply_arrive();
+        ready.post();
+        assert_int_equal(events_of(fd, POLLOUT) & POLLERR, 0);
+        assert_ok(fcntl(fd, F_SETFL, 0));
+        assert_true(get_all(fd).ends_with(" rdma"));
+    }};
+    ready.wait();
+    client.stop();
+    server.signal(SIGCONT);
+    go_on.post();
+    ready.wait();
+    client.signal(SIGCONT);
+    client.join();
+    server.join();
+}
+
+TEST(a_connection_that_waits_at_a_fork_stays_for_the_parent) {
+    const uint16_t port = fresh_port();
+    const int listener = listen_on(port);
+    const int client = connect_to(port);
+    put(client, "early");
+    Child{[] { _exit(0); }}.join();
+    assert_int_equal(events_of(client, POLLIN, 3000), 0);
+    assert_true(get(accept_from(listener), 5) == "early");
+    put(connect_to(port), "late");
+    assert_true(get(accept_from(listener), 4) == "late");
+}
+
+TEST(a_connection_that_waits_at_a_fork_keeps_no_worker_from_the_port) {
+    const uint16_t port = fresh_port();
+    const int listener = listen_on(port);
+    const int client = connect_to(port);
+    let_a_reply_arrive();
+    const Child worker{[&] { serve_for_ever(listener); }};
+    assert_int_equal(rdma_server_on(port), worker.pid());
+    char byte = 0;
+    assert_errno(read(client, &byte, 1), ECONNRESET);
 }
 
 TEST(a_daemon_that_closes_all_else_keeps_its_listener_and_epoll) {

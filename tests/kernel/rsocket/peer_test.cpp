@@ -167,6 +167,26 @@ TEST_WITHIN(a_stopped_peer_loses_nothing_at_each_step, 120) {
     interrupt_at_each_step(SIGSTOP);
 }
 
+// The client is stopped, and so reads the reply only after the server has taken it back.
+TEST(a_reply_that_is_withdrawn_is_a_refusal) {
+    if (on_iwarp()) {
+        skip_test("an iWARP accept can't be withdrawn");
+    }
+    Listener door = rs.listener();
+    rs.set(door.fd, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, 1);
+    rs.set(door.fd, SOL_SOCKET, SO_LINGER, linger{1, 0});
+    Child client{
+        [&] { assert_errno(rconnect(rs.stream(), door.address, door.address.length), ECONNREFUSED); }};
+    assert_int_equal(rs.await(door.fd, POLLIN), POLLIN);
+    client.stop();
+    const int fd = rs.accepted(door);
+    let_a_reply_arrive();
+    assert_ok(rclose(fd));
+    let_a_reply_arrive();
+    client.signal(SIGCONT);
+    client.join();
+}
+
 // The server is stopped once it has answered, and so hears of the handshake's end and of the reset at once.
 // If a busy machine upsets that order, the test only shows less.
 TEST(bytes_that_come_just_before_a_reset_are_accepted) {

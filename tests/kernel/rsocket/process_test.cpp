@@ -159,6 +159,27 @@ TEST(a_deferring_listener_answers_only_in_accept) {
     assert_int_equal(rs.get(late, SOL_SOCKET, SO_ERROR), ECONNREFUSED);
 }
 
+TEST(a_listener_that_vacates_its_port_keeps_its_backlog) {
+    Listener door = rs.listener();
+    const int early = rs.connected(door.address);
+    rs.set(door.fd, SOL_RDMA, HAWSER_RDMA_VACATE_PORT, 1);
+    assert_int_equal(rs.get(door.fd, SOL_RDMA, HAWSER_RDMA_WAITING), 1);
+    assert_errno(rconnect(rs.stream(), door.address, door.address.length), ECONNREFUSED);
+
+    const int other = rs.stream();
+    assert_ok(rbind(other, door.address, door.address.length));
+    assert_ok(rlisten(other, 1));
+    const int no = 0;
+    assert_errno(rsetsockopt(door.fd, SOL_RDMA, HAWSER_RDMA_VACATE_PORT, &no, sizeof no), EADDRINUSE);
+    assert_int_equal(rs.get(door.fd, SOL_RDMA, HAWSER_RDMA_VACATE_PORT), 1);
+    check_transfer({early, rs.accepted(door)}, 10, 10);
+    assert_int_equal(rs.get(door.fd, SOL_RDMA, HAWSER_RDMA_WAITING), 0);
+
+    assert_ok(rclose(other));
+    rs.set(door.fd, SOL_RDMA, HAWSER_RDMA_VACATE_PORT, 0);
+    check_transfer({rs.connected(door.address), rs.accepted(door)}, 10, 10);
+}
+
 TEST(a_connect_can_be_bounded) {
     Listener door = rs.listener();
     rs.set(door.fd, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, 1);

@@ -64,6 +64,12 @@ base::Status SocketConnector::take_next_step(const ServiceEvent& event) {
     if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
         return send_request();
     }
+    if (event.type == RDMA_CM_EVENT_CONNECT_ERROR && path_->traits().can_withdraw_handshake &&
+        DataPath::peer_gave_up(id_)) {
+        HAWSER_LOG(error, "%s accepted the connection, but gave it up before its answer was read",
+                   peer_.text().c_str());
+        return base::Errno{ECONNREFUSED};
+    }
     if (event.type != RDMA_CM_EVENT_ESTABLISHED) {
         report("rconnect", {.step = step_of(event),
                             .event = event.type,

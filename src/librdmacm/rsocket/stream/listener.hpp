@@ -38,6 +38,7 @@ public:
     SocketListener(const SocketOptions& options, const Ticket& ticket) : options_(options), ticket_(ticket) {}
 
     void set_backlog(int backlog);
+    [[nodiscard]] size_t size() const { return unanswered_.size() + answered_.size() + established_.size(); }
     [[nodiscard]] bool is_full() const { return unanswered_.size() >= most_unanswered; }
     void add(Child child) { unanswered_.push_back(std::move(child)); }
     void answer_requests();

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "common/base/byte_order.hpp"
+#include "common/base/c_edge.hpp"
 #include "librdmacm/rsocket/paths.hpp"
 #include "librdmacm/rsocket/stream/stream_socket.hpp"
 
@@ -49,6 +50,9 @@ base::Status StreamSocket::set_option(OptionName option, OptionValue value) {
     if (option == OptionName{IPPROTO_IPV6, IPV6_V6ONLY} && (id_ || started)) {
         return base::Errno{EINVAL};
     }
+    if (option == OptionName{SOL_RDMA, vacate_port}) {
+        return set_vacate_port(value);
+    }
     const Sizes before = options_.sizes;
     HAWSER_TRY(options_.set(option, value));
     if (connection_.path() != nullptr || (connector_ && connector_->has_buffers())) {
@@ -68,6 +72,20 @@ base::Status StreamSocket::set_option(OptionName option, OptionValue value) {
     }
     publish();
     return {};
+}
+
+base::Status StreamSocket::set_vacate_port(OptionValue value) {
+    if (state_ != State::listening) {
+        return base::Errno{EINVAL};
+    }
+    HAWSER_TRY(options_.set({SOL_RDMA, vacate_port}, value));
+    if (options_.vacates_port != 0) {
+        id_.reset();
+        return {};
+    }
+    const base::Status back = base::guarded([&] { return network_.run([&] { return listen_again(); }); });
+    options_.vacates_port = id_ ? 0 : 1;
+    return back;
 }
 
 base::Status StreamSocket::configure_id(OptionName option) {
@@ -109,6 +127,9 @@ std::optional<int> StreamSocket::live_option(OptionName option) {
     }
     if (option == OptionName{SOL_RDMA, bytes_unsent}) {
         return connection_.path() != nullptr ? path().unsent() : 0;
+    }
+    if (option == OptionName{SOL_RDMA, connections_waiting}) {
+        return listener_ ? listener_->size() : 0;
     }
     switch (option.level == SOL_SOCKET ? option.name : -1) {
         case SO_ERROR:

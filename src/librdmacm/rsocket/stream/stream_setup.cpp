@@ -152,7 +152,7 @@ base::Status StreamSocket::start_listening() {
 }
 
 bool StreamSocket::follow_addresses() {
-    return state_ != State::listening ||
+    return state_ != State::listening || options_.vacates_port != 0 ||
            static_cast<bool>(base::guarded([&] { return network_.run([&] { return listen_again(); }); }));
 }
 
@@ -167,11 +167,14 @@ base::Status StreamSocket::listen_again() {
     HAWSER_TRY(id_->bind(local_.get()));
     HAWSER_TRY(id_->listen(SocketListener::most_unanswered));
     undo.dismiss();
-    HAWSER_LOG(info, "the rsocket at %s listens again, since its address has moved", local_.text().c_str());
+    HAWSER_LOG(info, "the rsocket at %s listens again", local_.text().c_str());
     return {};
 }
 
 void StreamSocket::on_request(ServiceEvent& event) {
+    if (options_.vacates_port != 0) {
+        return;  // it was read just before, and dropping it refuses it
+    }
     const auto child = std::make_shared<StreamSocket>(family(), SocketNetwork{});
     const base::Status taken =
         listener_->is_full() ? base::Errno{ENOBUFS} : child->take_request(*this, event);
@@ -272,6 +275,7 @@ base::Result<int> StreamSocket::accept(int flags, SocketAddress& peer) {
 void StreamSocket::stop_listening() {
     const std::unique_ptr<SocketListener> listener = std::move(listener_);
     state_ = State::fresh;
+    options_.vacates_port = 0;
     drop_id();
     if (listener) {
         listener->reset_all();

@@ -109,6 +109,7 @@ private:
     base::Errno take_error(int otherwise);
 
     // stream_options.cpp
+    base::Status set_vacate_port(OptionValue value);
     base::Status configure_id(OptionName option);
     [[nodiscard]] std::optional<int> live_option(OptionName option);
     base::Status get_route(OptionReply reply) const;

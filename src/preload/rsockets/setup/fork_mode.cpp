@@ -52,8 +52,7 @@ base::Status take_port_and_cue(SocketRecord& socket) {
     if (const int error = listen_over_rdma(socket, local, SOMAXCONN).error(); error != 0) {
         close_rsocket(socket);
         // Without the port we may not cue the client, which would reach whoever has it.
-        const bool taken = error == EADDRINUSE || error == EADDRNOTAVAIL;
-        return taken && !socket.attempt.give_up.expired()
+        return means_port_is_taken(error) && !socket.attempt.give_up.expired()
                    ? keeper::await_time(socket, port_pause, continue_switch)
                    : base::Errno{error};
     }

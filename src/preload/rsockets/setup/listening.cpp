@@ -30,9 +30,16 @@ std::map<uint16_t, base::Clock::time_point>& last_forks() {
     return base::at_first_use([] { return new std::map<uint16_t, base::Clock::time_point>; });
 }
 
+bool has_port(const SocketRecord& socket) {
+    return socket.rsocket >= 0 && rsocket_option(socket.rsocket, SOL_RDMA, HAWSER_RDMA_VACATE_PORT) == 0;
+}
+
 base::Status take_port(SocketRecord& socket) {
-    if (const base::Status listening = listen_over_rdma(socket, socket.local, socket.listening.backlog);
-        !listening) {
+    if (socket.rsocket >= 0) {
+        HAWSER_TRY(set_rsocket_option(socket.rsocket, SOL_RDMA, HAWSER_RDMA_VACATE_PORT, 0));
+    } else if (const base::Status listening =
+                   listen_over_rdma(socket, socket.local, socket.listening.backlog);
+               !listening) {
         close_rsocket(socket);
         return listening;
     }
@@ -44,7 +51,7 @@ base::Status take_port(SocketRecord& socket) {
 
 void pursue_port(SocketRecord& socket) {
     Listening& listening = socket.listening;
-    if (socket.rsocket >= 0 || rdma_is_suspended() || (listening.shared && !listening.wanted)) {
+    if (has_port(socket) || rdma_is_suspended() || (listening.shared && !listening.wanted)) {
         return;
     }
     const int error = take_port(socket).error();
@@ -58,6 +65,33 @@ void pursue_port(SocketRecord& socket) {
                    error == EACCES && socket.local.port() < IPPORT_RESERVED
                        ? "a port below 1024 needs CAP_NET_BIND_SERVICE in the process that accepts"
                        : failure_text(error).c_str());
+    }
+}
+
+bool another_has_port(const SocketRecord& socket) {
+    const base::Result<int> scout =
+        in_network_of(socket, [&] { return ::rsocket(socket.local.family(), SOCK_STREAM, 0); });
+    if (!scout) {
+        return false;
+    }
+    const int error = base::from_syscall(::rbind(*scout, socket.local.get(), socket.local.size())).error();
+    ::rclose(*scout);
+    return means_port_is_taken(error);
+}
+
+// The connections that came before the fork can't follow the port, and their clients would wait for ever.
+void reset_stranded_backlog(SocketRecord& socket) {
+    if (socket.listening.wanted) {
+        return;
+    }
+    if (another_has_port(socket)) {
+        HAWSER_LOG(error,
+                   "preload: resetting the connections that came to %s before a fork, since another process "
+                   "serves that port",
+                   socket.local.text().c_str());
+        leave_port(socket);
+    } else {
+        (void)keeper::await_time(socket, time_to_take_port, reset_stranded_backlog);
     }
 }
 
@@ -86,8 +120,8 @@ base::Status listen_on_rdma_alone(SocketRecord& socket, int backlog) {
         socket.listening = {.backlog = backlog < 0 ? SOMAXCONN : std::max(backlog, 1)};
         note_watched_listener();
         error = take_port(socket).error();
-        if (error == 0 || ((error == EADDRINUSE || error == EADDRNOTAVAIL) &&
-                           kernel_option(socket.fd(), SOL_SOCKET, SO_REUSEPORT) != 0)) {
+        if (error == 0 ||
+            (means_port_is_taken(error) && kernel_option(socket.fd(), SOL_SOCKET, SO_REUSEPORT) != 0)) {
             enter(socket, State::listening);
             return {};
         }
@@ -140,18 +174,26 @@ bool port_was_just_shared(uint16_t port) {
     return found != last_forks().end() && base::Clock::now() < found->second + time_to_take_port;
 }
 
+void prepare_to_share(SocketRecord& listener) {
+    listener.listening.shared = true;
+    if (listener.listening.wanted || listener.rsocket < 0) {
+        return;
+    }
+    // No connection comes once the port is vacated, so none can slip between the count and the close.
+    if (!set_rsocket_option(listener.rsocket, SOL_RDMA, HAWSER_RDMA_VACATE_PORT, 1) ||
+        rsocket_option(listener.rsocket, SOL_RDMA, HAWSER_RDMA_WAITING) == 0) {
+        leave_port(listener);
+    }
+}
+
 void share_listener(SocketRecord& listener, bool in_child) {
     last_forks()[listener.local.port()] = base::Clock::now();
-    Listening& listening = listener.listening;
-    listening.shared = true;
     if (in_child) {
         drop_rdma(listener);
-        listening.wanted = false;
+        listener.listening.wanted = false;
         note_watched_listener();
-    } else if (listener.rsocket >= 0 && rsocket_events(listener.rsocket, POLLIN) != 0) {
-        listening.wanted = true;  // the connections that are waiting would be lost
-    } else if (!listening.wanted) {
-        leave_port(listener);
+    } else if (!listener.listening.wanted && listener.rsocket >= 0) {
+        (void)keeper::await_time(listener, time_to_take_port, reset_stranded_backlog);
     }
 }
 
@@ -162,6 +204,11 @@ void leave_port(SocketRecord& listener) {
 
 void return_to_port(SocketRecord& listener) {
     pursue_port(listener);
+}
+
+// rdma_cm gives the second where one of the two addresses is a wildcard.
+bool means_port_is_taken(int error) {
+    return error == EADDRINUSE || error == EADDRNOTAVAIL;
 }
 
 base::Status listen_over_rdma(SocketRecord& socket, const SocketAddress& local, int backlog) {
