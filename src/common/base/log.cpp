@@ -37,8 +37,7 @@ int level_from_environment() {
 // A closed pipe, or a limit on the size of files, must not kill the program for a line of ours. The raw call
 // doesn't act on cancellation.
 void write_without_signals(const char* line, size_t length) {
-    const MutedSignal closed_pipe{SIGPIPE};
-    const MutedSignal full_file{SIGXFSZ};
+    const MutedSignal muted{SIGPIPE, SIGXFSZ};
     ::syscall(SYS_write, STDERR_FILENO, line, length);
 }
 

@@ -1,5 +1,5 @@
-// While it lives, a signal that a system call of this thread raises is dropped. One that was pending stays
-// so. It leaves errno alone, and does not act on cancellation.
+// While it lives, whichever one of these signals a system call of this thread raises is dropped. One that was
+// pending stays so. It leaves errno alone, and does not act on cancellation.
 #pragma once
 
 #include <pthread.h>
@@ -8,39 +8,47 @@
 
 #include <cerrno>
 #include <csignal>
+#include <initializer_list>
 
 namespace hawser::base {
 
 class MutedSignal {
 public:
-    explicit MutedSignal(int number) {
-        sigset_t others;
-        ::sigemptyset(&signal_);
-        ::sigaddset(&signal_, number);
-        ::pthread_sigmask(SIG_BLOCK, &signal_, &others);
-        was_blocked_ = ::sigismember(&others, number) == 1;
-        was_pending_ = was_blocked_ && ::sigpending(&others) == 0 && ::sigismember(&others, number) == 1;
+    MutedSignal(std::initializer_list<int> numbers) {
+        for (const int number : numbers) {
+            ::sigaddset(&to_drop_, number);
+        }
+        sigset_t blocked;
+        ::pthread_sigmask(SIG_BLOCK, &to_drop_, &blocked);
+        for (const int number : numbers) {
+            if (::sigismember(&blocked, number) != 1) {
+                ::sigaddset(&to_unblock_, number);
+            } else if (is_pending(number)) {
+                ::sigdelset(&to_drop_, number);
+            }
+        }
     }
 
     ~MutedSignal() {
-        if (!was_pending_) {
-            const int error = errno;
-            const timespec no_time{};
-            ::syscall(SYS_rt_sigtimedwait, &signal_, nullptr, &no_time, _NSIG / 8);
-            errno = error;
-        }
-        if (!was_blocked_) {
-            ::pthread_sigmask(SIG_UNBLOCK, &signal_, nullptr);
-        }
+        const int error = errno;
+        const timespec no_time{};
+        ::syscall(SYS_rt_sigtimedwait, &to_drop_, nullptr, &no_time, _NSIG / 8);
+        errno = error;
+        // Not the old mask as a whole: the preload may have blocked a signal meanwhile, to defer it.
+        ::pthread_sigmask(SIG_UNBLOCK, &to_unblock_, nullptr);
     }
 
     MutedSignal(const MutedSignal&) = delete;
     MutedSignal& operator=(const MutedSignal&) = delete;
 
 private:
-    sigset_t signal_{};
-    bool was_blocked_ = false;
-    bool was_pending_ = false;
+    static bool is_pending(int number) {
+        sigset_t pending;
+        return ::sigpending(&pending) == 0 && ::sigismember(&pending, number) == 1;
+    }
+
+    sigset_t to_drop_{};
+    sigset_t to_unblock_{};
 };
 
 }  // namespace hawser::base
