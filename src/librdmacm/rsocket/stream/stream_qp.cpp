@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/verbs/muted_sends.hpp"
+
 namespace hawser::rsocket {
 namespace {
 
@@ -245,6 +247,13 @@ void StreamQp::ping() {
                      .wr = {.rdma = {ping_target_.address, ping_target_.key}}};
     pinging_ = true;
     submit(read);
+}
+
+void StreamQp::submit(ibv_send_wr& first) {
+    ibv_send_wr* refused;
+    if (verbs::post_send(traits_.post_raises_sigpipe, qp_, &first, &refused) != 0) {
+        break_down();
+    }
 }
 
 base::Clock::duration StreamQp::ack_timeout() {

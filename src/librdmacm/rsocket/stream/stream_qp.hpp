@@ -10,7 +10,6 @@
 
 #include "common/base/byte_order.hpp"
 #include "common/base/deadline.hpp"
-#include "common/verbs/muted_sends.hpp"
 #include "librdmacm/cm/id.hpp"
 #include "librdmacm/rsocket/defaults.hpp"
 #include "librdmacm/rsocket/private_completions.hpp"
@@ -170,12 +169,8 @@ private:
     write.imm_data = base::big_endian(message.encode());
     write.wr.rdma.remote_addr = to.address;
     write.wr.rdma.rkey = to.key;
-    submit(write);
-}
-
-[[gnu::always_inline]] inline void StreamQp::submit(ibv_send_wr& first) {
     ibv_send_wr* refused;
-    if (verbs::post_send(traits_.post_raises_sigpipe, qp_, &first, &refused) != 0) {
+    if (ibv_post_send(qp_, &write, &refused) != 0) {  // iWARP, which may raise SIGPIPE, has no such opcode
         break_down();
     }
 }
