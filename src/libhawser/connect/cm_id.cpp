@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/verbs/muted_sends.hpp"
 #include "libhawser/memory/domain.hpp"
 
 namespace hawser::detail {
@@ -135,6 +136,11 @@ CmId::~CmId() {
 
 const verbs::TransportTraits& CmId::traits() const {
     return verbs::TransportTraits::of(id_ != nullptr ? id_->verbs : nullptr);
+}
+
+void CmId::reject(Bytes data) const noexcept {
+    verbs::send_handshake(traits(),
+                          [&] { return rdma_reject(id_, data.data(), static_cast<uint8_t>(data.size())); });
 }
 
 void CmId::set_handler(CmHandler* handler) const {

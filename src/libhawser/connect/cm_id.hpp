@@ -59,6 +59,9 @@ public:
 
     void set_handler(CmHandler* handler) const;
 
+    // It fails only if the peer has given up already, which serves as well.
+    void reject(Bytes data) const noexcept;
+
     // Between these two any thread may have the id, and its events wait. After the second it has no handler.
     Result<> leave_loop(Reactor& reactor, const Site& site) noexcept;
     Result<> join_loop(Reactor& reactor, const Site& site) noexcept;

@@ -264,9 +264,7 @@ Result<> Endpoint::release_request(CmId& id, CmEvent& request) noexcept {
 Result<> Endpoint::reject(Bytes data) noexcept {
     HAWSER_CHECK(check_unanswered());
     HAWSER_CHECK(check_private_data(data.size(), Step::close));
-    // It fails only if the peer has given up already, which serves as well.
-    verbs::send_handshake(
-        id_.traits(), [&] { return rdma_reject(id_.get(), data.data(), static_cast<uint8_t>(data.size())); });
+    id_.reject(data);
     state_ = State::ended;
     return {};
 }

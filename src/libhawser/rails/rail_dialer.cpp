@@ -52,8 +52,7 @@ private:
     [[nodiscard]] Reach reach() const {
         Reach best = Reach::no_rail;
         for (const Rail& rail : context_.session.rails()) {
-            const bool silent = rail.silent_ticks >= RailSet::most_silent_ticks;
-            best = std::max(best, silent ? Reach::silent_rails : Reach::live_rail);
+            best = std::max(best, rail.has_fallen_silent() ? Reach::silent_rails : Reach::live_rail);
         }
         return best;
     }

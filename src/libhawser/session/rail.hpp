@@ -57,6 +57,11 @@ struct Rail {
         return unpushed = true;
     }
 
+    // Such a rail is given up, if another is responsive.
+    [[nodiscard]] bool has_fallen_silent() const { return silent_ticks >= most_silent_ticks; }
+
+    static constexpr unsigned most_silent_ticks = 5;
+
     RailId id = no_path;
     std::unique_ptr<RailLink> link;
     RailInfo info;

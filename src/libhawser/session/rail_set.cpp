@@ -56,7 +56,7 @@ bool RailSet::listen() {
 void RailSet::tick() {
     for (Rail& rail : rails_) {
         rail.silent_ticks = std::exchange(rail.heard, false) ? 0 : rail.silent_ticks + 1;
-        if (rail.silent_ticks != 0 && rail.silent_ticks < most_silent_ticks) {
+        if (rail.silent_ticks != 0 && !rail.has_fallen_silent()) {
             rail.link->probe(true);
         }
     }

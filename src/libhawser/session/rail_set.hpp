@@ -9,9 +9,6 @@ class RailSet {
 public:
     static constexpr size_t most_rails = 16;
 
-    // A rail that has been silent for this many ticks is given up, if another is not.
-    static constexpr unsigned most_silent_ticks = 5;
-
     [[nodiscard]] auto begin() { return rails_.begin(); }
     [[nodiscard]] auto end() { return rails_.end(); }
     [[nodiscard]] auto begin() const { return rails_.begin(); }

@@ -105,8 +105,7 @@ void Session::tick(Clock::time_point now) noexcept {
     if (terms_.has_rails && !failure_) {
         rails_.tick();
         for (Rail& rail : rails_) {
-            if (rail.silent_ticks >= RailSet::most_silent_ticks &&
-                (peer_left_ || rails_.has_responsive_rail(&rail))) {
+            if (rail.has_fallen_silent() && (peer_left_ || rails_.has_responsive_rail(&rail))) {
                 rail.link->end(
                     make_error(std::errc::host_unreachable, {Step::wait, rail.info.local, rail.info.peer},
                                "the peer has stopped answering on this rail",

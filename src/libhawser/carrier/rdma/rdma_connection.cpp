@@ -24,8 +24,7 @@ class RdmaRequest final : public CarrierRequest {
 public:
     void reject(const HandshakeBytes& why) noexcept override {
         if (id && !id.inherited()) {
-            verbs::send_handshake(id.traits(),
-                                  [&] { return rdma_reject(id.get(), why.data(), handshake_size); });
+            id.reject(why);
         }
     }
 
