@@ -263,8 +263,7 @@ TEST(a_stopped_node_costs_a_flush_its_deadline_and_then_catches_up) {
         expect_event(mesh, Kind::down, 0);
     }};
     expect_event(cluster.start(0), Kind::up, 1);
-    other.signal(SIGSTOP);
-    assert_ok(waitpid(other.pid(), nullptr, WUNTRACED));
+    other.stop();
     cluster[0].post(1, "meanwhile").value();
     expect_failure(cluster[0].flush(200ms).wait(), std::errc::timed_out, "node 1");
     other.signal(SIGCONT);

@@ -156,16 +156,14 @@ void server_stops(const std::string& address) {
             }
         }
     }};
-    const auto await_stop = [&] { assert_ok(waitpid(server.pid(), nullptr, WUNTRACED)); };
     listening.wait();
-    await_stop();
+    assert_ok(waitpid(server.pid(), nullptr, WUNTRACED));
     Loop loop;
     expect_error(connect(loop, address, 200ms).wait(), std::errc::timed_out);
     server.signal(SIGCONT);
     Connection waiting = connect(loop, address, plenty).get();
     Connection closing = connect(loop, address, plenty).get();
-    server.signal(SIGSTOP);
-    await_stop();
+    server.stop();
     const Stopwatch watch;
     expect_error(waiting.receive({}, 200ms).wait(), std::errc::timed_out);
     if (const Result<> closed = closing.close(200ms).wait(); !closed) {  // on iWARP the kernel answers

@@ -56,9 +56,7 @@ Ibcmd::~Ibcmd() {
 }
 
 void Ibcmd::stop() {
-    process_->signal(SIGSTOP);
-    siginfo_t stopped{};
-    assert_ok(waitid(P_PID, static_cast<id_t>(process_->pid()), &stopped, WSTOPPED));
+    process_->stop();
 }
 
 void Ibcmd::terminate() {

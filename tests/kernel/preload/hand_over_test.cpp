@@ -110,8 +110,7 @@ void try_hand_over(bool peer_is_stopped, const std::function<void(const Leaver&)
     sent.wait();
     sent.wait();
     if (peer_is_stopped) {
-        peer.signal(SIGSTOP);
-        assert_int_equal(waitpid(peer.pid(), nullptr, WUNTRACED), peer.pid());
+        peer.stop();
     }
     go.post();
     if (afterwards == Afterwards::echo) {

@@ -5,6 +5,7 @@
 
 #include "cards/needs.hpp"
 #include "sockets.hpp"
+#include "support/devices.hpp"
 
 using namespace hawser::test;
 
@@ -37,11 +38,10 @@ int post_unless_refused(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused)
 }
 
 Pair pair_on_a_card_that_may_refuse() {
-    static ibv_context** const devices = rdma_get_devices(nullptr);
-    for (ibv_context** device = devices; *device != nullptr; ++device) {
-        card_operations = (*device)->ops;
-        (*device)->ops.poll_cq = poll_unless_hidden;
-        (*device)->ops.post_send = post_unless_refused;
+    for (ibv_context* device : opened_devices()) {
+        card_operations = device->ops;
+        device->ops.poll_cq = poll_unless_hidden;
+        device->ops.post_send = post_unless_refused;
     }
     return rs.pair();
 }

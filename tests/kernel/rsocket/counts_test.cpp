@@ -7,6 +7,7 @@
 
 #include "librdmacm/api/private.h"
 #include "sockets.hpp"
+#include "support/devices.hpp"
 #include "support/sanitizer.hpp"
 
 using namespace hawser::test;
@@ -67,11 +68,10 @@ int counting_poll_cq(ibv_cq* queue, int capacity, ibv_wc* completions) {
 }
 
 Pair counted_pair() {
-    static ibv_context** const devices = rdma_get_devices(nullptr);
-    for (ibv_context** device = devices; *device != nullptr; ++device) {
-        device_post_send = std::exchange((*device)->ops.post_send, counting_post_send);
-        device_post_recv = std::exchange((*device)->ops.post_recv, counting_post_recv);
-        device_poll_cq = std::exchange((*device)->ops.poll_cq, counting_poll_cq);
+    for (ibv_context* device : opened_devices()) {
+        device_post_send = std::exchange(device->ops.post_send, counting_post_send);
+        device_post_recv = std::exchange(device->ops.post_recv, counting_post_recv);
+        device_poll_cq = std::exchange(device->ops.poll_cq, counting_poll_cq);
     }
     return rs.pair();
 }

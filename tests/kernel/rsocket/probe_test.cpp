@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "sockets.hpp"
+#include "support/devices.hpp"
 #include "support/netem.hpp"
 #include "support/sigpipe.hpp"
 
@@ -42,8 +43,7 @@ TEST(probes_leave_a_busy_iwarp_sender_unharmed) {
 
 // The answer to a shorter read can end a connection of soft iWARP.
 TEST(an_iwarp_probe_reads_32_bytes) {
-    static ibv_context** const devices = rdma_get_devices(nullptr);
-    ibv_context* const device = *devices;
+    ibv_context* const device = opened_devices().front();
     static const auto device_post_send = device->ops.post_send;
     static std::atomic<unsigned> read_size;
     device->ops.post_send = [](ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
@@ -63,8 +63,7 @@ TEST(an_iwarp_probe_reads_32_bytes) {
 
 TEST(probes_and_sends_on_soft_iwarp_raise_no_signal) {
     const Pair pair = rs.pair();
-    static ibv_context** const devices = rdma_get_devices(nullptr);
-    const SigpipeInPosts posts{*devices};
+    const SigpipeInPosts posts{opened_devices().front()};
     rs.set(pair.client, IPPROTO_TCP, TCP_USER_TIMEOUT, 2000);
     check_transfer(pair, 200'000, 3000);
     assert_int_equal(rs.await(pair.client, POLLIN, 1000), 0);

@@ -2,6 +2,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "links/links.hpp"
+#include "support/devices.hpp"
 #include "support/netem.hpp"
 #include "support/sigpipe.hpp"
 
@@ -44,8 +45,7 @@ TEST(a_frame_is_not_used_again_while_the_network_has_it) {
 
 TEST(sends_on_soft_iwarp_finish_without_a_signal) {
     Pair<Stream> pair;
-    static ibv_context** const devices = rdma_get_devices(nullptr);
-    const SigpipeInPosts posts{*devices};
+    const SigpipeInPosts posts{opened_devices().front()};
     for (const size_t size : {size_t{8}, 4 * kib, mib}) {
         const Data data = pattern(size);
         Data room(size);
