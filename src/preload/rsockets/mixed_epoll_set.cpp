@@ -138,7 +138,7 @@ int control_epoll(int epfd, int operation, int fd, const epoll_event* event, Pla
     const auto ours = [&](SocketRecord& socket) -> base::Status {
         HAWSER_TRY(control_watch(epfd, operation, socket, fd, event));
         if (operation == EPOLL_CTL_ADD && socket.state == State::listening && !socket.listening.wanted) {
-            note_watched_listener();
+            note_watched_listener(socket);
         }
         if (operation == EPOLL_CTL_ADD) {
             begin_switch(socket);

@@ -78,6 +78,7 @@ void finish_fork(bool in_child) {
     if (in_child) {
         adopt_records();
         keeper::reset_in_child();
+        EpollWait::reset_in_child();
     }
     (void)base::guarded([&] {
         for (const SocketPtr& socket : all_sockets()) {

@@ -161,6 +161,7 @@ int wait_on_epoll(int epfd, epoll_event* events, int room, const timespec* timeo
     const int saved = errno;
     const bool may_sleep = timeout == nullptr || timeout->tv_sec != 0 || timeout->tv_nsec != 0;
     const base::Result<int> count = with_handlers_afterwards(may_sleep, mask, [&](const sigset_t* in_sleep) {
+        const EpollWait wait;
         want_watched_ports();
         const base::CancelWindow window;
         return base::from_syscall(hawser_repoll_pwait(epfd, events, room, timeout, in_sleep));

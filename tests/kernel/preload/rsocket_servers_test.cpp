@@ -6,9 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <list>
+#include <thread>
 
 #include "kernel/preload/sockets.hpp"
 
@@ -42,6 +44,11 @@ pid_t rdma_server_on(uint16_t port) {
     assert_true(
         eventually([&] { return (answer = ask(port)).ends_with(" rdma"); }, std::chrono::seconds{30}));
     return std::stoi(answer);
+}
+
+// It skips the leak check, which would miss what the library's threads hold.
+void fork_a_helper() {
+    Child{[] { _exit(0); }}.join();
 }
 
 // The socket is corked, so its last bytes are still held in librdmacm when `leave` is called.
@@ -138,7 +145,7 @@ TEST(a_connection_that_is_half_made_at_a_fork_is_served) {
         go_on.wait();
         assert_true(eventually([] { return kernel_resources("qp") == 1; }));
         let_a_reply_arrive();
-        Child{[] { _exit(0); }}.join();
+        fork_a_helper();
         ready.post();
         serve_one(listener);
     }};
@@ -146,7 +153,7 @@ TEST(a_connection_that_is_half_made_at_a_fork_is_served) {
     server.stop();
     Child client{[&] {
         const int fd = start_connecting(port);
-        assert_true(eventually([] { return kernel_resources("qp") == 1; }));
+        assert_true(eventually([] { return !shell("rdma resource show cm_id state CONNECT").empty(); }));
         let_a_reply_arrive();
         ready.post();
         assert_int_equal(events_of(fd, POLLOUT) & POLLERR, 0);
@@ -165,13 +172,18 @@ TEST(a_connection_that_is_half_made_at_a_fork_is_served) {
 
 TEST(a_connection_that_waits_at_a_fork_stays_for_the_parent) {
     const uint16_t port = fresh_port();
-    const int listener = listen_on(port);
-    const int client = connect_to(port);
+    const int listener = socket(AF_INET6, SOCK_STREAM, 0);
+    set_int_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+    SocketAddress any{"::", port};
+    assert_ok(bind(listener, any, any.length));
+    assert_ok(listen(listener, 1));
+    const int client = connect_to(port, "2001:db8::1");
     put(client, "early");
-    Child{[] { _exit(0); }}.join();
+    fork_a_helper();
+    listen_on(port, "0.0.0.0");  // which has not taken the other's port
     assert_int_equal(events_of(client, POLLIN, 3000), 0);
     assert_true(get(accept_from(listener), 5) == "early");
-    put(connect_to(port), "late");
+    put(connect_to(port, "2001:db8::1"), "late");
     assert_true(get(accept_from(listener), 4) == "late");
 }
 
@@ -182,8 +194,28 @@ TEST(a_connection_that_waits_at_a_fork_keeps_no_worker_from_the_port) {
     let_a_reply_arrive();
     const Child worker{[&] { serve_for_ever(listener); }};
     assert_int_equal(rdma_server_on(port), worker.pid());
+    // Further forks must not put the reset off.
+    assert_true(eventually([&] { return fork_a_helper(), events_of(client, POLLIN, 200) != 0; }));
     char byte = 0;
     assert_errno(read(client, &byte, 1), ECONNRESET);
+}
+
+TEST(a_listener_added_to_a_set_during_a_wait_keeps_its_port_at_a_fork) {
+    const int set = epoll_create1(0);
+    std::atomic<pid_t> sleeper = 0;
+    std::thread waiting{[&] {
+        sleeper = gettid();
+        epoll_event ready{};
+        assert_int_equal(epoll_wait(set, &ready, 1, long_wait), 1);
+    }};
+    assert_true(eventually([&] { return sleeper != 0; }));
+    await_sleep(sleeper);
+    const uint16_t port = fresh_port();
+    epoll_event event{EPOLLIN, {}};
+    assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, listen_on(port), &event));
+    fork_a_helper();
+    connect_to(port);
+    waiting.join();
 }
 
 TEST(a_daemon_that_closes_all_else_keeps_its_listener_and_epoll) {

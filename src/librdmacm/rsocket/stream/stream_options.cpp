@@ -47,7 +47,7 @@ base::Status StreamSocket::set_option(OptionName option, OptionValue value) {
     if (option.level == IPPROTO_IPV6 && family() != AF_INET6) {
         return base::Errno{ENOPROTOOPT};
     }
-    if (option == OptionName{IPPROTO_IPV6, IPV6_V6ONLY} && (id_ || started)) {
+    if (option == OptionName{IPPROTO_IPV6, IPV6_V6ONLY} && (id_ || state_ != State::fresh)) {
         return base::Errno{EINVAL};
     }
     if (option == OptionName{SOL_RDMA, vacate_port}) {

@@ -25,6 +25,7 @@ constexpr std::chrono::milliseconds longest_pause{500};
 constexpr std::chrono::seconds time_to_take_port{2};
 
 std::atomic<bool> watched_but_unwanted{false};
+std::atomic<int> epoll_waits{0};
 
 std::map<uint16_t, base::Clock::time_point>& last_forks() {
     return base::at_first_use([] { return new std::map<uint16_t, base::Clock::time_point>; });
@@ -68,16 +69,27 @@ void pursue_port(SocketRecord& socket) {
     }
 }
 
+base::Status bind_as(const SocketRecord& socket, int rsocket, const SocketAddress& local) {
+    if (local.family() == AF_INET6) {
+        HAWSER_TRY(set_rsocket_option(rsocket, IPPROTO_IPV6, IPV6_V6ONLY,
+                                      kernel_option(socket.fd(), IPPROTO_IPV6, IPV6_V6ONLY)));
+    }
+    HAWSER_TRY(base::from_syscall(::rbind(rsocket, local.get(), local.size())));
+    return {};
+}
+
 bool another_has_port(const SocketRecord& socket) {
     const base::Result<int> scout =
         in_network_of(socket, [&] { return ::rsocket(socket.local.family(), SOCK_STREAM, 0); });
     if (!scout) {
         return false;
     }
-    const int error = base::from_syscall(::rbind(*scout, socket.local.get(), socket.local.size())).error();
+    const int error = bind_as(socket, *scout, socket.local).error();
     ::rclose(*scout);
     return means_port_is_taken(error);
 }
+
+void plan_backlog_check(SocketRecord& socket);
 
 // The connections that came before the fork can't follow the port, and their clients would wait for ever.
 void reset_stranded_backlog(SocketRecord& socket) {
@@ -91,7 +103,14 @@ void reset_stranded_backlog(SocketRecord& socket) {
                    socket.local.text().c_str());
         leave_port(socket);
     } else {
-        (void)keeper::await_time(socket, time_to_take_port, reset_stranded_backlog);
+        plan_backlog_check(socket);
+    }
+}
+
+void plan_backlog_check(SocketRecord& socket) {
+    if (const int error = keeper::await_time(socket, time_to_take_port, reset_stranded_backlog).error()) {
+        HAWSER_LOG(error, "preload: connections to %s wait until this process accepts them: %s",
+                   socket.local.text().c_str(), failure_text(error).c_str());
     }
 }
 
@@ -118,11 +137,11 @@ base::Status listen_on_rdma_alone(SocketRecord& socket, int backlog) {
     if (why.empty()) {
         set_kernel_option(socket.fd(), SOL_SOCKET, SO_REUSEADDR, 1);  // so that iWARP can listen there
         socket.listening = {.backlog = backlog < 0 ? SOMAXCONN : std::max(backlog, 1)};
-        note_watched_listener();
         error = take_port(socket).error();
         if (error == 0 ||
             (means_port_is_taken(error) && kernel_option(socket.fd(), SOL_SOCKET, SO_REUSEPORT) != 0)) {
             enter(socket, State::listening);
+            note_watched_listener(socket);
             return {};
         }
         why = failure_text(error);
@@ -153,7 +172,7 @@ void want_port(SocketRecord& listener) {
 }
 
 void want_watched_ports() {
-    if (!watched_but_unwanted.load(std::memory_order_relaxed)) {
+    if (!watched_but_unwanted) {
         return;
     }
     const Lock lock;
@@ -165,8 +184,23 @@ void want_watched_ports() {
     }
 }
 
-void note_watched_listener() {
+EpollWait::EpollWait() {
+    ++epoll_waits;
+}
+
+EpollWait::~EpollWait() {
+    --epoll_waits;
+}
+
+void EpollWait::reset_in_child() {
+    epoll_waits = 0;
+}
+
+void note_watched_listener(SocketRecord& listener) {
     watched_but_unwanted = true;
+    if (epoll_waits > 0 && !listener.watches.empty()) {
+        want_port(listener);
+    }
 }
 
 bool port_was_just_shared(uint16_t port) {
@@ -191,9 +225,9 @@ void share_listener(SocketRecord& listener, bool in_child) {
     if (in_child) {
         drop_rdma(listener);
         listener.listening.wanted = false;
-        note_watched_listener();
+        note_watched_listener(listener);
     } else if (!listener.listening.wanted && listener.rsocket >= 0) {
-        (void)keeper::await_time(listener, time_to_take_port, reset_stranded_backlog);
+        plan_backlog_check(listener);
     }
 }
 
@@ -216,11 +250,7 @@ base::Status listen_over_rdma(SocketRecord& socket, const SocketAddress& local, 
     // In fork mode the listener takes one client, and must not answer others.
     HAWSER_TRY(
         set_rsocket_option(socket.rsocket, SOL_RDMA, HAWSER_RDMA_DEFER_ACCEPT, settings().fork_mode ? 1 : 0));
-    if (local.family() == AF_INET6) {
-        HAWSER_TRY(set_rsocket_option(socket.rsocket, IPPROTO_IPV6, IPV6_V6ONLY,
-                                      kernel_option(socket.fd(), IPPROTO_IPV6, IPV6_V6ONLY)));
-    }
-    HAWSER_TRY(base::from_syscall(::rbind(socket.rsocket, local.get(), local.size())));
+    HAWSER_TRY(bind_as(socket, socket.rsocket, local));
     HAWSER_TRY(base::from_syscall(::rlisten(socket.rsocket, backlog)));
     return {};
 }

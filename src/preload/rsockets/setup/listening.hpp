@@ -18,7 +18,19 @@ void want_port(SocketRecord& listener);
 
 // The same for every listener in an epoll set. This takes the lock itself, and only if there is news.
 void want_watched_ports();
-void note_watched_listener();
+void note_watched_listener(SocketRecord& listener);
+
+// While one lives, a listener that joins a set is wanted at once, since the waiting thread may never wake.
+// It needs no lock.
+class EpollWait {
+public:
+    EpollWait();
+    ~EpollWait();
+    EpollWait(const EpollWait&) = delete;
+    EpollWait& operator=(const EpollWait&) = delete;
+
+    static void reset_in_child();
+};
 
 // Whether we had a listener there at a very recent fork, so that its port may be between two owners.
 bool port_was_just_shared(uint16_t port);

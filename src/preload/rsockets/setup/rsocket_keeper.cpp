@@ -129,7 +129,8 @@ base::Status await_descriptor(SocketRecord& socket, int fd, uint32_t events, Ste
 }
 
 base::Status await_time(SocketRecord& socket, std::chrono::milliseconds pause, Step step) {
-    HAWSER_TRY(errand_for(socket, step))->due = base::Deadline::after(pause);
+    Errand* errand = HAWSER_TRY(errand_for(socket, step));
+    errand->due = std::min(errand->due, base::Deadline::after(pause));
     ::eventfd_write(current_shift->bell.get(), 1);
     return {};
 }
