@@ -64,6 +64,22 @@ pid_t fork_at_a_quiet_moment() {
     return fork();
 }
 
+#ifdef __SANITIZE_THREAD__
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
+
+// A child's fork handlers reset what its parent's threads used. ThreadSanitizer knows no order between a
+// detached thread that has ended and a later fork, so it would see a race in a process of one thread.
+// These two are registered around the handlers that the libraries register as they load.
+[[gnu::used, gnu::section(".preinit_array")]] void (*const before_libraries)() = [] {
+    pthread_atfork(nullptr, nullptr, [] { AnnotateIgnoreWritesBegin(__FILE__, __LINE__); });
+};
+
+[[gnu::constructor]] void after_libraries() {
+    pthread_atfork(nullptr, nullptr, [] { AnnotateIgnoreWritesEnd(__FILE__, __LINE__); });
+}
+#endif
+
 }  // namespace
 
 // Not with a stream, which throws if the thread ends between the open and the read.
