@@ -78,6 +78,21 @@ extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
 [[gnu::constructor]] void after_libraries() {
     pthread_atfork(nullptr, nullptr, [] { AnnotateIgnoreWritesEnd(__FILE__, __LINE__); });
 }
+
+// A thread of the child would reuse the stack, and so the id, of one that the sanitizer still counts as
+// alive, which is fatal there. glibc reuses no stack that is too small.
+[[gnu::constructor]] void give_children_fresh_stacks() {
+    pthread_atfork(nullptr, nullptr, [] {
+        constexpr size_t growth = size_t{64} << 10;
+        pthread_attr_t usual;
+        size_t size = 0;
+        pthread_getattr_default_np(&usual);
+        pthread_attr_getstacksize(&usual, &size);
+        pthread_attr_setstacksize(&usual, size + growth);
+        pthread_setattr_default_np(&usual);
+        pthread_attr_destroy(&usual);
+    });
+}
 #endif
 
 }  // namespace
