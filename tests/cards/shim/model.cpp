@@ -12,7 +12,6 @@
 namespace hawser::test::shim {
 namespace {
 
-std::mutex model_mutex;
 Model* current_model = nullptr;
 
 // A byte for each device index, which tests/cards/bin/rdma sets just before it removes the device.
@@ -25,10 +24,10 @@ FILE* open_state(const char* name, const char* mode) {
     return folder != nullptr ? fopen((std::string{folder} + "/" + name).c_str(), mode) : nullptr;
 }
 
-// A child lacks the registered pages, and never uses its parent's objects.
+// A child lacks the registered pages, and never uses its parent's objects. So a fork need not hold
+// the lock, and other fork handlers may call verbs.
 void forget_parent() {
     current_model = new Model{.real = current_model->real};
-    model_mutex.unlock();
 }
 
 [[gnu::constructor]] void start() {
@@ -40,7 +39,7 @@ void forget_parent() {
     removals = static_cast<char*>(mmap(nullptr, most_devices, PROT_READ, MAP_SHARED, fileno(file), 0));
     fclose(file);
     current_model = new Model;
-    pthread_atfork([] { model_mutex.lock(); }, [] { model_mutex.unlock(); }, forget_parent);
+    pthread_atfork(nullptr, nullptr, forget_parent);
 }
 
 }  // namespace
@@ -50,7 +49,7 @@ Model& model() {
 }
 
 std::unique_lock<std::mutex> lock_model() {
-    return std::unique_lock{model_mutex};
+    return std::unique_lock{current_model->mutex};
 }
 
 bool Device::detached() const {

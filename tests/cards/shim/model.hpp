@@ -89,6 +89,7 @@ struct QueuePair {
 };
 
 struct Model {
+    std::mutex mutex;
     ibv_context_ops real{};  // a guest's devices all have the same provider
     std::map<const ibv_context*, Device> devices;
     std::unordered_map<const ibv_cq*, CompletionQueue> completion_queues;
