@@ -15,6 +15,7 @@ test_dep = declare_dependency(
   link_with: static_library(
     'test-support',
     'support/guest.cpp',
+    'support/sanitizer.cpp',
     'support/test.cpp',
     include_directories: test_includes,
     dependencies: cmocka_dep,

@@ -18,7 +18,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <thread>
 #include <utility>
 
@@ -45,55 +44,6 @@ std::string read_all(FILE* file) {
 // Mapped before the first fork, so that all tests of a program count together.
 auto* const ports_taken = static_cast<std::atomic<unsigned>*>(
     mmap(nullptr, sizeof(unsigned), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-
-bool other_threads_sleep() {
-    for (const auto& task : std::filesystem::directory_iterator{"/proc/self/task"}) {
-        const pid_t thread = std::stoi(task.path().filename());
-        if (thread != gettid() && !thread_sleeps(thread)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-// A sanitizer's allocator, unlike glibc's, stays locked in the child if another thread was inside it.
-pid_t fork_at_a_quiet_moment() {
-    if (TEST_IS_SANITIZED != 0) {
-        eventually(other_threads_sleep, std::chrono::milliseconds{300});
-    }
-    return fork();
-}
-
-#ifdef __SANITIZE_THREAD__
-extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
-extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
-
-// A child's fork handlers reset what its parent's threads used. ThreadSanitizer knows no order between a
-// detached thread that has ended and a later fork, so it would see a race in a process of one thread.
-// These two are registered around the handlers that the libraries register as they load.
-[[gnu::used, gnu::section(".preinit_array")]] void (*const before_libraries)() = [] {
-    pthread_atfork(nullptr, nullptr, [] { AnnotateIgnoreWritesBegin(__FILE__, __LINE__); });
-};
-
-[[gnu::constructor]] void after_libraries() {
-    pthread_atfork(nullptr, nullptr, [] { AnnotateIgnoreWritesEnd(__FILE__, __LINE__); });
-}
-
-// A thread of the child would reuse the stack, and so the id, of one that the sanitizer still counts as
-// alive, which is fatal there. glibc reuses no stack that is too small.
-[[gnu::constructor]] void give_children_fresh_stacks() {
-    pthread_atfork(nullptr, nullptr, [] {
-        constexpr size_t growth = size_t{64} << 10;
-        pthread_attr_t usual;
-        size_t size = 0;
-        pthread_getattr_default_np(&usual);
-        pthread_attr_getstacksize(&usual, &size);
-        pthread_attr_setstacksize(&usual, size + growth);
-        pthread_setattr_default_np(&usual);
-        pthread_attr_destroy(&usual);
-    });
-}
-#endif
 
 }  // namespace
 
@@ -276,6 +226,10 @@ void Child::join() {
     assert_int_equal(TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0)), pid_);
     pid_ = 0;
     assert_int_equal(status, 0);
+}
+
+void fork_a_helper() {
+    Child{[] { _exit(0); }}.join();
 }
 
 void during_next_fork(const std::function<void()>& body) {

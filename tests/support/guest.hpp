@@ -85,6 +85,9 @@ private:
     pid_t pid_;
 };
 
+// Forks a child that ends at once. It skips the leak check, which would miss what the library's threads hold.
+void fork_a_helper();
+
 // Another thread runs the body between the start of this process's next fork and the making of the child.
 void during_next_fork(const std::function<void()>& body);
 

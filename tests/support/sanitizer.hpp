@@ -1,6 +1,8 @@
 // For the few checks that a sanitizer gets in the way of.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdlib>
 
 #include "support/test.hpp"
@@ -24,5 +26,8 @@ inline void skip_under_thread_sanitizer([[maybe_unused]] const char* why) {
     skip_test(why);
 #endif
 }
+
+// A sanitizer's allocator, unlike glibc's, stays locked in the child if another thread was inside it.
+pid_t fork_at_a_quiet_moment();
 
 }  // namespace hawser::test

@@ -35,7 +35,7 @@ inline void disturb(
             return steps[0] > before[0] && steps[1] > before[1];
         };
         assert_true(eventually(both_went_on, std::chrono::seconds{30}));
-        Child{[] { _exit(0); }}.join();
+        fork_a_helper();
         meddle();
     }
 }

@@ -162,7 +162,7 @@ TEST(the_keeper_goes_on_after_a_handler_has_forked_inside_a_fork) {
         }
     };
     assert_int_equal(pthread_atfork(arm, nullptr, nullptr), 0);
-    Child{[] { _exit(0); }}.join();
+    fork_a_helper();
     assert_true(eventually([] { return handlers_child != 0; }));
     await_exit(handlers_child);
 

@@ -176,7 +176,7 @@ TEST(a_fork_holds_nothing_that_another_librarys_lock_holder_needs) {
         assert_ok(dup2(socket(AF_INET, SOCK_STREAM, 0), fd));
     }};
     locked.wait();
-    Child{[] { _exit(0); }}.join();
+    fork_a_helper();
 }
 
 TEST(without_a_device_there_is_no_thread_and_no_descriptor_of_ours) {

@@ -46,11 +46,6 @@ pid_t rdma_server_on(uint16_t port) {
     return std::stoi(answer);
 }
 
-// It skips the leak check, which would miss what the library's threads hold.
-void fork_a_helper() {
-    Child{[] { _exit(0); }}.join();
-}
-
 // The socket is corked, so its last bytes are still held in librdmacm when `leave` is called.
 void assert_sends_survive(void (*leave)()) {
     const uint16_t port = fresh_port();

@@ -78,7 +78,7 @@ TEST(a_reset_that_comes_before_the_connect_is_reported_stays_behind_the_data) {
     };
     assert_int_equal(pthread_atfork(let_server_run, nullptr, nullptr), 0);
     const int client = start_connecting(port);
-    Child{[] { _exit(0); }}.join();  // a leak check would miss what the library's thread holds
+    fork_a_helper();
     server.join();
     assert_true(events_of(client, POLLIN) & POLLIN);
     assert_true(get(client, 4) == "part");
