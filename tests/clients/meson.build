@@ -7,3 +7,5 @@ executable(
   include_directories: public_includes,
   dependencies: [system_rdmacm_dep, ibverbs_dep],
 )
+
+shared_module('close-last', 'close_last.c', dependencies: [system_rdmacm_dep, ibverbs_dep], gnu_symbol_visibility: 'default')
