@@ -7,7 +7,7 @@ from .registry import Measure, comparison
 def counts(rig, program):
     figures = {}
     for name, contender in {"Hawser": "hawser", **({"rdma-core 65": rig.peers} if rig.peers else {})}.items():
-        said = rig.run("tests/bench/preloaded", contender, program, "both", settings={"TEST_SLOWDOWN": 10})
+        said = rig.run("tests/bench/preloaded", contender, program, "both")
         figures[f"instructions of {name}"], figures[f"calls of {name}"] = map(float, said.split())
     return figures
 
