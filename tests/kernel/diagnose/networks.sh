@@ -184,8 +184,8 @@ restore_addresses() {
 }
 
 tentative_and_duplicate_addresses() {
-  echo 100 >/proc/sys/net/ipv6/conf/veth0/dad_transmits
-  afterwards sysctl -q net.ipv6.conf.veth0.dad_transmits=1
+  sysctl -q net.ipv6.conf.veth0.{accept_dad=1,dad_transmits=100}
+  afterwards sysctl -q net.ipv6.conf.veth0.{accept_dad=0,dad_transmits=1}
   ip address add 2001:db8::77/64 dev veth0
   afterwards ip address delete 2001:db8::77/64 dev veth0
   c_says '2001:db8::77 on veth0 is tentative.*nodad' listen 2001:db8::77 7000
