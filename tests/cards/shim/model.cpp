@@ -25,7 +25,7 @@ FILE* open_state(const char* name, const char* mode) {
 }
 
 // A child lacks the registered pages, and never uses its parent's objects. So a fork need not hold
-// the lock, and other fork handlers may call verbs.
+// the lock, which another fork handler in the parent may need.
 void forget_parent() {
     current_model = new Model{.real = current_model->real};
 }
