@@ -33,16 +33,24 @@ static inline struct addrinfo* address_of(const char* host, const char* port) {
     return found;
 }
 
-/* A line of /proc/self/status, such as "VmPin:". */
-static inline double status_kib(const char* field) {
-    FILE* status = fopen("/proc/self/status", "r");
+static inline double kib_in(const char* path, const char* field) {
+    FILE* file = fopen(path, "r");
     char line[256] = "";
-    NEED(status);
+    NEED(file);
     while (strncmp(line, field, strlen(field)) != 0) {
-        NEED(fgets(line, sizeof line, status));
+        NEED(fgets(line, sizeof line, file));
     }
-    fclose(status);
+    fclose(file);
     return strtod(line + strlen(field), NULL);
+}
+
+static inline double pinned_kib(void) {
+    return kib_in("/proc/self/status", "VmPin:");
+}
+
+/* This walks the page tables. VmRSS is a counter that lags, by megabytes when a device maps its queues. */
+static inline double resident_kib(void) {
+    return kib_in("/proc/self/smaps_rollup", "Rss:");
 }
 
 static inline int count_descriptors(void) {

@@ -85,7 +85,7 @@ int main(int argc, char** argv) {
     if (busy) {
         round_trip(socket, 200);
     }
-    printf("%f\n", busy ? round_trip(socket, rounds) : status_kib("VmPin:"));
+    printf("%f\n", busy ? round_trip(socket, rounds) : pinned_kib());
     fflush(stdout);
     kill(server, SIGKILL);
     waitpid(server, NULL, 0);

@@ -46,7 +46,7 @@ void measure_idle_links(const char* address) {
     for (int made = 1; made < links; ++made) {
         add_link();
     }
-    printf("%f %d\n", status_kib("VmPin:") / (2 * links), count_descriptors() - descriptors);
+    printf("%f %d\n", pinned_kib() / (2 * links), count_descriptors() - descriptors);
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ int main(int argc, char** argv) {
     const bool burst = std::string_view{argv[1]} == "burst";
     Connector connector{argv[2], hawser::Options{}.source(argv[3])};
     connector.add(1);
-    const double memory = status_kib("VmRSS:");
+    const double memory = resident_kib();
     const double start = seconds_now();
     for (int left = count; left > 0; left -= burst ? count : 250) {
         connector.add(burst ? count : std::min(left, 250));
@@ -72,7 +72,7 @@ int main(int argc, char** argv) {
     if (burst) {
         printf("%f\n", count / taken);
     } else {
-        printf("%f %f\n", taken / count * 1e6, (status_kib("VmRSS:") - memory) / count);
+        printf("%f %f\n", taken / count * 1e6, (resident_kib() - memory) / count);
     }
     fflush(stdout);
     _Exit(0);

@@ -7,7 +7,7 @@ using namespace hawser::test;
 namespace {
 
 long resident_kib() {
-    return std::stol(shell("awk '/^VmRSS/ { print $2 }' /proc/" + std::to_string(getpid()) + "/status"));
+    return std::stol(shell("awk '/^Rss/ { print $2 }' /proc/" + std::to_string(getpid()) + "/smaps_rollup"));
 }
 
 void expect_message(Messages& end, size_t size, unsigned seed) {
